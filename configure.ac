@@ -1,0 +1,30 @@
+AC_PREREQ([2.69])
+AC_INIT([Tutti], [0.1.0], [], [tutti])
+AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+dnl libtool's current:revision:age. Within major version 0 the C ABI only grows.
+AC_SUBST([TUTTI_LIBTOOL_VERSION], [0:0:0])
+
+: "${CXXFLAGS=-O2 -g}"
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([pic-only])
+AC_LANG([C++])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+TUTTI_COMPILER
+PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
+PKG_CHECK_MODULES([HIGHWAY], [libhwy >= 1.0])
+PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([GTEST], [gtest_main], [have_gtest=yes], [have_gtest=no])
+AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+
+AC_CONFIG_FILES([Makefile tutti.pc:lib/tutti.pc.in])
+AC_OUTPUT

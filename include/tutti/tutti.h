@@ -1,0 +1,297 @@
+/* Tutti: collective communication over RDMA, shared memory and TCP. Valid C99 and C++.
+ *
+ * Every rank of a communicator makes the same collective calls in the same order. One thread at a time starts calls on
+ * a communicator; different communicators, and waits, are free to use different threads. A call that returns
+ * TUTTI_ERR_ARGUMENT has touched nothing. Any other failure sticks to the communicator: shrink it or destroy it. */
+#ifndef TUTTI_TUTTI_H
+#define TUTTI_TUTTI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TUTTI_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t tutti_status;
+enum {
+  TUTTI_OK = 0,
+  TUTTI_ERR_ARGUMENT = 1,  /* the call was refused, and the communicator is still usable */
+  TUTTI_ERR_SETTING = 2,   /* a setting is bad, or differs between ranks */
+  TUTTI_ERR_RESOURCE = 3,  /* memory, descriptors, a port or a device is lacking */
+  TUTTI_ERR_PEER = 4,      /* a rank exited, left or fell silent */
+  TUTTI_ERR_TIMEOUT = 5,   /* a rank did not come in time */
+  TUTTI_ERR_MISMATCH = 6,  /* ranks made different calls */
+  TUTTI_ERR_ABORTED = 7,   /* tutti_abort, a cancellation or the idle callback ended the wait */
+  TUTTI_ERR_TRANSPORT = 8, /* a link between two live ranks failed */
+  TUTTI_ERR_INTERNAL = 9
+};
+
+typedef int32_t tutti_dtype;
+enum {
+  TUTTI_INT8 = 0,
+  TUTTI_INT16 = 1,
+  TUTTI_INT32 = 2,
+  TUTTI_INT64 = 3,
+  TUTTI_UINT8 = 4,
+  TUTTI_UINT16 = 5,
+  TUTTI_UINT32 = 6,
+  TUTTI_UINT64 = 7,
+  TUTTI_FLOAT16 = 8,
+  TUTTI_BFLOAT16 = 9,
+  TUTTI_FLOAT32 = 10,
+  TUTTI_FLOAT64 = 11,
+  TUTTI_BOOL = 12
+};
+
+typedef int32_t tutti_op;
+enum {
+  TUTTI_SUM = 0,
+  TUTTI_PROD = 1,
+  TUTTI_MIN = 2,
+  TUTTI_MAX = 3,
+  TUTTI_AVG = 4, /* floating-point types only */
+  TUTTI_BAND = 5,
+  TUTTI_BOR = 6,
+  TUTTI_BXOR = 7,
+  TUTTI_LAND = 8,
+  TUTTI_LOR = 9,
+  TUTTI_FIRST_USER_OP = 1024 /* tutti_op_create returns values from here up */
+};
+
+typedef struct tutti_comm tutti_comm;
+typedef struct tutti_request tutti_request;
+typedef struct tutti_region tutti_region;
+typedef struct tutti_cancel tutti_cancel;
+
+/* ---- Errors and names ---- */
+
+/* This thread's last failure: its cause, the ranks at fault as "rank N", and a remedy. Valid until the next one. */
+TUTTI_API const char* tutti_last_error(void);
+TUTTI_API const char* tutti_version(void);
+/* Bytes in one element; 0 for an unknown type. */
+TUTTI_API size_t tutti_dtype_size(tutti_dtype dtype);
+/* Names such as "float32" and "sum"; NULL past the last value. */
+TUTTI_API const char* tutti_dtype_name(tutti_dtype dtype);
+TUTTI_API const char* tutti_op_name(tutti_op op);
+
+/* ---- Communicators ---- */
+
+#define TUTTI_NO_TIMEOUT (-1)
+
+/* Zero means default in every field, and a field that is set overrides the environment. */
+typedef struct tutti_options {
+  size_t struct_size; /* set by TUTTI_OPTIONS_INIT */
+  int rank;           /* read only if size is set */
+  int size;
+  const char* rendezvous; /* "host:port" where rank 0 listens */
+  /* Replaces the rendezvous: gathers `bytes` from each rank into `all`, in rank order, and returns 0. Only tutti_init
+   * calls it, on the calling thread, equally often on every rank. */
+  int (*allgather)(const void* mine, void* all, size_t bytes, void* context);
+  void* allgather_context;
+  int64_t timeout_ms;   /* deadline of any wait, or TUTTI_NO_TIMEOUT */
+  const char* settings; /* any settings, as "TUTTI_TRANSPORT=tcp;TUTTI_LOG=info" */
+  tutti_cancel* cancel; /* once triggered, ends tutti_init and every later wait */
+  /* Called on a thread that waits inside Tutti, after the first microseconds and then about every millisecond or more
+   * often. A result other than 0 aborts the communicator. */
+  int (*idle)(void* context);
+  void* idle_context;
+} tutti_options;
+#define TUTTI_OPTIONS_INIT \
+  { sizeof(tutti_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+
+/* Joins the job. With NULL options, everything comes from the environment. */
+TUTTI_API tutti_status tutti_init(const tutti_options* options, tutti_comm** comm);
+/* Local and bounded. Requests that are still running fail, and must still be freed. NULL is allowed. */
+TUTTI_API tutti_status tutti_destroy(tutti_comm* comm);
+/* Both give -1 for NULL. */
+TUTTI_API int tutti_rank(const tutti_comm* comm);
+TUTTI_API int tutti_size(const tutti_comm* comm);
+
+#define TUTTI_NO_COLOR (-1)
+/* Collective. Ranks of one color form a communicator, ordered by key and then by rank. TUTTI_NO_COLOR gives NULL. */
+TUTTI_API tutti_status tutti_split(tutti_comm* comm, int color, int key, tutti_comm** part);
+TUTTI_API tutti_status tutti_dup(tutti_comm* comm, tutti_comm** copy);
+/* Replaces the deadline of this communicator, and of those made from it later. */
+TUTTI_API tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms);
+
+/* Fails the communicator on every rank, which ends their waits. Any thread may call it. */
+TUTTI_API tutti_status tutti_abort(tutti_comm* comm);
+/* Collective over the ranks that are left: gives them one new communicator, in their old order. `comm` is failed
+ * afterwards and must still be destroyed. */
+TUTTI_API tutti_status tutti_shrink(tutti_comm* comm, tutti_comm** survivors);
+
+/* A cancellation may be triggered from any thread or signal handler, and destroyed while communicators still use it. */
+TUTTI_API tutti_status tutti_cancel_create(tutti_cancel** cancel);
+TUTTI_API void tutti_cancel_trigger(tutti_cancel* cancel);
+TUTTI_API int tutti_cancel_triggered(const tutti_cancel* cancel);
+TUTTI_API void tutti_cancel_destroy(tutti_cancel* cancel);
+
+/* ---- Memory. It belongs to the process and serves every communicator; any other memory works too, with a copy. ----
+ */
+
+/* Page-aligned memory that cards pin and that the host's other ranks map. */
+TUTTI_API tutti_status tutti_alloc(size_t bytes, void** data);
+TUTTI_API tutti_status tutti_free(void* data);
+/* Lets cards pin the caller's own memory, which must stay mapped until it is deregistered. Regions may overlap. */
+TUTTI_API tutti_status tutti_register(void* data, size_t bytes, tutti_region** region);
+TUTTI_API tutti_status tutti_deregister(tutti_region* region);
+
+/* ---- User-defined reductions ---- */
+
+/* Sets inout[i] = in[i] op inout[i]. It must commute and associate, and must not call Tutti. */
+typedef void (*tutti_op_function)(const void* in, void* inout, size_t count, tutti_dtype dtype, void* context);
+TUTTI_API tutti_status tutti_op_create(tutti_op_function function, void* context, tutti_op* op);
+TUTTI_API tutti_status tutti_op_destroy(tutti_op op);
+
+/* ---- Blocking calls ----
+ *
+ * Counts and offsets are in elements. Where a buffer holds a part for each rank, `count` is the size of one part; the v
+ * forms take an array of counts, and an array of offsets that may be NULL when the parts follow each other.
+ *
+ * in == out means in place. Where only one of the two holds every rank's part, this rank's own data is then at its
+ * part of that buffer, and passing that part's address as the smaller buffer means the same. The exception is
+ * reduce-scatter with in == out, which leaves the result at the start. Buffers and arrays that matter only at the root
+ * are ignored elsewhere. */
+
+TUTTI_API tutti_status tutti_barrier(tutti_comm* comm);
+TUTTI_API tutti_status tutti_broadcast(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int root);
+TUTTI_API tutti_status tutti_allreduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                       tutti_op op);
+TUTTI_API tutti_status tutti_reduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                    tutti_op op, int root);
+TUTTI_API tutti_status tutti_reduce_scatter(tutti_comm* comm, const void* in, void* out, size_t count,
+                                            tutti_dtype dtype, tutti_op op);
+TUTTI_API tutti_status tutti_reduce_scatterv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                             tutti_dtype dtype, tutti_op op);
+TUTTI_API tutti_status tutti_allgather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype);
+TUTTI_API tutti_status tutti_allgatherv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                        const size_t* offsets, tutti_dtype dtype);
+TUTTI_API tutti_status tutti_alltoall(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype);
+TUTTI_API tutti_status tutti_alltoallv(tutti_comm* comm, const void* in, const size_t* in_counts,
+                                       const size_t* in_offsets, void* out, const size_t* out_counts,
+                                       const size_t* out_offsets, tutti_dtype dtype);
+TUTTI_API tutti_status tutti_gather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                    int root);
+TUTTI_API tutti_status tutti_gatherv(tutti_comm* comm, const void* in, size_t count, void* out, const size_t* counts,
+                                     const size_t* offsets, tutti_dtype dtype, int root);
+TUTTI_API tutti_status tutti_scatter(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                     int root);
+TUTTI_API tutti_status tutti_scatterv(tutti_comm* comm, const void* in, const size_t* counts, const size_t* offsets,
+                                      void* out, size_t count, tutti_dtype dtype, int root);
+
+/* Messages from one rank with one tag (0 or more) arrive in order. Both ends give the same count and type. A large
+ * send waits for its receive. */
+TUTTI_API tutti_status tutti_send(tutti_comm* comm, const void* data, size_t count, tutti_dtype dtype, int peer,
+                                  int tag);
+TUTTI_API tutti_status tutti_recv(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag);
+/* Does not wait: sets *peer to a rank whose message with this tag has no receive yet, or to -1. */
+TUTTI_API tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer);
+
+/* ---- Requests ----
+ *
+ * A request advances while any thread is inside a call on a communicator that came from the same tutti_init, and all
+ * the time under TUTTI_PROGRESS_THREAD=1. Its buffers are Tutti's until it ends; count arrays are copied. */
+
+/* Both return the request's own status once it has ended, as often as they are called. */
+TUTTI_API tutti_status tutti_wait(tutti_request* request);
+TUTTI_API tutti_status tutti_test(tutti_request* request, int* done);
+/* Runs a request that is not running: a persistent one, or any that has ended. */
+TUTTI_API tutti_status tutti_start(tutti_request* request);
+/* Calls `callback` once, when the current run ends (at once if it has), on any thread. There, tutti_last_error gives
+ * the failure. It may start calls and free requests, and must neither wait nor destroy a communicator. */
+typedef void (*tutti_callback)(tutti_status status, void* context);
+TUTTI_API tutti_status tutti_on_completion(tutti_request* request, tutti_callback callback, void* context);
+/* Why the request failed, or "". Valid until it is started again or freed. */
+TUTTI_API const char* tutti_request_error(const tutti_request* request);
+/* Every request is freed once. One that is still running is waited for first. NULL is allowed. */
+TUTTI_API tutti_status tutti_request_free(tutti_request* request);
+
+/* Nonblocking forms. They match blocking and persistent forms on other ranks. */
+TUTTI_API tutti_status tutti_ibarrier(tutti_comm* comm, tutti_request** request);
+TUTTI_API tutti_status tutti_ibroadcast(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int root,
+                                        tutti_request** request);
+TUTTI_API tutti_status tutti_iallreduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                        tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_ireduce(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                     tutti_op op, int root, tutti_request** request);
+TUTTI_API tutti_status tutti_ireduce_scatter(tutti_comm* comm, const void* in, void* out, size_t count,
+                                             tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_ireduce_scatterv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                              tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_iallgather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                        tutti_request** request);
+TUTTI_API tutti_status tutti_iallgatherv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                         const size_t* offsets, tutti_dtype dtype, tutti_request** request);
+TUTTI_API tutti_status tutti_ialltoall(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                       tutti_request** request);
+TUTTI_API tutti_status tutti_ialltoallv(tutti_comm* comm, const void* in, const size_t* in_counts,
+                                        const size_t* in_offsets, void* out, const size_t* out_counts,
+                                        const size_t* out_offsets, tutti_dtype dtype, tutti_request** request);
+TUTTI_API tutti_status tutti_igather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                     int root, tutti_request** request);
+TUTTI_API tutti_status tutti_igatherv(tutti_comm* comm, const void* in, size_t count, void* out, const size_t* counts,
+                                      const size_t* offsets, tutti_dtype dtype, int root, tutti_request** request);
+TUTTI_API tutti_status tutti_iscatter(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                      int root, tutti_request** request);
+TUTTI_API tutti_status tutti_iscatterv(tutti_comm* comm, const void* in, const size_t* counts, const size_t* offsets,
+                                       void* out, size_t count, tutti_dtype dtype, int root, tutti_request** request);
+TUTTI_API tutti_status tutti_isend(tutti_comm* comm, const void* data, size_t count, tutti_dtype dtype, int peer,
+                                   int tag, tutti_request** request);
+TUTTI_API tutti_status tutti_irecv(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag,
+                                   tutti_request** request);
+
+/* Persistent forms: local, they check and plan once. Each tutti_start is then one call. */
+TUTTI_API tutti_status tutti_barrier_init(tutti_comm* comm, tutti_request** request);
+TUTTI_API tutti_status tutti_broadcast_init(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int root,
+                                            tutti_request** request);
+TUTTI_API tutti_status tutti_allreduce_init(tutti_comm* comm, const void* in, void* out, size_t count,
+                                            tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_reduce_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         tutti_op op, int root, tutti_request** request);
+TUTTI_API tutti_status tutti_reduce_scatter_init(tutti_comm* comm, const void* in, void* out, size_t count,
+                                                 tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_reduce_scatterv_init(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                                  tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_allgather_init(tutti_comm* comm, const void* in, void* out, size_t count,
+                                            tutti_dtype dtype, tutti_request** request);
+TUTTI_API tutti_status tutti_allgatherv_init(tutti_comm* comm, const void* in, void* out, const size_t* counts,
+                                             const size_t* offsets, tutti_dtype dtype, tutti_request** request);
+TUTTI_API tutti_status tutti_alltoall_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                           tutti_request** request);
+TUTTI_API tutti_status tutti_alltoallv_init(tutti_comm* comm, const void* in, const size_t* in_counts,
+                                            const size_t* in_offsets, void* out, const size_t* out_counts,
+                                            const size_t* out_offsets, tutti_dtype dtype, tutti_request** request);
+TUTTI_API tutti_status tutti_gather_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         int root, tutti_request** request);
+TUTTI_API tutti_status tutti_gatherv_init(tutti_comm* comm, const void* in, size_t count, void* out,
+                                          const size_t* counts, const size_t* offsets, tutti_dtype dtype, int root,
+                                          tutti_request** request);
+TUTTI_API tutti_status tutti_scatter_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                          int root, tutti_request** request);
+TUTTI_API tutti_status tutti_scatterv_init(tutti_comm* comm, const void* in, const size_t* counts,
+                                           const size_t* offsets, void* out, size_t count, tutti_dtype dtype, int root,
+                                           tutti_request** request);
+TUTTI_API tutti_status tutti_send_init(tutti_comm* comm, const void* data, size_t count, tutti_dtype dtype, int peer,
+                                       int tag, tutti_request** request);
+TUTTI_API tutti_status tutti_recv_init(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag,
+                                       tutti_request** request);
+
+/* ---- Seeing in. The strings live as long as the library. ---- */
+
+/* "shm", "verbs", "tcp" or "self"; NULL for a rank out of range. */
+TUTTI_API const char* tutti_transport(const tutti_comm* comm, int peer);
+/* The algorithm of the call that started last, or "". */
+TUTTI_API const char* tutti_last_algorithm(const tutti_comm* comm);
+/* Lists the counters: NULL past the last. */
+TUTTI_API const char* tutti_counter_name(int index);
+TUTTI_API tutti_status tutti_counter(tutti_comm* comm, const char* name, uint64_t* value);
+/* How long this rank has waited for `peer` on this communicator, leaving out waits of a few microseconds. */
+TUTTI_API tutti_status tutti_wait_time(tutti_comm* comm, int peer, double* seconds);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

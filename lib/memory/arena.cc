@@ -1,0 +1,147 @@
+#include "lib/memory/arena.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <mutex>
+
+#include "lib/base/error.h"
+
+namespace tutti::core {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+
+size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+void reserve(int fd, uint64_t offset, size_t bytes) {
+  const std::string action = text("reserve ", size_text(bytes), " of shared memory");
+  // Past this limit the kernel would send SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur)
+    fail_system(action, EFBIG);
+  // In pieces, because a signal undoes the whole of an interrupted call.
+  for (size_t done = 0; done < bytes;) {
+    const size_t piece = std::min(bytes - done, kHugePage / 8);
+    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0)
+      done += piece;
+    else if (errno != EINTR)
+      fail_system(action);
+  }
+}
+
+void punch(int fd, ArenaRange range) {
+  fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
+            static_cast<off_t>(range.bytes));
+}
+
+std::atomic_ref<uint64_t> guard(const Mapping& range) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(range.data() + range.size() - page_size()));
+}
+
+std::atomic<uint64_t> arena_end{0};
+
+}  // namespace
+
+Mapping::Mapping(int fd, uint64_t offset, size_t bytes) {
+  // Huge pages need the address aligned like the offset, so a large mapping is placed inside a larger reservation.
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  const std::string action = text("map ", size_text(bytes));
+  auto* area = static_cast<std::byte*>(mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (area == MAP_FAILED) fail_system(action);
+  const size_t lead = slack ? (offset - reinterpret_cast<uintptr_t>(area)) % kHugePage : 0;
+  const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  if (mmap(area + lead, bytes, PROT_READ | PROT_WRITE, kind | MAP_FIXED, fd, static_cast<off_t>(offset)) ==
+      MAP_FAILED) {
+    const int code = errno;
+    munmap(area, bytes + slack);
+    fail_system(action, code);
+  }
+  if (lead) munmap(area, lead);
+  if (slack) munmap(area + lead + round_up(bytes, page_size()), slack - lead);
+  if (slack) madvise(area + lead, bytes, MADV_HUGEPAGE);
+  memory_ = {area + lead, bytes};
+}
+
+Mapping::~Mapping() {
+  if (data()) munmap(data(), size());
+}
+
+void Mapping::replace(const Mapping& other) && {
+  if (mremap(data(), size(), size(), MREMAP_MAYMOVE | MREMAP_FIXED, other.data()) == MAP_FAILED)
+    fail_system("move a block onto fresh pages");
+  memory_ = {};
+}
+
+size_t page_size() {
+  static const auto size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return size;
+}
+
+Descriptor make_shared_file(size_t bytes) {
+  Descriptor file("make shared memory", [] { return memfd_create("tutti", MFD_CLOEXEC); });
+  fchmod(file.get(), S_IRUSR | S_IWUSR);
+  reserve(file.get(), 0, bytes);
+  return file;
+}
+
+int arena_descriptor() {
+  static std::mutex mutex;
+  static auto* const file = new Descriptor;
+  static unsigned born = 0;
+  const std::lock_guard lock(mutex);
+  if (!*file || born != fork_depth) {
+    *file = make_shared_file(0);
+    born = fork_depth;
+  }
+  return file->get();
+}
+
+bool still_guarded(const Mapping& range) {
+  // A read-modify-write, so that it is ordered after the reads that it confirms.
+  return guard(range).fetch_add(0, std::memory_order_acq_rel) == 1;
+}
+
+ArenaBlock::ArenaBlock(size_t bytes) {
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  if (const size_t all = (machine.totalram + machine.totalswap) * machine.mem_unit; bytes > all)
+    fail(TUTTI_ERR_RESOURCE, "cannot allocate ", size_text(bytes), ": this machine has ", size_text(all));
+  bytes = round_up(bytes, page_size()) + page_size();
+  const ArenaRange range{arena_end.fetch_add(round_up(bytes, kHugePage)), bytes};
+  int file = -1;
+  try {
+    file = arena_descriptor();
+    reserve(file, range.offset, bytes);
+    mapping_ = Mapping(file, range.offset, bytes);
+    range_ = range;
+  } catch (const Error&) {
+    if (file >= 0) punch(file, range);
+    mapping_ = Mapping(-1, 0, bytes);
+  }
+  born_ = fork_depth;
+  if (bytes >= kHugePage) madvise(data(), bytes / kHugePage * kHugePage, kCollapse);
+  guard(mapping_).store(1);
+}
+
+ArenaBlock::~ArenaBlock() {
+  if (range().bytes == 0) return;
+  guard(mapping_).store(0);
+  punch(arena_descriptor(), range_);
+}
+
+void ArenaBlock::move_to_fresh_pages() {
+  ArenaBlock fresh(mapping_.size() - page_size());
+  std::memcpy(fresh.data(), data(), mapping_.size() - page_size());
+  guard(mapping_).store(0);
+  const ArenaRange old = std::exchange(range_, std::exchange(fresh.range_, {}));
+  std::move(fresh.mapping_).replace(mapping_);
+  punch(arena_descriptor(), old);
+}
+
+}  // namespace tutti::core

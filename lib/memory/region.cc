@@ -1,0 +1,109 @@
+#include "lib/memory/region.h"
+
+#include <pthread.h>
+
+#include <map>
+
+namespace tutti::core {
+namespace {
+
+struct Table {
+  std::mutex mutex;
+  std::map<const std::byte*, std::shared_ptr<Region>> allocated;        // these cannot overlap
+  std::multimap<const std::byte*, std::shared_ptr<Region>> registered;  // these can
+  std::map<const Region*, decltype(registered)::iterator> handles;
+};
+
+// Never destroyed, so that memory can be freed from the destructor of a static object.
+Table& table() {
+  static Table* const instance = [] {
+    const auto unlock = [] { table().mutex.unlock(); };
+    pthread_atfork([] { table().mutex.lock(); }, unlock, unlock);
+    return new Table;
+  }();
+  return *instance;
+}
+
+bool holds(const Region& region, const std::byte* data, size_t bytes) {
+  const size_t offset = data - region.memory().data();
+  return offset <= region.memory().size() && bytes <= region.memory().size() - offset;
+}
+
+}  // namespace
+
+Region::Region(size_t bytes) : block_(std::make_unique<ArenaBlock>(bytes)), memory_(block_->data(), bytes) {}
+
+ArenaRange Region::shared() const {
+  const std::lock_guard lock(mutex_);
+  return block_ ? block_->range() : ArenaRange{};
+}
+
+std::shared_ptr<void> Region::pin(const void* device, const std::function<std::shared_ptr<void>()>& make) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [owner, pin] : pins_)
+    if (owner == device) return pin;
+  return pins_.emplace_back(device, make()).second;
+}
+
+void Region::unpin(const void* device) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(pins_, [&](const auto& entry) { return entry.first == device; });
+}
+
+void Region::withdraw() {
+  const std::lock_guard lock(mutex_);
+  if (!block_ || block_->range().bytes == 0) return;
+  ++generation_;
+  pins_.clear();
+  block_->move_to_fresh_pages();
+}
+
+void add_region(std::shared_ptr<Region> region) {
+  Table& all = table();
+  const std::lock_guard lock(all.mutex);
+  const Region* handle = region.get();
+  if (handle->allocated())
+    all.allocated.emplace(handle->memory().data(), std::move(region));
+  else
+    all.handles.emplace(handle, all.registered.emplace(handle->memory().data(), std::move(region)));
+  ++region_table_version;
+}
+
+bool remove_region(const Region* region) {
+  decltype(Table::registered)::node_type removed;  // outlives the lock
+  Table& all = table();
+  const std::lock_guard lock(all.mutex);
+  const auto handle = all.handles.extract(region);
+  if (handle) removed = all.registered.extract(handle.mapped());
+  ++region_table_version;
+  return !removed.empty();
+}
+
+bool remove_allocation(const void* data) {
+  decltype(Table::allocated)::node_type removed;  // outlives the lock, as freeing takes others
+  Table& all = table();
+  const std::lock_guard lock(all.mutex);
+  removed = all.allocated.extract(static_cast<const std::byte*>(data));
+  ++region_table_version;
+  return !removed.empty();
+}
+
+std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
+  const auto* start = static_cast<const std::byte*>(data);
+  Table& all = table();
+  const std::lock_guard lock(all.mutex);
+  if (auto at = all.allocated.upper_bound(start); at != all.allocated.begin() && holds(*(--at)->second, start, bytes))
+    return at->second;
+  for (auto at = all.registered.upper_bound(start); at != all.registered.begin();)
+    if (holds(*(--at)->second, start, bytes)) return at->second;
+  return nullptr;
+}
+
+void unpin_regions(const void* device) {
+  Table& all = table();
+  const std::lock_guard lock(all.mutex);
+  for (const auto& entry : all.allocated) entry.second->unpin(device);
+  for (const auto& entry : all.registered) entry.second->unpin(device);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,57 @@
+// Memory that links may use without a copy, and the process's one table of it. Everything here is thread-safe.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "lib/memory/arena.h"
+
+namespace tutti::core {
+
+class Region {
+ public:
+  explicit Region(std::span<std::byte> memory) : memory_(memory) {}  // the caller's own
+  explicit Region(size_t bytes);                                     // allocated, and shareable if at all possible
+
+  std::span<std::byte> memory() const { return memory_; }
+  bool allocated() const { return block_ != nullptr; }
+  // Where the host's other ranks find it; of size 0 if they cannot.
+  ArenaRange shared() const;
+
+  // What `device` made of this region, calling `make` on first use. A null result is remembered too.
+  std::shared_ptr<void> pin(const void* device, const std::function<std::shared_ptr<void>()>& make);
+  void unpin(const void* device);
+
+  // Moves a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls that exposed it
+  // before see generation() change.
+  void withdraw();
+  unsigned generation() const { return generation_.load(std::memory_order_acquire); }
+
+ private:
+  std::unique_ptr<ArenaBlock> block_;
+  std::span<std::byte> memory_;
+  mutable std::mutex mutex_;
+  std::vector<std::pair<const void*, std::shared_ptr<void>>> pins_;
+  std::atomic<unsigned> generation_{0};
+};
+
+void add_region(std::shared_ptr<Region> region);
+// False if there is no such region.
+bool remove_region(const Region* region);
+bool remove_allocation(const void* data);
+// A region that holds the whole range, an allocated one if there is a choice; or null.
+std::shared_ptr<Region> find_region(const void* data, size_t bytes);
+// For a device that is closing.
+void unpin_regions(const void* device);
+
+// Changes with every addition and removal, so that the result of find_region can be kept.
+inline std::atomic<uint64_t> region_table_version{0};
+
+}  // namespace tutti::core

@@ -1,0 +1,55 @@
+// Every setting, declared once in a table that yields its parser, its help and its page in the docs.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "collectives/select.h"
+#include "lib/base/clock.h"
+#include "lib/base/log.h"
+#include "lib/settings/verbs.h"
+
+namespace tutti::core {
+
+enum class TransportChoice { automatic, shm, verbs, tcp };
+
+struct Settings {
+  std::optional<int> rank, size;
+  std::string rendezvous, secret, host_id, interface, tuning, trace;
+  TransportChoice transport = TransportChoice::automatic;
+  Duration timeout = 30min, stall_warning = 60s, keepalive = 10s;
+  bool progress_thread = false;
+  Level log = Level::warn;
+  plan::Preferences preferences;
+  size_t chunk = 0;
+  VerbsSettings verbs;
+
+  struct Given {
+    std::string value, source;
+  };
+  std::map<std::string, Given> given;  // by name
+  std::vector<std::string> warnings;   // about misspelt names
+};
+
+struct Setting {
+  const char* name;
+  const char* forms;
+  const char* fallback;
+  const char* help;
+  // False if the value has none of the forms. Blanks around it are gone.
+  bool (*parse)(Settings&, std::string_view);
+  // Set where all ranks must agree: the value in one spelling.
+  std::string (*agreed)(const Settings&) = nullptr;
+};
+
+std::span<const Setting> all_settings();
+
+// Reads "NAME=value" entries: the environment's, and over them those of `overrides`, which semicolons separate. An
+// empty value counts as none. Throws TUTTI_ERR_SETTING with the accepted forms.
+Settings read_settings(const char* const* environment, std::string_view overrides);
+
+}  // namespace tutti::core

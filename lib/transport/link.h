@@ -1,0 +1,183 @@
+// What the engine needs of a transport: an ordered pipe of messages to one peer, whose bytes are written into memory
+// that the receiver has granted and announced by a notice that follows them.
+//
+// A link knows no communicator, call or plan. Matching, credits per transfer and deadlines are the engine's. Every
+// method runs under the engine's token, and none blocks but close(). Once established, a link does not throw: it sets
+// fault(), has no more room, and still delivers what had arrived.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/base/clock.h"
+#include "lib/base/descriptor.h"
+#include "lib/memory/region.h"
+
+namespace tutti::core {
+
+enum class Kind : uint8_t {
+  data,    // one block of a transfer
+  placed,  // `sequence` more blocks are in the window that was granted under the ticket `transfer`
+  offer,   // a window from which the receiver reads a whole transfer
+  clear,   // the sender has started this call; carries its grants
+  ask,     // the sender has spent its eager budget and needs a `clear`
+  credit,  // how many blocks of a transfer have been consumed
+};
+
+// Goes before every payload. A link reads `bytes`, owns `link_word`, and carries the rest.
+struct Header {
+  uint64_t stream;
+  uint64_t shape;  // with `call`, the signature of the call
+  uint32_t sequence;
+  uint16_t call;
+  uint16_t transfer;
+  uint32_t bytes : 24;
+  Kind kind : 8;
+  uint32_t link_word;
+};
+static_assert(sizeof(Header) == 32);
+
+// A received message, lent until release(token). The payload is aligned to 8 bytes, and no longer than the limit.
+struct Arrival {
+  const Header* header;  // valid only until the next receive() or release()
+  const std::byte* payload;
+  uint32_t token;
+};
+
+// Memory that its owner has opened to one peer. The keys mean something only to the transport.
+struct Window {
+  uint64_t address, bytes;
+  std::array<uint32_t, 4> keys;
+};
+
+inline constexpr unsigned kTickets = 1024;  // grants open at once on a link
+
+// Totals over all the links of one tutti_init.
+struct Counters {
+  uint64_t data_messages = 0;     // kept by the engine
+  uint64_t control_messages = 0;  // kept by the engine
+  uint64_t bytes_sent = 0;        // kept by the engine: payload, however it moved
+  uint64_t bytes_copied = 0;      // payload that was copied into or out of staging memory
+  uint64_t links = 0;             // kept by the engine
+  uint64_t verbs_requests = 0, verbs_doorbells = 0, verbs_send_completions = 0, verbs_bytes_posted = 0;
+};
+
+class Link {
+ public:
+  Link() = default;
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  // Afterwards the link neither reads nor writes any memory, and nor does a card on the peer's behalf.
+  virtual ~Link() = default;
+
+  // Advances the handshake, and is called again when the link's socket has input and at least every millisecond. True
+  // once messages may be sent. Throws an Error that says what both ends chose.
+  virtual bool establish() = 0;
+
+  // Room for one message of up to `bytes`, or null for now. It holds until the next reserve(), send() or write(), and
+  // need not be used. `spent`, unless null, is the payload of an arrival that the caller will release right after
+  // sending: the link may hand that memory back as the room.
+  virtual std::byte* reserve(size_t bytes, const std::byte* spent) = 0;
+  // Sends the message whose payload the caller has put in the reserved room.
+  virtual void send(const Header& header) = 0;
+  // After reserve() gave `room`: sends a payload that lies elsewhere. With a region, the link may read the payload
+  // until the message is settled; without one, it is done with it on return.
+  virtual void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* /*region*/) {
+    stage(room, payload, header.bytes);
+    send(header);
+  }
+
+  virtual bool receive(Arrival& arrival) = 0;
+  // In any order.
+  virtual void release(uint32_t token) = 0;
+  // Whether arrivals that are not yet released may be keeping the peer from sending.
+  virtual bool congested() const { return false; }
+
+  // Work that still needs this process is numbered: queued messages, and those that read the caller's memory. The
+  // engine calls flush() for as long as any is unsettled, and ends no call before its own work has settled.
+  uint64_t issued() const { return issued_; }
+  uint64_t settled() const { return settled_; }
+  virtual void flush() {}
+
+  // Opens `memory`, which lies in `region`, to the peer. False if this link cannot.
+  virtual bool expose(Region& /*region*/, std::span<std::byte> /*memory*/, Window& /*window*/) { return false; }
+  // Where links map: the address of a peer's window in this process, valid while `holder` is kept. Throws if it cannot.
+  virtual std::byte* map(const Window& /*window*/, std::shared_ptr<Mapping>& /*holder*/) { return nullptr; }
+  // Where they do not, after reserve(): writes a block to `offset` in a peer's window, where it arrives, in order with
+  // other messages, as Kind::placed with a `sequence` of 1. False, having sent nothing, if `region` cannot be pinned.
+  virtual bool write(const Window& /*window*/, uint64_t /*offset*/, std::span<const std::byte> /*block*/,
+                     Region& /*region*/, uint16_t /*ticket*/) {
+    return false;
+  }
+
+  // Before a sleep: asks the peer to make the transport's descriptor readable when it sends or makes room.
+  virtual void arm() {}
+  virtual void disarm() {}
+
+  // Before an orderly end: waits, until the deadline at most, for what has been sent to reach the peer.
+  virtual void close(Time /*deadline*/) {}
+
+  // Why the link stopped working, or empty.
+  const std::string& fault() const { return fault_; }
+
+ protected:
+  // Copies, sparing a tiny payload the call to memcpy.
+  static void stage(std::byte* room, const std::byte* payload, size_t bytes) {
+    if (bytes >= 8 && bytes <= 16) {
+      std::memcpy(room, payload, 8);
+      std::memcpy(room + bytes - 8, payload + bytes - 8, 8);
+    } else if (bytes) {
+      std::memcpy(room, payload, bytes);
+    }
+  }
+
+  uint64_t issued_ = 0, settled_ = 0;
+  std::string fault_;
+};
+
+// How the engine should drive a transport's links. The same on every rank.
+struct LinkTraits {
+  const char* name;
+  unsigned depth;      // blocks of one call in flight; a link should have room for twice as many
+  unsigned burst;      // blocks that one step handles before the next has its turn
+  size_t direct_from;  // bytes from which a transfer is worth a window
+  bool maps;           // windows are mapped and not written to
+};
+
+struct LinkRequest {
+  Descriptor socket;   // to the peer's end of the same link: connected, authenticated, not blocking
+  bool dialled;        // true at exactly one end
+  size_t max_payload;  // the same at both ends
+  std::string peer;    // for messages: "rank 3 (node7, pid 4121)"
+};
+
+// Makes the links of one kind, and outlives them.
+class Transport {
+ public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  virtual const LinkTraits& traits() const = 0;
+  virtual std::unique_ptr<Link> open(LinkRequest request) = 0;
+
+  // Before the engine looks at every link, which it does when idle: handles events, and gathers in one go what
+  // quiet() needs to know.
+  virtual void poll() {}
+  // After poll(): true if asking this link would find nothing, and would cost a system call.
+  virtual bool quiet(const Link& /*link*/) const { return false; }
+
+  // A sleep is: arm() here and on each link, look at every link once more, wait for the descriptor without the token,
+  // disarm(). Another thread may use the links in between.
+  virtual int descriptor() const = 0;
+  virtual void arm() {}
+  virtual void disarm() {}
+};
+
+}  // namespace tutti::core

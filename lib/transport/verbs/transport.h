@@ -1,0 +1,19 @@
+// Links over RC queue pairs.
+#pragma once
+
+#include <memory>
+
+#include "lib/base/log.h"
+#include "lib/settings/verbs.h"
+#include "lib/transport/link.h"
+
+namespace tutti::core {
+
+// The longest payload that this rank's links could carry within its locked-memory limit, in a job of `ranks`. Ranks
+// agree on the least. Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
+size_t probe_verbs(const VerbsSettings& settings, int ranks);
+
+// `counters` outlives the transport.
+std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, int ranks, Log log, Counters& counters);
+
+}  // namespace tutti::core
