@@ -27,4 +27,5 @@ PKG_CHECK_MODULES([GTEST], [gtest_main], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_CONFIG_FILES([Makefile tutti.pc:lib/tutti.pc.in])
+AC_CONFIG_FILES([tutti-verbs.pc:lib/verbs/tutti-verbs.pc.in])
 AC_OUTPUT
