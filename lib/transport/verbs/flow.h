@@ -1,0 +1,159 @@
+// The flow control of one link, as arithmetic alone: where messages lie in the receiver's ring, and when there is room.
+//
+// Every message and every direct write is announced by a notice, the 32-bit immediate of an RDMA write. Notices are
+// numbered across all rails, and at most kNotices are unretired, which keeps a receive posted for each. The receiver
+// retires them in order and returns the count. That one number is all the credit there is: the sender remembers how
+// much of the ring each notice took.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "lib/transport/link.h"
+
+namespace tutti::core {
+
+inline constexpr uint32_t kNotices = 128;
+// Credit goes back by itself only for a quarter of the notices or of the ring, so no more than this many unnumbered
+// notices can be on their way: 4 for the first, 6 for the second (a ring and its skipped end), and a goodbye.
+inline constexpr uint32_t kUnnumberedNotices = 11;
+// Counters start here, so that every link crosses their wrap at once and not after hours.
+inline constexpr uint32_t kCounterStart = 0U - 40;
+
+// Counts travel as their low 8 bits, which is enough within a window of kNotices.
+class Notice {
+ public:
+  enum class Type : uint32_t {
+    none,
+    message,  // in the ring
+    placed,   // in a window
+    credit,   // unnumbered
+    goodbye,  // unnumbered; `number` is how many notices its sender had received
+  };
+
+  Notice() = default;
+  explicit Notice(uint32_t raw) : raw_(raw) {}
+  Notice(Type type, uint32_t number, uint32_t retired, uint32_t ticket = 0)
+      : raw_(static_cast<uint32_t>(type) << 29 | ticket << 16 | (number & 0xff) << 8 | (retired & 0xff)) {}
+
+  uint32_t raw() const { return raw_; }
+  Type type() const { return static_cast<Type>(raw_ >> 29); }
+  uint16_t ticket() const { return raw_ >> 16 & 0x1fff; }
+  uint8_t number() const { return raw_ >> 8; }
+  uint8_t retired() const { return raw_; }
+
+ private:
+  uint32_t raw_ = 0;
+};
+static_assert(kTickets <= 0x2000 && kNotices < 0x100);
+
+// What a payload takes of the ring, with its header.
+constexpr uint32_t record_bytes(size_t payload) { return (sizeof(Header) + payload + 63) & ~size_t{63}; }
+
+// The next place in a ring. It returns to the start once the longest record would not fit, so the receiver finds each
+// message without being told where.
+class RingCursor {
+ public:
+  RingCursor() = default;
+  // The ring holds at least two of the longest record.
+  RingCursor(uint32_t ring, uint32_t longest) : ring_(ring), last_start_(ring - longest) {}
+
+  uint32_t ring() const { return ring_; }
+  uint32_t longest() const { return ring_ - last_start_; }
+  uint32_t offset() const { return offset_; }
+  // All the bytes ever passed, skipped ones included.
+  uint32_t position() const { return lap_ + offset_; }
+
+  void advance(uint32_t record) {
+    offset_ += record;
+    if (offset_ <= last_start_) return;
+    lap_ += ring_;
+    offset_ = 0;
+  }
+
+ private:
+  uint32_t ring_ = 0, last_start_ = 0, offset_ = 0, lap_ = kCounterStart;
+};
+
+class Outflow {
+ public:
+  Outflow() = default;
+  explicit Outflow(RingCursor cursor) : cursor_(cursor) {}
+
+  uint32_t offset() const { return cursor_.offset(); }
+  bool fits(uint32_t record) const {
+    return sent_ - retired_ < kNotices && cursor_.position() + record - freed_ <= cursor_.ring();
+  }
+  // Returns the notice's number. A direct write takes a record of 0.
+  uint32_t take(uint32_t record) {
+    cursor_.advance(record);
+    ends_[sent_ % kNotices] = cursor_.position();
+    return sent_++;
+  }
+  uint32_t last() const { return sent_ - 1; }
+  void credit(uint8_t retired) {
+    const uint8_t more = retired - retired_;
+    if (more == 0) return;
+    retired_ += more;
+    freed_ = ends_[(retired_ - 1) % kNotices];
+  }
+  // Whether the notice `number` is among the first `count`.
+  bool among(uint32_t number, uint8_t count) const { return sent_ - number > static_cast<uint8_t>(sent_ - count); }
+
+ private:
+  RingCursor cursor_;
+  uint32_t sent_ = kCounterStart, retired_ = kCounterStart, freed_ = kCounterStart;
+  std::array<uint32_t, kNotices> ends_{};
+};
+
+class Inflow {
+ public:
+  Inflow() = default;
+  explicit Inflow(RingCursor cursor) : cursor_(cursor) {}
+
+  // In any order, as rails deliver.
+  void arrive(Notice notice) { slots_[notice.number() % kNotices].arrived = notice; }
+  // The one whose turn it is, or Type::none.
+  Notice next() const { return slots_[received_ % kNotices].arrived; }
+  uint32_t offset() const { return cursor_.offset(); }
+  uint32_t received() const { return received_; }
+
+  // Hands out next(), and returns its token.
+  uint32_t lend(uint32_t record) {
+    cursor_.advance(record);
+    const uint32_t token = received_++ % kNotices;
+    slots_[token] = {Notice(), cursor_.position(), true};
+    return token;
+  }
+  void release(uint32_t token) {
+    slots_[token].lent = false;
+    for (; retired_ != received_ && !slots_[retired_ % kNotices].lent; ++retired_)
+      freed_ = slots_[retired_ % kNotices].end;
+  }
+
+  // Less than this is never missed: three quarters of the ring still hold the longest record.
+  bool credit_due() const { return retired_ - told_ >= kNotices / 4 || freed_ - told_freed_ >= cursor_.ring() / 4; }
+  // The count to send, which the peer is then taken to know.
+  uint32_t tell() {
+    told_freed_ = freed_;
+    return told_ = retired_;
+  }
+  bool congested() const {
+    return retired_ != received_ &&
+           (received_ - told_ >= kNotices || cursor_.position() + cursor_.longest() - told_freed_ > cursor_.ring());
+  }
+
+ private:
+  struct Slot {
+    Notice arrived;
+    uint32_t end = 0;
+    bool lent = false;
+  };
+
+  RingCursor cursor_;
+  uint32_t received_ = kCounterStart, retired_ = kCounterStart, told_ = kCounterStart;
+  uint32_t freed_ = kCounterStart, told_freed_ = kCounterStart;
+  std::array<Slot, kNotices> slots_{};
+};
+
+}  // namespace tutti::core

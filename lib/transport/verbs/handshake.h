@@ -1,0 +1,67 @@
+// Brings up the lanes of one link over its socket, without blocking. Each end sends four records:
+//   offer     its ports, and the memory it can spare; from these both choose the same rails
+//   setup     its queue pairs and its ring
+//   ready     its queue pairs can receive
+//   verdict   which rails carried a test write; those that did in both directions are kept
+#pragma once
+
+#include <optional>
+
+#include "lib/transport/verbs/lane.h"
+#include "lib/transport/verbs/rings.h"
+
+namespace tutti::core {
+
+// Members end in reverse order, which is the one that verbs requires.
+struct Connection {
+  std::unique_ptr<PinBudget::Charge> charge;
+  std::unique_ptr<Rings> rings;
+  std::vector<std::unique_ptr<Lane>> lanes;
+  uint32_t ring_bytes = 0;  // that both ends have
+};
+
+class Handshake {
+ public:
+  Handshake(VerbsHost& host, LinkRequest request) : host_(host), request_(std::move(request)) {}
+
+  // True once `connection` is whole. Throws, having told the peer why.
+  bool advance(Connection& connection);
+
+ private:
+  enum class Stage { start, offered, connecting, ready, testing, judged };
+
+  struct LaneRecord {
+    verbs::QueuePairAddress pair;
+    verbs::RemotePointer ring;
+    verbs::SocketAddress listener;
+    std::array<char, 320> failure;
+  };
+  // One layout for all four, so that a refusal can stand in for any.
+  struct Record {
+    std::array<char, 1024> refusal;
+    uint64_t allowance;
+    uint8_t managed, port_count;
+    std::array<PortOffer, kMaxOffers> ports;
+    std::array<LaneRecord, kMaxRails> lanes;
+  };
+
+  bool step(Connection& connection);
+  void offer();
+  void set_up(Connection& connection);
+  void connect(Connection& connection);
+  bool advance_managers(Connection& connection) const;
+  void test(Connection& connection);
+  bool tested(Connection& connection) const;
+  void keep_working_lanes(Connection& connection);
+
+  void send(const Connection& connection);
+  bool receive(Connection& connection);
+
+  VerbsHost& host_;
+  LinkRequest request_;
+  Stage stage_ = Stage::start;
+  bool have_setup_ = false, refused_ = false;
+  Record mine_{}, theirs_{};
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,83 @@
+#include "lib/transport/verbs/host.h"
+
+#include <sys/epoll.h>
+
+namespace tutti::core {
+namespace {
+
+// A region keeps this, perhaps beyond the life of the transport.
+struct Pin {
+  Pin(const PinBudget& budget, std::shared_ptr<Card> owner, std::span<std::byte> memory)
+      : card(std::move(owner)), charge(budget, memory.size(), false), region(card->domain, memory, kWritableByPeer) {}
+
+  std::shared_ptr<Card> card;
+  PinBudget::Charge charge;
+  verbs::MemoryRegion region;
+};
+
+}  // namespace
+
+Card::Card(ibv_device* entry)
+    : device(entry),
+      domain(device),
+      channel(device),
+      node(Machine::here().node_of(Machine::next_to(entry->ibdev_path))) {}
+
+VerbsHost::VerbsHost(VerbsSettings verbs_settings, int ranks, Log rank_log, Counters& totals)
+    : settings(std::move(verbs_settings)),
+      log(rank_log),
+      counters(totals),
+      budget(ranks),
+      events_("make an epoll descriptor", [] { return epoll_create1(EPOLL_CLOEXEC); }) {
+  if (!verbs::prepare_for_fork())
+    log.warn(
+        "memory was registered before ibv_fork_init, so on this kernel a fork can corrupt transfers; set "
+        "RDMAV_FORK_SAFE=1");
+  Survey survey = survey_ports(devices_, settings, log.rank);
+  if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
+  for (const std::string& problem : survey.problems) log.info("not using a port: ", problem);
+  offers_ = std::move(survey.usable);
+}
+
+VerbsHost::~VerbsHost() {
+  for (const auto& entry : cards_) unpin_regions(entry.second.get());
+}
+
+const std::shared_ptr<Card>& VerbsHost::card(const std::string& name) {
+  if (const auto open = cards_.find(name); open != cards_.end()) return open->second;
+  auto card = std::make_shared<Card>(devices_.find(name));
+  for (const int descriptor : {card->channel.descriptor(), card->device.event_descriptor()}) {
+    epoll_event interest{EPOLLIN, {}};
+    if (epoll_ctl(events_.get(), EPOLL_CTL_ADD, descriptor, &interest) != 0) fail_system("watch " + name);
+  }
+  return cards_[name] = std::move(card);
+}
+
+std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const std::shared_ptr<Card>& card,
+                                                          size_t max_payload) {
+  const auto make = [&] { return make_pin(region.memory(), card, max_payload); };
+  // By reference, which spares std::function an allocation.
+  return std::static_pointer_cast<const verbs::MemoryRegion>(region.pin(card.get(), std::cref(make)));
+}
+
+std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card,
+                                          size_t max_payload) {
+  const LockedMemory locked = LockedMemory::now();
+  std::string reason = locked.advice();
+  try {
+    if (memory.size() <= budget.spare(locked, max_payload)) {
+      // A forked child shares the card's descriptor, and would deregister its parent's memory.
+      const std::shared_ptr<Pin> pin(new Pin(budget, card, memory), [born = fork_depth.load()](Pin* ended) {
+        if (born == fork_depth) delete ended;
+      });
+      return {pin, &pin->region};
+    }
+  } catch (const verbs::Error& error) {
+    if (error.code().value() != ENOMEM) reason = text(error.code().message(), "; a card needs mapped, writable memory");
+  }
+  if (!std::exchange(warned_of_pin_, true))
+    log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(), ", so its data is copied: ", reason);
+  return nullptr;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,82 @@
+// A link over one to four RC queue pairs. Everything travels as an RDMA write with immediate; flow.h has the protocol.
+//
+// A short message is posted at once, on the first lane. Bulk is queued into chains, which take turns at the lanes and
+// go out from flush(). Credit travels only on the first lane, so it arrives in order.
+#pragma once
+
+#include <set>
+
+#include "lib/transport/verbs/handshake.h"
+
+namespace tutti::core {
+
+class VerbsLink final : public Link {
+ public:
+  // The link is in `registry` for as long as it lives.
+  VerbsLink(VerbsHost& host, std::set<VerbsLink*>& registry, LinkRequest request);
+  ~VerbsLink() override;
+
+  bool establish() override;
+
+  std::byte* reserve(size_t bytes, const std::byte* spent) override;
+  void send(const Header& header) override;
+  void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) override;
+  bool receive(Arrival& arrival) override;
+  void release(uint32_t token) override;
+  bool congested() const override { return inflow_.congested(); }
+  void flush() override;
+
+  bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
+  bool write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
+             uint16_t ticket) override;
+
+  void arm() override;
+  void close(Time deadline) override;
+
+  // Fails the link if the event is the end of one of its queues, or of its card.
+  void notify(const Card& card, const verbs::Event& event);
+
+ private:
+  // A queued request. One that reads the caller's memory settles when it completes, and any other when it is posted.
+  struct Work {
+    const Lane* lane;
+    uint64_t request;
+    uint32_t notice;
+    std::shared_ptr<const verbs::MemoryRegion> source;
+  };
+
+  bool has_room(size_t bytes) const;
+  size_t bulk_lane();
+  Notice number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket = 0);
+  void queue_message(const Header& header, Lane& lane, const std::byte* payload,
+                     std::shared_ptr<const verbs::MemoryRegion> source);
+  void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source);
+  void send_credit();
+  void poll();
+  void poll(Lane& lane);
+  void settle();
+  void check(const Lane& lane) {
+    if (!lane.failure().empty()) [[unlikely]]
+      break_down(lane);
+  }
+  void break_down(const Lane& lane);
+  template <class Done>
+  bool wait(Time deadline, Done done);
+
+  VerbsHost& host_;
+  Lane* first_ = nullptr;  // null until established
+  std::byte *incoming_ = nullptr, *outgoing_ = nullptr;
+  size_t max_payload_;
+  bool open_ = false, credit_owed_ = false, striped_ = false;
+  std::optional<uint8_t> goodbye_;  // how many notices the peer had received when it left
+  size_t turn_ = 0;
+  Outflow outflow_;
+  Inflow inflow_;
+  Header placed_{};
+  std::array<Work, kNotices> work_{};
+  std::set<VerbsLink*>& registry_;
+  std::unique_ptr<Handshake> handshake_;
+  Connection connection_;  // last, so that the queue pairs end before the memory that they read is unpinned
+};
+
+}  // namespace tutti::core

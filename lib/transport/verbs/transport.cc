@@ -1,0 +1,67 @@
+#include "lib/transport/verbs/transport.h"
+
+#include "lib/transport/verbs/link.h"
+
+namespace tutti::core {
+namespace {
+
+class VerbsTransport final : public Transport {
+ public:
+  VerbsTransport(const VerbsSettings& settings, int ranks, Log log, Counters& counters)
+      : host_(settings, ranks, log, counters) {}
+
+  const LinkTraits& traits() const override {
+    static constexpr LinkTraits kTraits{"verbs", 16, 8, 16 << 10, false};
+    return kTraits;
+  }
+  std::unique_ptr<Link> open(LinkRequest request) override {
+    return std::make_unique<VerbsLink>(host_, links_, std::move(request));
+  }
+
+  // Reading events is a system call, and a failure shows in completions too, so a spinning rank reads them rarely.
+  void poll() override {
+    if (++polls_ % 1024 == 0) drain_events();
+  }
+
+  int descriptor() const override { return host_.descriptor(); }
+  void disarm() override {
+    for (const auto& entry : host_.cards())
+      while (entry.second->channel.next_event()) continue;
+    drain_events();
+  }
+
+ private:
+  void drain_events() {
+    for (const auto& [device, card] : host_.cards()) {
+      while (const auto event = card->device.next_event()) {
+        const verbs::Event::Object object = event->object();
+        const auto* port = std::get_if<verbs::PortNumber>(&object);
+        const std::string what =
+            text(device, port ? text(":", port->value) : "", " reports \"", name(event->type()), "\"");
+        if (event->type() == verbs::EventType::port_error)
+          host_.log.warn(what, "; its links fail unless it comes back within seconds");
+        else
+          host_.log.debug(what);
+        for (VerbsLink* link : links_) link->notify(*card, *event);
+      }
+    }
+  }
+
+  VerbsHost host_;
+  std::set<VerbsLink*> links_;
+  unsigned polls_ = 0;
+};
+
+}  // namespace
+
+size_t probe_verbs(const VerbsSettings& settings, int ranks) {
+  const Survey survey = survey_ports(verbs::DeviceList(), settings, 0);
+  if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
+  return affordable_payload(LockedMemory::now(), ranks);
+}
+
+std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, int ranks, Log log, Counters& counters) {
+  return std::make_unique<VerbsTransport>(settings, ranks, log, counters);
+}
+
+}  // namespace tutti::core

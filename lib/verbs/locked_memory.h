@@ -1,0 +1,19 @@
+// The kernel's limit on memory that cards may pin for this process.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tutti::core {
+
+struct LockedMemory {
+  std::optional<uint64_t> limit;  // none if it is unlimited, or the process is privileged to ignore it
+  uint64_t pinned = 0;            // by anyone in the process; 0 without a limit
+
+  static LockedMemory now();
+  // "the locked-memory limit is 8 MiB; raise it with ..."
+  std::string advice() const;
+};
+
+}  // namespace tutti::core
