@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <thread>
 #include <tutti/verbs/connection_manager.hpp>
 
 namespace tutti::verbs {
@@ -74,7 +75,16 @@ class Endpoint {
 
   // Through librdmacm: one end accepts from a Connector::listen(), and the other dials its address.
   void accept(Connector listener) { establish(std::move(listener)); }
-  void dial(const SocketAddress& remote) { establish(Connector::dial({}, remote, options_.connection)); }
+  // Keeps trying while nobody listens, so the ends may start in either order.
+  void dial(const SocketAddress& remote) {
+    for (const Deadline end = deadline();; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+      try {
+        return establish(Connector::dial({}, remote, options_.connection));
+      } catch (const Error& error) {
+        if (error.code().value() != ECONNREFUSED || std::chrono::steady_clock::now() >= end) throw;
+      }
+    }
+  }
 
   // The next completion, failed or not. Sleeps until there is one.
   Completion wait() const {

@@ -111,10 +111,9 @@ class MemoryWindow {
   // What the last SendRequest::bind() of this window grants.
   const RemotePointer& remote() const { return remote_; }
 
-  // Takes the next key, so that pointers from earlier bindings stay dead.
+  // Takes the next key, so that pointers from earlier bindings stay dead. The window has it once the bind is posted.
   const RemotePointer& aim(const RemotePointer& range) {
-    window_->rkey = ibv_inc_rkey(window_->rkey);
-    return remote_ = {range.address, range.length, window_->rkey};
+    return remote_ = {range.address, range.length, ibv_inc_rkey(window_->rkey)};
   }
 
  private:

@@ -161,11 +161,11 @@ class QueuePair {
 
   template <size_t kPieces>
   Posted post(SendRequest<kPieces>& request) const {
-    return detail::post(ibv_post_send, raw(), &request.raw(), 1);
+    return post_sends(&request.raw(), 1);
   }
   template <size_t kCapacity, size_t kPieces>
   Posted post(SendChain<kCapacity, kPieces>& chain) const {
-    return detail::post(ibv_post_send, raw(), chain.raw(), chain.size());
+    return post_sends(chain.raw(), chain.size());
   }
   template <size_t kPieces>
   Posted post(ReceiveRequest<kPieces>& request) const {
@@ -177,6 +177,14 @@ class QueuePair {
   }
 
  private:
+  Posted post_sends(ibv_send_wr* request, size_t count) const {
+    const Posted posted = detail::post(ibv_post_send, raw(), request, count);
+    // A provider finds a window by its old key, and leaves recording the new one to its caller.
+    for (size_t left = posted.count; left != 0; --left, request = request->next)
+      if (request->opcode == IBV_WR_BIND_MW) request->bind_mw.mw->rkey = request->bind_mw.rkey;
+    return posted;
+  }
+
   detail::Owned<ibv_qp, ibv_destroy_qp> pair_;
   ibv_qp_cap capabilities_{};
   // Varies, so that a late packet for an earlier owner of this number is out of sequence.
