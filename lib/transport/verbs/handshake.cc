@@ -221,10 +221,15 @@ void Handshake::keep_working_lanes(Connection& connection) {
                    size_text(connection.ring_bytes), mine_.managed ? ", through rdma_cm" : "");
 }
 
-void Handshake::send(const Connection& connection) {
+void Handshake::send(Connection& connection) {
   for (size_t at = 0; at < connection.lanes.size(); ++at)
     connection.lanes[at]->failure().copy(mine_.lanes[at].failure.data(), mine_.lanes[at].failure.size() - 1);
-  send_record(request_.socket, mine_);
+  try {
+    send_record(request_.socket, mine_);
+  } catch (const Error&) {
+    while (receive(connection)) continue;  // a peer that has hung up may have said why
+    throw;
+  }
 }
 
 bool Handshake::receive(Connection& connection) {

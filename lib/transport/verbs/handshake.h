@@ -54,7 +54,7 @@ class Handshake {
   bool tested(Connection& connection) const;
   void keep_working_lanes(Connection& connection);
 
-  void send(const Connection& connection);
+  void send(Connection& connection);
   bool receive(Connection& connection);
 
   VerbsHost& host_;
