@@ -1,1 +1,24 @@
-# Tests of the verbs layer and transport.
+# Tests of the verbs layer and transport. strict.sh and guest.sh run the long ones, and those that need a device.
+check_PROGRAMS += examples/raw-verbs
+examples_raw_verbs_SOURCES = examples/raw_verbs.cc
+examples_raw_verbs_LDADD = $(VERBS_LIBS)
+
+if HAVE_GTEST
+check_PROGRAMS += tests/verbs/layer-test
+TESTS += tests/verbs/layer-test
+tests_verbs_layer_test_SOURCES = tests/verbs/device_test.cc tests/verbs/layer_test.cc tests/verbs/topology_test.cc
+tests_verbs_layer_test_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
+tests_verbs_layer_test_LDADD = libcore.la -lgmock $(GTEST_LIBS)
+
+check_LTLIBRARIES += libstrict.la
+libstrict_la_SOURCES = tests/verbs/strict/fabric.cc tests/verbs/strict/fabric.h tests/verbs/strict/model.h \
+  tests/verbs/strict/resources.cc tests/verbs/strict/wire.cc
+STRICT_WRAP = -Wl,--wrap=_ZN5tutti4core12LockedMemory3nowEv
+
+check_PROGRAMS += tests/verbs/strict-test
+TESTS += tests/verbs/strict-test
+tests_verbs_strict_test_SOURCES = tests/verbs/choice_test.cc tests/verbs/link_pair.h tests/verbs/link_test.cc
+tests_verbs_strict_test_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
+tests_verbs_strict_test_LDFLAGS = $(STRICT_WRAP)
+tests_verbs_strict_test_LDADD = libstrict.la libcore.la -lgmock $(GTEST_LIBS)
+endif

@@ -1,0 +1,109 @@
+// The strict device: RDMA cards, hosts and the network between them, simulated in this process.
+//
+// A program that links it has libibverbs' functions replaced, so the code under test is the code that ships. It holds
+// that code to the rules that cards enforce and Soft-RoCE forgives, and takes every liberty that a card may. What
+// happens when is drawn from a seed. It models RC writes, with and without immediate, which is all the transport posts.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace strict {
+
+// How one family of cards differs, as read from its provider in rdma-core 44.
+struct Profile {
+  const char* name;
+  uint32_t max_inline;
+  bool inlines_one_piece_only;
+  bool reports_write_as_receive;
+  bool flags_immediate_on_sends;
+  bool refuses_posts_after_error;
+};
+inline constexpr std::array<Profile, 3> kProfiles{{{"mlx5", 220, false, false, true, false},
+                                                   {"irdma", 48, false, true, false, false},
+                                                   {"bnxt_re", 96, true, false, false, true}}};
+
+struct GidSpec {
+  std::string address;  // IPv4 or IPv6
+  ibv_gid_type type = IBV_GID_TYPE_ROCE_V2;
+};
+
+struct CardSpec {
+  std::string name = "card0";
+  std::map<int, GidSpec> gids;  // of its one port
+  uint16_t lid = 0;             // makes it InfiniBand
+  uint16_t manager_lid = 1;
+  bool needs_global_route = false;
+  ibv_port_state state = IBV_PORT_ACTIVE;
+  ibv_mtu mtu = IBV_MTU_4096;
+  uint8_t speed = 32;  // as in ibv_port_attr, on 4 lanes: 100 Gb/s
+  ibv_transport_type transport = IBV_TRANSPORT_IB;
+  std::string folder;          // stands for its folder in sysfs
+  int network = 0;             // cards on different networks cannot reach each other
+  uint32_t switch_mtu = 4096;  // longer packets are dropped
+};
+
+struct HostSpec {
+  std::vector<CardSpec> cards;
+  std::optional<uint64_t> locked_limit;
+};
+
+// RoCE cards with the table that Linux gives them, but with holes, and the usable GID at an index that varies by host.
+HostSpec roce_host(int number, int cards = 1);
+
+enum class Fault {
+  refused_post,     // ibv_post_send stops at this request
+  failed_request,   // it completes with an error
+  responder_fatal,  // the queue pair that it reaches dies, with an asynchronous event
+  broken_queue,     // its completion queue dies
+};
+
+struct Traffic {
+  uint64_t bytes = 0;
+  uint64_t inline_requests = 0;
+  ibv_ah_attr route{};  // of the queue pair connected last
+  ibv_mtu mtu{};
+};
+
+// One exists at a time, and outlives everything opened on it. Thread-safe.
+class Fabric {
+ public:
+  Fabric(const Profile& profile, uint64_t seed, const std::vector<HostSpec>& hosts);
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+  ~Fabric();
+
+  // Makes the calling thread see this host's cards and locked memory.
+  static void enter(int host);
+
+  void reseed(uint64_t seed);
+  // Whether requests take effect as they are posted, with no delay.
+  void set_prompt(bool prompt);
+  // Strikes the send request that follows `skipped` more.
+  void inject(Fault fault, uint64_t skipped);
+  // Fails the call that follows `skipped` more of those that create or change a resource.
+  void inject_setup_failure(uint64_t skipped);
+  bool injection_pending() const;
+  void raise(int host, int card, ibv_event_type type);
+
+  // Rules broken so far. A correct program breaks none, whatever faults it meets.
+  std::vector<std::string> violations() const;
+  // Devices, queues and regions not yet released.
+  size_t open_objects() const;
+  uint64_t pinned(int host) const;
+  Traffic traffic(int host, int card) const;
+  // A digest of every delivery since reseed(), in order.
+  uint64_t history() const;
+
+ private:
+  std::unique_ptr<struct World> world_;
+};
+
+}  // namespace strict
