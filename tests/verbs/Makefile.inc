@@ -21,4 +21,13 @@ tests_verbs_strict_test_SOURCES = tests/verbs/choice_test.cc tests/verbs/link_pa
 tests_verbs_strict_test_CPPFLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS)
 tests_verbs_strict_test_LDFLAGS = $(STRICT_WRAP)
 tests_verbs_strict_test_LDADD = libstrict.la libcore.la -lgmock $(GTEST_LIBS)
+
+# For strict.sh: the same tests on a damaged copy of the transport, which lies under $(MUTANT).
+verbs-mutant: tests/verbs/strict-test$(EXEEXT)
+	$(CXX) -I$(MUTANT) $(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CXXFLAGS) -w \
+	  -c $(MUTANT)/all.cc -o $(MUTANT)/all.o
+	$(CXXLD) $(AM_CXXFLAGS) $(STRICT_WRAP) $(LDFLAGS) -Wl,-S -o $(MUTANT)/test $(MUTANT)/all.o \
+	  $(tests_verbs_strict_test_OBJECTS) .libs/libstrict.a .libs/libcore.a $(libcore_la_LIBADD) -lgmock $(GTEST_LIBS)
 endif
+
+EXTRA_DIST += tests/verbs/checks.sh tests/verbs/guest.sh tests/verbs/strict.sh

@@ -117,6 +117,10 @@ TEST(Completion, GivesEveryFieldOfASuccessAndFewOfAFailure) {
   raw.opcode = IBV_WC_RDMA_WRITE;
   EXPECT_FALSE(Success(raw).immediate());
 
+  raw.wc_flags = IBV_WC_WITH_INV;
+  raw.invalidated_rkey = 12;
+  EXPECT_EQ(Success(raw).invalidated_key(), 12U);
+
   raw.status = IBV_WC_REM_ACCESS_ERR;
   const Completion bad(raw);
   EXPECT_FALSE(bad.success());

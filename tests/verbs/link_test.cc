@@ -143,7 +143,9 @@ void run_traffic(LinkPair& pair, size_t max_payload, uint32_t count, uint64_t se
     ASSERT_LT(turn, 200000) << "deadlock";
     if (!pair.link(0).fault().empty() || !pair.link(1).fault().empty()) break;
     Stream& stream = random() % 2 ? forth : back;
-    random() % 2 ? stream.send_some() : stream.receive_some();
+    const bool sending = random() % 2;
+    // Now and then one end runs alone, until its credit is spent.
+    for (int run = random() % 16 == 0 ? 50 : 1; run != 0; --run) sending ? stream.send_some() : stream.receive_some();
   }
   // Before the streams' memory goes.
   for (LinkPair::End& end : pair.ends) {
