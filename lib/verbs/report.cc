@@ -28,7 +28,7 @@ std::string ports_text(ibv_device* entry) {
 
 std::string choice_text(const Survey& survey) {
   if (survey.usable.empty()) return text("problem: ", survey.complaint(), "\n");
-  const char* reason = survey.usable.front().named ? "named by TUTTI_VERBS_DEVICES"
+  const char* reason = survey.usable.front().named ? "named by TUTTI_VERBS_DEVICE"
                        : survey.usable.size() == 1 ? "the only usable port"
                                                    : "the nearest of the fastest ports";
   std::string lines;

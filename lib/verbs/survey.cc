@@ -42,16 +42,11 @@ std::string examine(const verbs::Device& device, const VerbsSettings& settings, 
     const auto chosen =
         std::find_if(all.begin(), all.end(), [&](auto& gid) { return gid.index == settings.gid_index; });
     if (chosen == all.end())
-      return text("has no GID ", *settings.gid_index, " but ", gids_text(all),
-                  "; change or unset TUTTI_VERBS_GID_INDEX");
+      return text("has no GID ", *settings.gid_index, " but ", gids_text(all), "; change or unset TUTTI_VERBS_GID");
     offer.address.offer({&*chosen, 1});
   }
   if (offer.address.gids().empty()) return "has no GID; give its network interface an IP address";
-  if (settings.mtu) {
-    if (*settings.mtu > offer.address.mtu)
-      return text("has an MTU of ", offer.address.mtu, "; lower TUTTI_VERBS_MTU from ", *settings.mtu);
-    offer.address.mtu = *settings.mtu;
-  }
+  if (settings.mtu) offer.address.mtu = std::min<int>(offer.address.mtu, *settings.mtu);
   return "";
 }
 
@@ -129,7 +124,7 @@ Survey survey_ports(const verbs::DeviceList& devices, const VerbsSettings& setti
     }
   }
   if (!unmatched.empty() && !devices.empty())
-    fail(TUTTI_ERR_SETTING, "TUTTI_VERBS_DEVICES names ", *unmatched.begin(), ", but this host's ports are ", present);
+    fail(TUTTI_ERR_SETTING, "TUTTI_VERBS_DEVICE names ", *unmatched.begin(), ", but this host's ports are ", present);
 
   if (names.empty())
     sort_by_merit(survey.usable, rank);

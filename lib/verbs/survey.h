@@ -19,7 +19,7 @@ struct PortOffer {
   verbs::PortAddress address;
   uint32_t megabits, max_message;
   int32_t distance;  // from the thread that asked; see Machine::distance
-  uint8_t named;     // by TUTTI_VERBS_DEVICES
+  uint8_t named;     // by TUTTI_VERBS_DEVICE
 
   std::string device_name() const { return {device.data(), strnlen(device.data(), device.size())}; }
   std::string name() const;  // "mlx5_0:1"

@@ -206,7 +206,6 @@ TEST(Refusal, TheProbeSaysWhyEachPortIsUnusable) {
   expect(good, {.devices = "mlx5_0"}, "names mlx5_0, but this host's ports are card0:1, card1:1");
   expect(good, {.devices = "card0:2"}, "names card0:2");
   expect(good, {.gid_index = 7}, "has no GID 7 but GID 0 (RoCE v1, fe80::1:1)");
-  expect({{{.gids = {{0, {"10.0.0.1"}}}, .mtu = IBV_MTU_1024}}}, {.mtu = 4096}, "lower TUTTI_VERBS_MTU");
 }
 
 TEST(Report, NamesTheChoiceAndTheLimit) {

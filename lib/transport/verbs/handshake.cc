@@ -41,7 +41,7 @@ void attempt(Lane& lane, Action action) {
     lane.connector().reset();  // turns away a caller that is waiting
     lane.note_failure(text(error.what(),
                            "; check that the two addresses reach each other, and try other ports "
-                           "(TUTTI_VERBS_DEVICES), GIDs (TUTTI_VERBS_GID_INDEX) or TUTTI_VERBS_CONNECT"));
+                           "(TUTTI_VERBS_DEVICE), GIDs (TUTTI_VERBS_GID) or TUTTI_VERBS_CONNECT"));
   }
 }
 
@@ -128,12 +128,13 @@ void Handshake::set_up(Connection& connection) {
   if (rails.empty())
     fail(TUTTI_ERR_TRANSPORT, "no two ports share a link layer and a kind of GID. Here: ", ports_text(host_.offers()),
          ". There: ", ports_text(remote),
-         ". Give both hosts addresses of one IP version, change or unset TUTTI_VERBS_DEVICES and "
-         "TUTTI_VERBS_GID_INDEX, or set TUTTI_TRANSPORT=tcp");
+         ". Give both hosts addresses of one IP version, change or unset TUTTI_VERBS_DEVICE and "
+         "TUTTI_VERBS_GID, or set TUTTI_TRANSPORT=tcp");
   const size_t affordable = std::min(mine_.allowance, theirs_.allowance) / least_link_bytes(request_.max_payload);
   rails.resize(std::clamp<size_t>(affordable, 1, rails.size()));
 
   std::vector<std::shared_ptr<Card>> cards;
+  cards.reserve(rails.size());
   for (const Rail& rail : rails)
     cards.push_back(connection.lanes.emplace_back(std::make_unique<Lane>(host_, rail))->card());
   // Links that began at the same time have taken their share since the offer.

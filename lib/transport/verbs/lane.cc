@@ -11,7 +11,7 @@ const char* remedy(verbs::Status status) {
   switch (status) {
     case retries_exceeded:
       return "the peer's card does not answer. If that rank is alive, check that the two addresses reach each other, "
-             "and try other ports (TUTTI_VERBS_DEVICES), GIDs (TUTTI_VERBS_GID_INDEX) or a smaller TUTTI_VERBS_MTU";
+             "and try other ports (TUTTI_VERBS_DEVICE), GIDs (TUTTI_VERBS_GID) or a smaller TUTTI_VERBS_MTU";
     case remote_access_error:
     case local_protection_error: return "a buffer may have been freed or deregistered while a call was using it";
     case flushed: return "the card stopped the queue pair; see the peer's error, and dmesg";
@@ -49,6 +49,7 @@ void Lane::post_chain() {
   size_t bytes = 0;
   for (size_t at = 0; at < chain_.size(); ++at) bytes += chain_[at].bytes();
   chain_.back().flags(verbs::SendFlag::signaled);
+  busy_bytes_ = busy_bytes() + bytes;
   awaited_ = signaled_ = posted_ += chain_.size();
   count(chain_.size(), bytes);
   check(pair_.post(chain_));

@@ -42,6 +42,8 @@ class Lane {
   size_t queued() const { return chain_.size(); }
   // Whether a completion that ends a chain is still to come.
   bool busy() const { return completed_ < awaited_; }
+  // What has been chained since the lane was last idle.
+  size_t busy_bytes() const { return busy() ? busy_bytes_ : 0; }
 
   // Posts one write at once. Nothing may be queued.
   void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Notice notice) {
@@ -109,7 +111,7 @@ class Lane {
   void note_failure(const verbs::Completion& completion);
 
   Counters& counters_;
-  uint64_t posted_ = 0, completed_ = 0, signaled_ = 0, awaited_ = 0;
+  uint64_t posted_ = 0, completed_ = 0, signaled_ = 0, awaited_ = 0, busy_bytes_ = 0;
   uint32_t inline_bytes_ = 0, receives_used_ = 0;
   std::string failure_;
   std::shared_ptr<Card> card_;

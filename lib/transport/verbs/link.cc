@@ -7,8 +7,8 @@ namespace {
 
 // From here on a payload is bulk. Below it a copy is cheaper than waiting for the card to be done with the original.
 constexpr size_t kBulkBytes = 4 << 10;
-// A shorter chain waits for company while the lane has other work.
-constexpr size_t kWorthADoorbell = 8;
+// A shorter chain waits for company while the lane has enough other work to last about a round trip.
+constexpr size_t kWorthADoorbell = 8, kFillsTheWire = 48 << 10;
 
 }  // namespace
 
@@ -131,7 +131,7 @@ void VerbsLink::flush() {
   poll();
   for (size_t at = 0; open_ && at < connection_.lanes.size(); ++at) {
     Lane& lane = *connection_.lanes[at];
-    if (lane.queued() == 0 || (lane.busy() && lane.queued() < kWorthADoorbell)) continue;
+    if (lane.queued() == 0 || (lane.busy_bytes() >= kFillsTheWire && lane.queued() < kWorthADoorbell)) continue;
     lane.post_chain();
     check(lane);
     if (at == turn_) turn_ = (turn_ + 1) % connection_.lanes.size();

@@ -1,5 +1,6 @@
 #include <arpa/inet.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 
 #include <stdexcept>
 
@@ -55,7 +56,7 @@ Fabric::Fabric(const Profile& profile, uint64_t seed, const std::vector<HostSpec
   }
   const std::lock_guard lock(mutex);
   world = world_.get();
-  current_host = 0;
+  enter(0);
 }
 
 Fabric::~Fabric() {
@@ -63,7 +64,16 @@ Fabric::~Fabric() {
   world = nullptr;
 }
 
-void Fabric::enter(int host) { current_host = host; }
+// A rank's own threads must be on its host too. A thread_local is not inherited, but a thread's timer slack is, and a
+// few nanoseconds more of it are harmless.
+constexpr int kSlackOfFirstHost = 50000;
+
+void Fabric::enter(int host) {
+  thread_local int entered = -1;
+  if (std::exchange(entered, host) != host) prctl(PR_SET_TIMERSLACK, kSlackOfFirstHost + host);
+}
+
+Host& current_host() { return world->hosts.at(prctl(PR_GET_TIMERSLACK) - kSlackOfFirstHost); }
 
 void Fabric::reseed(uint64_t seed) {
   const std::lock_guard lock(mutex);
@@ -128,7 +138,7 @@ uint64_t Fabric::history() const {
 tutti::core::LockedMemory locked_memory() asm("__wrap__ZN5tutti4core12LockedMemory3nowEv");
 tutti::core::LockedMemory locked_memory() {
   const std::lock_guard lock(mutex);
-  const Host& host = world->hosts.at(current_host);
+  const Host& host = current_host();
   return {host.limit, host.limit ? host.pinned : 0};
 }
 

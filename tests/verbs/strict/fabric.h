@@ -80,7 +80,7 @@ class Fabric {
   Fabric& operator=(const Fabric&) = delete;
   ~Fabric();
 
-  // Makes the calling thread see this host's cards and locked memory.
+  // Makes the calling thread, and those that it starts, see this host's cards and locked memory.
   static void enter(int host);
 
   void reseed(uint64_t seed);

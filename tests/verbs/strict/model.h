@@ -102,9 +102,9 @@ struct World {
 inline constexpr uint32_t kMaxMessage = 1 << 30;
 inline std::mutex mutex;  // guards everything
 inline World* world = nullptr;
-inline thread_local int current_host = 0;
 
 inline Card& card_of(const ibv_context* context) { return *static_cast<Card*>(context->device); }
+Host& current_host();
 ibv_gid parse_gid(const std::string& address);
 void raise(ibv_context* context, const ibv_async_event& event);
 void fail(QueuePair& pair);

@@ -92,7 +92,7 @@ ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
 ibv_device** ibv_get_device_list(int* count) {
   const std::lock_guard lock(mutex);
-  const auto& cards = world->hosts.at(current_host).cards;
+  const auto& cards = current_host().cards;
   *count = static_cast<int>(cards.size());
   auto** list = new ibv_device* [cards.size() + 1] {};
   std::copy(cards.begin(), cards.end(), list);
