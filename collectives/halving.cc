@@ -1,0 +1,68 @@
+// Recursive halving and doubling that follows the canonical order for any p.
+//
+// The canonical tree is a chain of full binary trees, one for each bit of p, largest first. Each such team halves among
+// itself, nearest partners first. The smallest then hands its sums to the next larger, and so on; the result flows
+// back.
+#include <bit>
+#include <utility>
+
+#include "collectives/algorithms.h"
+
+namespace tutti::plan {
+namespace {
+
+struct Team {
+  int first = 0, size = 0;
+};
+
+// The parts that a member holds once it has halved with partners nearer than `distance`.
+Parts held(int parts, int seat, int distance) {
+  Parts mine{0, parts};
+  for (int bit = 1; bit < distance; bit *= 2) {
+    mine.count /= 2;
+    if (seat & bit) mine.first += mine.count;
+  }
+  return mine;
+}
+
+}  // namespace
+
+void halving_allreduce(Builder& plan, const Group& group) {
+  const auto team_at = [&](int first) {
+    return Team{first, static_cast<int>(std::bit_floor(static_cast<unsigned>(group.size() - first)))};
+  };
+  Team larger, team = team_at(0);
+  const int parts = team.size;
+  while (group.me() >= team.first + team.size) larger = std::exchange(team, team_at(team.first + team.size));
+  const Team smaller = team_at(team.first + team.size);
+  const int seat = group.me() - team.first;
+  const Parts mine = held(parts, seat, team.size);
+
+  Place sum = input;
+  const auto fold = [&](Parts run, Place theirs, bool last) {
+    const Place result = last && !larger.size ? output : plan.accumulator();
+    plan.reduce(run, {sum, theirs}, result);
+    sum = result;
+  };
+  for (int distance = 1; distance < team.size; distance *= 2) {
+    const int partner = group.rank(team.first + (seat ^ distance));
+    plan.send(held(parts, seat ^ distance, 2 * distance), sum, partner);
+    fold(held(parts, seat, 2 * distance), from(partner, sum.partial), 2 * distance == team.size && !smaller.size);
+  }
+
+  const int below = smaller.size ? group.rank(smaller.first + seat % smaller.size) : -1;
+  if (below >= 0) fold(mine, from(below, smaller.size > 1), true);
+  for (int above = seat; above < larger.size; above += team.size)
+    plan.send(held(parts, above, larger.size), sum, group.rank(larger.first + above));
+  for (int above = seat; above < larger.size; above += team.size)
+    plan.receive(held(parts, above, larger.size), group.rank(larger.first + above));
+  if (below >= 0) plan.send(mine, output, below);
+
+  for (int distance = team.size / 2; distance > 0; distance /= 2) {
+    const int partner = group.rank(team.first + (seat ^ distance));
+    plan.send(held(parts, seat, 2 * distance), output, partner);
+    plan.receive(held(parts, seat ^ distance, 2 * distance), partner);
+  }
+}
+
+}  // namespace tutti::plan
