@@ -1,0 +1,153 @@
+// How each element type is stored, and brought to lanes that an operation can work on. kernels.cc includes this once
+// for each vector target.
+//
+// Highway's own 16-bit conversions truncate, or lose infinities, on some targets, so they are used only where they are
+// single instructions.
+#if defined(TUTTI_FORMATS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TUTTI_FORMATS_INL_H
+#undef TUTTI_FORMATS_INL_H
+#else
+#define TUTTI_FORMATS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::core::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr size_t kLine = 64;
+
+template <class D>
+HWY_INLINE auto quiet_nan(D d) {
+  return hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN());
+}
+
+// Which NaN an instruction gives depends on the CPU and on the order of its operands.
+template <class D, class V>
+HWY_INLINE V settle(D d, V v) {
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>())
+    return hn::IfThenElse(hn::Eq(v, v), v, quiet_nan(d));
+  else
+    return v;
+}
+
+template <class T>
+struct Plain {
+  using Stored = T;
+  template <class Op, class D, class V>
+  static HWY_INLINE V combine(D d, V a, V b) {
+    return settle(d, Op::apply(d, a, b));
+  }
+};
+
+// Combines 16-bit lanes through float32, half a vector at a time.
+template <class Format, class Op, class D, class V>
+HWY_INLINE V through_float(D d, V a, V b) {
+  const auto half = [](auto tag, auto x, auto y) HWY_ATTR {
+    const hn::Rebind<float, decltype(tag)> wide;
+    return Format::narrow(wide, Op::apply(wide, Format::widen(wide, x), Format::widen(wide, y)));
+  };
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return half(d, a, b);
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Half<D> h;
+    return hn::Combine(d, half(h, hn::UpperHalf(h, a), hn::UpperHalf(h, b)),
+                       half(h, hn::LowerHalf(h, a), hn::LowerHalf(h, b)));
+#endif
+  }
+}
+
+// The low 16 bits of each lane, of which the high 16 are zero.
+template <class D, class V>
+HWY_INLINE auto pack(D /*d*/, V bits) {
+  return hn::DemoteTo(hn::Rebind<uint16_t, D>(), hn::BitCast(hn::Rebind<int32_t, D>(), bits));
+}
+
+// bfloat16: the high half of a float32.
+struct Brain {
+  using Stored = uint16_t;
+
+  // The rounded value is in the high half of each lane.
+  template <class D, class V>
+  static HWY_INLINE auto round(D d, V v) {
+    const hn::RebindToUnsigned<D> u;
+    const auto bits = hn::BitCast(u, settle(d, v));
+    return hn::Add(hn::Add(bits, hn::Set(u, 0x7fff)), hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1)));
+  }
+  template <class D, class V>
+  static HWY_INLINE auto widen(D d, V bits) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+  }
+  template <class D, class V>
+  static HWY_INLINE auto narrow(D d, V v) {
+    return pack(d, hn::ShiftRight<16>(round(d, v)));
+  }
+  // Even and odd lanes are widened where they stand, which needs no shuffle.
+  template <class Op, class D, class V>
+  static HWY_INLINE V combine(D d, V a, V b) {
+    if constexpr (hn::MaxLanes(D()) == 1) {
+      return through_float<Brain, Op>(d, a, b);
+    } else {
+      const hn::Repartition<uint32_t, D> u;
+      const hn::Repartition<float, D> f;
+      const auto x = hn::BitCast(u, a), y = hn::BitCast(u, b), high = hn::Set(u, 0xffff0000);
+      const auto even = Op::apply(f, hn::BitCast(f, hn::ShiftLeft<16>(x)), hn::BitCast(f, hn::ShiftLeft<16>(y)));
+      const auto odd = Op::apply(f, hn::BitCast(f, hn::And(x, high)), hn::BitCast(f, hn::And(y, high)));
+      return hn::BitCast(d, hn::Or(hn::ShiftRight<16>(round(f, even)), hn::And(round(f, odd), high)));
+    }
+  }
+};
+
+// IEEE binary16.
+struct Half {
+  using Stored = uint16_t;
+  static constexpr bool kNative = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL ||
+                                  (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64);
+
+  template <class D, class V>
+  static HWY_INLINE auto widen(D d, V bits) {
+    if constexpr (kNative) {
+      return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
+    } else {
+      const hn::RebindToUnsigned<D> u;
+      const auto all = hn::PromoteTo(u, bits), magnitude = hn::And(all, hn::Set(u, 0x7fff));
+      // Scaling moves the exponent's bias, and normalises a subnormal on the way.
+      const auto scaled = hn::Mul(hn::BitCast(d, hn::ShiftLeft<13>(magnitude)), hn::Set(d, 0x1p112F));
+      const auto special =
+          hn::IfThenElseZero(hn::Ge(scaled, hn::Set(d, 65536.0F)), hn::BitCast(d, hn::Set(u, 0x7f800000)));
+      return hn::Or(hn::Or(scaled, special), hn::BitCast(d, hn::ShiftLeft<16>(hn::Xor(all, magnitude))));
+    }
+  }
+  template <class D, class V>
+  static HWY_INLINE auto narrow(D d, V v) {
+    v = settle(d, v);
+    if constexpr (kNative) {
+      return hn::BitCast(hn::Rebind<uint16_t, D>(), hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v));
+    } else {
+      const hn::RebindToUnsigned<D> u;
+      const auto magnitude = hn::Abs(v);
+      const auto bits = hn::BitCast(u, magnitude), odd = hn::And(hn::ShiftRight<13>(bits), hn::Set(u, 1));
+      const auto normal = hn::ShiftRight<13>(hn::Add(hn::Sub(bits, hn::Set(u, (112U << 23) - 0xfff)), odd));
+      // Beside 0.5, a float32 has the spacing of a subnormal binary16, so the addition does the rounding.
+      const auto subnormal = hn::And(hn::BitCast(u, hn::Add(magnitude, hn::Set(d, 0.5F))), hn::Set(u, 0xffff));
+      const auto below = [&](float limit) HWY_ATTR { return hn::RebindMask(u, hn::Lt(magnitude, hn::Set(d, limit))); };
+      const auto special = hn::IfThenElse(hn::RebindMask(u, hn::Eq(v, v)), hn::Set(u, 0x7c00), hn::Set(u, 0x7e00));
+      const auto result = hn::IfThenElse(below(0x1p-14F), subnormal, hn::IfThenElse(below(65520.0F), normal, special));
+      return pack(d, hn::Or(result, hn::ShiftRight<16>(hn::Xor(hn::BitCast(u, v), bits))));
+    }
+  }
+  template <class Op, class D, class V>
+  static HWY_INLINE V combine(D d, V a, V b) {
+    return through_float<Half, Op>(d, a, b);
+  }
+};
+
+}  // namespace tutti::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

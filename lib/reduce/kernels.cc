@@ -1,0 +1,239 @@
+#include "lib/reduce/kernels.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+// SSSE3 adds nothing to SSE4 on any machine with an RDMA card, and each target costs build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "lib/reduce/kernels.cc"
+#include <hwy/foreach_target.h>  // before highway.h
+// Compiled once for each target:
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include "lib/reduce/formats-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::core::HWY_NAMESPACE {
+
+// The operations, on vectors of any width. Float results may be any NaN here; the format settles which.
+
+struct Sum {
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
+    return hn::Add(a, b);
+  }
+};
+
+struct Product {
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, V a, V b) {
+    using T = hn::TFromD<D>;
+    if constexpr (hwy::IsFloat<T>() || sizeof(T) == 2 || sizeof(T) == 4) {
+      return hn::Mul(a, b);
+    } else {  // no instruction multiplies these lanes
+      HWY_ALIGN T x[hn::MaxLanes(D())], y[hn::MaxLanes(D())];
+      hn::Store(a, d, x);
+      hn::Store(b, d, y);
+      for (size_t i = 0; i < hn::MaxLanes(D()); ++i) x[i] = static_cast<T>(x[i] * y[i]);
+      return hn::Load(d, x);
+    }
+  }
+};
+
+template <bool kLeast>
+struct Extreme {
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, V a, V b) {
+    if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+      const V plain = hn::IfThenElse(kLeast ? hn::Lt(a, b) : hn::Lt(b, a), a, b);
+      const V signed_zeros = hn::IfThenElse(hn::Eq(a, b), kLeast ? hn::Or(a, b) : hn::And(a, b), plain);
+      return hn::IfThenElse(hn::Eq(a, a), signed_zeros, quiet_nan(d));
+    } else {
+      return kLeast ? hn::Min(a, b) : hn::Max(a, b);
+    }
+  }
+};
+
+template <tutti_op kOp>
+struct Bitwise {
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
+    return kOp == TUTTI_BAND ? hn::And(a, b) : kOp == TUTTI_BOR ? hn::Or(a, b) : hn::Xor(a, b);
+  }
+};
+
+template <tutti_op kOp>
+struct Logical {
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, V a, V b) {
+    const auto truth = [&](V v) HWY_ATTR { return hn::IfThenZeroElse(hn::Eq(v, hn::Zero(d)), hn::Set(d, 1)); };
+    return Bitwise<kOp>::apply(d, truth(a), truth(b));
+  }
+};
+
+template <class Format, class Op>
+void binary(std::byte* out_bytes, std::byte* also_bytes, const std::byte* a_bytes, const std::byte* b_bytes,
+            size_t count, bool bypass) {
+  using T = typename Format::Stored;
+  auto *out = reinterpret_cast<T*>(out_bytes), *also = reinterpret_cast<T*>(also_bytes);
+  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
+  const hn::ScalableTag<T> d;
+  const hn::CappedTag<T, 1> one;
+  const size_t lanes = hn::Lanes(d);
+  size_t i = 0;
+  const auto loop = [&](auto tag, size_t end, auto streams, auto twice) HWY_ATTR {
+    for (; i + hn::Lanes(tag) <= end; i += hn::Lanes(tag)) {
+      const auto result = Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
+      if constexpr (streams)
+        hn::Stream(result, tag, out + i);
+      else
+        hn::StoreU(result, tag, out + i);
+      if (twice) hn::StoreU(result, tag, also + i);
+    }
+  };
+  constexpr std::true_type yes;
+  constexpr std::false_type no;
+  if (count >= lanes) {
+    if (bypass) {
+      loop(one, std::min(count, -reinterpret_cast<uintptr_t>(out) % kLine / sizeof(T)), no, also != nullptr);
+      loop(d, count, yes, also != nullptr);
+      hwy::FlushStream();
+    } else if (also) {
+      loop(d, count, no, yes);
+    } else {
+      loop(d, count, no, no);
+    }
+  }
+  loop(one, count, no, also != nullptr);
+}
+
+// Calls `body` with a tag and an index: whole vectors first, and then single lanes.
+template <class T, class Body>
+HWY_INLINE void for_lanes(size_t count, Body body) {
+  const hn::ScalableTag<T> d;
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) body(d, i);
+  for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
+}
+
+template <class Format>
+void widen(std::byte* out, const std::byte* in, size_t count) {
+  for_lanes<float>(count, [&](auto d, size_t i) HWY_ATTR {
+    const auto bits = hn::LoadU(hn::Rebind<uint16_t, decltype(d)>(), reinterpret_cast<const uint16_t*>(in) + i);
+    hn::StoreU(Format::widen(d, bits), d, reinterpret_cast<float*>(out) + i);
+  });
+}
+
+template <class Format>
+void narrow(std::byte* out, const std::byte* in, size_t count) {
+  for_lanes<float>(count, [&](auto d, size_t i) HWY_ATTR {
+    const auto bits = Format::narrow(d, hn::LoadU(d, reinterpret_cast<const float*>(in) + i));
+    hn::StoreU(bits, hn::Rebind<uint16_t, decltype(d)>(), reinterpret_cast<uint16_t*>(out) + i);
+  });
+}
+
+template <class T>
+void divide(std::byte* data, size_t count, int by) {
+  for_lanes<T>(count, [&](auto d, size_t i) HWY_ATTR {
+    T* at = reinterpret_cast<T*>(data) + i;
+    hn::StoreU(settle(d, hn::Div(hn::LoadU(d, at), hn::Set(d, static_cast<T>(by)))), d, at);
+  });
+}
+
+template <class Format>
+Binary float_binary(tutti_op op) {
+  switch (op) {
+    case TUTTI_SUM:
+    case TUTTI_AVG: return binary<Format, Sum>;
+    case TUTTI_PROD: return binary<Format, Product>;
+    case TUTTI_MIN: return binary<Format, Extreme<true>>;
+    case TUTTI_MAX: return binary<Format, Extreme<false>>;
+    default: return nullptr;
+  }
+}
+
+// Only order depends on the sign, and bitwise operations on the width only for their count.
+template <class T>
+Binary integer_binary(tutti_op op) {
+  using Bits = Plain<hwy::MakeUnsigned<T>>;
+  switch (op) {
+    case TUTTI_SUM: return binary<Bits, Sum>;
+    case TUTTI_PROD: return binary<Bits, Product>;
+    case TUTTI_MIN: return binary<Plain<T>, Extreme<true>>;
+    case TUTTI_MAX: return binary<Plain<T>, Extreme<false>>;
+    case TUTTI_BAND: return binary<Bits, Bitwise<TUTTI_BAND>>;
+    case TUTTI_BOR: return binary<Bits, Bitwise<TUTTI_BOR>>;
+    case TUTTI_BXOR: return binary<Bits, Bitwise<TUTTI_BXOR>>;
+    case TUTTI_LAND: return binary<Bits, Logical<TUTTI_BAND>>;
+    case TUTTI_LOR: return binary<Bits, Logical<TUTTI_BOR>>;
+    default: return nullptr;
+  }
+}
+
+Binary bool_binary(tutti_op op) {
+  switch (op) {
+    case TUTTI_AVG: return nullptr;
+    case TUTTI_BXOR: return binary<Plain<uint8_t>, Logical<TUTTI_BXOR>>;
+    case TUTTI_PROD:
+    case TUTTI_MIN:
+    case TUTTI_BAND:
+    case TUTTI_LAND: return integer_binary<uint8_t>(TUTTI_LAND);
+    default: return integer_binary<uint8_t>(TUTTI_LOR);
+  }
+}
+
+Kernels lookup(tutti_dtype dtype, tutti_op op) {
+  switch (dtype) {
+    case TUTTI_INT8: return {integer_binary<int8_t>(op)};
+    case TUTTI_INT16: return {integer_binary<int16_t>(op)};
+    case TUTTI_INT32: return {integer_binary<int32_t>(op)};
+    case TUTTI_INT64: return {integer_binary<int64_t>(op)};
+    case TUTTI_UINT8: return {integer_binary<uint8_t>(op)};
+    case TUTTI_UINT16: return {integer_binary<uint16_t>(op)};
+    case TUTTI_UINT32: return {integer_binary<uint32_t>(op)};
+    case TUTTI_UINT64: return {integer_binary<uint64_t>(op)};
+    case TUTTI_FLOAT16: return {float_binary<Half>(op), widen<Half>, narrow<Half>};
+    case TUTTI_BFLOAT16: return {float_binary<Brain>(op), widen<Brain>, narrow<Brain>};
+    case TUTTI_FLOAT32: return {float_binary<Plain<float>>(op), nullptr, nullptr, divide<float>};
+    case TUTTI_FLOAT64: return {float_binary<Plain<double>>(op), nullptr, nullptr, divide<double>};
+    case TUTTI_BOOL: return {bool_binary(op)};
+    default: return {};
+  }
+}
+
+void stream(std::byte* out, const std::byte* in, size_t bytes) {
+  const hn::ScalableTag<uint8_t> d;
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % kLine);
+  const size_t end = head + (bytes - head) / kLine * kLine;
+  std::memcpy(out, in, head);
+  for (size_t i = head; i < end; i += hn::Lanes(d))
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(in) + i), d, reinterpret_cast<uint8_t*>(out) + i);
+  std::memcpy(out + end, in + end, bytes - end);
+  hwy::FlushStream();
+}
+
+int64_t target() { return HWY_TARGET; }
+
+}  // namespace tutti::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::core {
+
+HWY_EXPORT(lookup);
+HWY_EXPORT(stream);
+HWY_EXPORT(target);
+
+Kernels find_kernels(tutti_dtype dtype, tutti_op op) { return HWY_DYNAMIC_DISPATCH(lookup)(dtype, op); }
+
+void copy_bypassing_cache(std::byte* out, const std::byte* in, size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(stream)(out, in, bytes);
+}
+
+const char* vector_target() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
+
+}  // namespace tutti::core
+#endif

@@ -1,0 +1,33 @@
+// The vector loops, for the best instruction set of the CPU that runs them. Addresses need only the element's
+// alignment.
+//
+// Every CPU and every position in a buffer follow the same rules: integers wrap; a float result that is not a number
+// is the one positive quiet NaN; min and max propagate NaN, and put -0 below +0; narrowing rounds to nearest even.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstddef>
+
+namespace tutti::core {
+
+// out[i] = a[i] op b[i], and the same to `also` unless it is null. Any two pointers may be equal. With `bypass`, stores
+// to `out` need not go through the cache.
+using Binary = void (*)(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count,
+                        bool bypass);
+using Convert = void (*)(std::byte* out, const std::byte* in, size_t count);
+
+struct Kernels {
+  Binary binary = nullptr;                    // null for a pairing that has no meaning; an average is a sum here
+  Convert widen = nullptr, narrow = nullptr;  // for 16-bit floats: to and from float32
+  void (*divide)(std::byte* data, size_t count, int by) = nullptr;  // for float32 and float64
+};
+
+Kernels find_kernels(tutti_dtype dtype, tutti_op op);
+
+// memcpy for data that will have left the cache before it is read again.
+void copy_bypassing_cache(std::byte* out, const std::byte* in, size_t bytes);
+
+const char* vector_target();
+
+}  // namespace tutti::core

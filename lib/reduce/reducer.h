@@ -1,0 +1,86 @@
+// Reduces any number of operands in the canonical order: adjacent pairs first, an unpaired operand promoted.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lib/reduce/kernels.h"
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#else
+#include <cfenv>
+#endif
+
+namespace tutti::core {
+
+struct UserOp {
+  tutti_op_function function = nullptr;
+  void* context = nullptr;
+};
+
+// Ids are never used twice. A call that has been planned keeps its copy of the op.
+tutti_op add_user_op(UserOp op);
+bool remove_user_op(tutti_op op);
+UserOp find_user_op(tutti_op op);
+
+// While it lives, this thread rounds to nearest and keeps subnormals, whatever the caller has asked for.
+class StandardFloats {
+ public:
+  StandardFloats(const StandardFloats&) = delete;
+  StandardFloats& operator=(const StandardFloats&) = delete;
+#ifdef __SSE__
+  StandardFloats() : saved_(_mm_getcsr()) {
+    if (unusual()) _mm_setcsr(kStandard);
+  }
+  ~StandardFloats() {
+    if (unusual()) _mm_setcsr(saved_);
+  }
+
+ private:
+  static constexpr unsigned kStandard = 0x1f80, kFlags = 0x3f;
+  bool unusual() const { return (saved_ & ~kFlags) != kStandard; }
+  unsigned saved_;
+#else
+  StandardFloats() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~StandardFloats() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+#endif
+};
+
+// The form of one reduction. Only 16-bit floats are ever wide, which means held as float32.
+struct Recipe {
+  std::vector<bool> wide_operands;
+  bool wide_result = false;
+  int divisor = 1;
+};
+
+class Reducer {
+ public:
+  Reducer() = default;
+  // `widens` says whether partial results are wide. Throws TUTTI_ERR_ARGUMENT for a pairing that has no meaning.
+  Reducer(tutti_dtype dtype, tutti_op op, size_t width, bool widens);
+
+  // The one kernel that does all of `recipe`, or null.
+  Binary single_kernel(const Recipe& recipe) const;
+  // Any recipe. The result may overwrite an operand of its own width, and goes to `also` too unless that is null.
+  void operator()(const Recipe& recipe, const std::byte* const* operands, std::byte* out, std::byte* also, size_t count,
+                  bool bypass) const;
+
+ private:
+  struct Tile;
+  const std::byte* fold(const Tile& tile, size_t first, size_t end, std::byte* out, std::byte* spare) const;
+
+  Kernels given_, working_;  // for the caller's type, and for the type in which operands are combined
+  UserOp user_;
+  tutti_dtype dtype_ = 0;
+  size_t width_ = 1;
+  bool widens_ = false;
+};
+
+}  // namespace tutti::core
