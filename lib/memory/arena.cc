@@ -103,8 +103,10 @@ int arena_descriptor() {
 }
 
 bool still_guarded(const Mapping& range) {
-  // A read-modify-write, so that it is ordered after the reads that it confirms.
-  return guard(range).fetch_add(0, std::memory_order_acq_rel) == 1;
+#ifndef __SANITIZE_THREAD__                             // which has no fences
+  std::atomic_thread_fence(std::memory_order_acquire);  // after the reads that it confirms
+#endif
+  return guard(range).load(std::memory_order_acquire) == 1;
 }
 
 ArenaBlock::ArenaBlock(size_t bytes) {

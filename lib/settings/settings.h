@@ -15,6 +15,8 @@
 
 namespace tutti::core {
 
+inline constexpr int kMostRanks = 1 << 24;  // a header gives the root 24 bits
+
 enum class TransportChoice { automatic, shm, verbs, tcp };
 
 struct Settings {

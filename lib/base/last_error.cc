@@ -1,0 +1,17 @@
+#include "lib/base/last_error.h"
+
+#include <array>
+
+namespace tutti::core {
+namespace {
+
+// With no destructor and no allocation, it works while a thread exits and when memory has run out.
+thread_local std::array<char, 2048> message;
+
+}  // namespace
+
+void set_last_error(std::string_view what) noexcept { message[what.copy(message.data(), message.size() - 1)] = 0; }
+
+const char* last_error() noexcept { return message.data(); }
+
+}  // namespace tutti::core

@@ -1,0 +1,38 @@
+// The ways in which a caller can end a wait.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "lib/base/clock.h"
+#include "lib/base/error.h"
+
+namespace tutti::core {
+
+struct Hooks {
+  std::shared_ptr<std::atomic<bool>> cancelled;
+  int (*idle)(void*) = nullptr;
+  void* idle_context = nullptr;
+
+  // Runs the idle callback. Gives the reason to stop waiting, or null.
+  const char* interruption() const {
+    if (cancelled && cancelled->load()) return "was cancelled";
+    return idle && idle(idle_context) != 0 ? "was interrupted by its idle callback" : nullptr;
+  }
+  // The longest sleep between two looks.
+  Duration nap() const { return idle ? 1ms : 50ms; }
+};
+
+// A wait inside tutti_init.
+struct Patience {
+  Hooks hooks;
+  Duration timeout;
+  Time start = Clock::now();
+
+  bool spent() const {
+    if (const char* reason = hooks.interruption()) fail(TUTTI_ERR_ABORTED, "this rank ", reason);
+    return Clock::now() - start > timeout;
+  }
+};
+
+}  // namespace tutti::core

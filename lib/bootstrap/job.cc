@@ -1,0 +1,289 @@
+#include "lib/bootstrap/job.h"
+
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstring>
+#include <fstream>
+#include <map>
+
+#include "lib/memory/arena.h"
+#include "lib/net/interfaces.h"
+#include "lib/settings/tuning.h"
+#include "lib/settings/values.h"
+#include "lib/topology/topology.h"
+#include "lib/transport/verbs/transport.h"
+
+namespace tutti::core {
+namespace {
+
+// Every release starts with this round, at this size, so that a difference of version can always be named.
+struct Hello {
+  std::array<char, 20> version{};
+  int32_t status = TUTTI_OK;
+  uint64_t settings = 0;  // a digest of those that must agree
+};
+
+struct Card {
+  int32_t status, pid;
+  uint64_t kernel, machine, host;  // digests: shares cores; shares loopback and Unix sockets; counts as one host
+  std::array<char, 32> name;
+  Key nonce;
+  std::array<uint64_t, 4> cpus;  // folded
+  IpAddress own, root;
+  uint32_t level1_cache, has_shm;
+};
+
+struct Port {
+  int32_t status;
+  uint32_t verbs_payload;  // 0 without a usable card
+  IpAddress address;
+};
+
+template <size_t kSize>
+std::array<char, kSize> fixed(std::string_view value) {
+  std::array<char, kSize> result{};
+  value.copy(result.data(), kSize - 1);
+  return result;
+}
+
+template <size_t kSize>
+std::string unfixed(const std::array<char, kSize>& value) {
+  return {value.data(), strnlen(value.data(), kSize)};
+}
+
+// Rounds of the bootstrap in which a failure of one rank becomes a failure of all.
+class Rounds {
+ public:
+  Rounds(Bootstrap& bootstrap, std::optional<Error> trouble) : bootstrap_(bootstrap), trouble_(std::move(trouble)) {}
+
+  template <class Work>
+  void attempt(Work work) {
+    try {
+      if (!trouble_) work();
+    } catch (const std::exception&) {
+      trouble_ = current_error();
+    }
+  }
+
+  template <class Record>
+  std::vector<Record> gather(const Record& mine) {
+    std::vector<Record> all(bootstrap_.size());
+    std::memcpy(static_cast<void*>(all.data()), bootstrap_.allgather(bytes_of(mine)).data(), all.size() * sizeof mine);
+    return all;
+  }
+
+  std::string text_of(int rank, const std::string& mine) { return unfixed(gather(fixed<1024>(mine))[rank]); }
+
+  template <class Record>
+  std::vector<Record> gather_status(Record mine) {
+    mine.status = trouble_ ? trouble_->status() : TUTTI_OK;
+    return gather(mine);
+  }
+
+  template <class Record>
+  std::vector<Record> unless_failed(std::vector<Record> all) {
+    const auto first = std::ranges::find_if(all, [](const Record& one) { return one.status != TUTTI_OK; });
+    if (first == all.end()) return all;
+    const auto rank = static_cast<int>(first - all.begin());
+    const std::string why = text_of(rank, trouble_ ? trouble_->what() : "");
+    if (trouble_) throw Error(*trouble_);
+    fail(first->status, "rank ", rank, " cannot start: ", why);
+  }
+
+ private:
+  Bootstrap& bootstrap_;
+  std::optional<Error> trouble_;
+};
+
+void compare_versions_and_settings(Rounds& rounds, const Settings& settings, const plan::Costs& costs) {
+  std::string agreed;
+  for (const Setting& setting : all_settings())
+    if (setting.agreed) agreed += text(setting.name, " is ", setting.agreed(settings), "\n");
+  agreed += text("TUTTI_TUNING is a file with fingerprint ", short_digest(tuning_text(costs)) % 1000000, "\n");
+
+  auto hellos = rounds.gather_status(Hello{.version = fixed<20>(tutti_version()), .settings = short_digest(agreed)});
+  for (size_t rank = 1; rank < hellos.size(); ++rank)
+    if (hellos[rank].version != hellos[0].version)
+      fail(TUTTI_ERR_SETTING, "the library version is ", unfixed(hellos[0].version), " on rank 0 and ",
+           unfixed(hellos[rank].version), " on rank ", rank, "; install the same one everywhere");
+  hellos = rounds.unless_failed(std::move(hellos));
+  for (size_t rank = 1; rank < hellos.size(); ++rank) {
+    if (hellos[rank].settings == hellos[0].settings) continue;
+    const std::string first = rounds.text_of(0, agreed), other = rounds.text_of(static_cast<int>(rank), agreed);
+    const auto ours = split(first, '\n'), theirs = split(other, '\n');
+    const auto [a, b] = std::ranges::mismatch(ours, theirs);
+    if (a == ours.end() || b == theirs.end())
+      fail(TUTTI_ERR_SETTING, "rank 0 and rank ", rank, " have different settings");
+    fail(TUTTI_ERR_SETTING, *a, " on rank 0, but ", *b, " on rank ", rank, "; it must be the same on every rank");
+  }
+}
+
+Card describe_self(const Settings& settings, const Bootstrap& bootstrap) {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+
+  Card card{};
+  card.pid = getpid();
+  card.kernel = short_digest(boot.empty() ? name.data() : boot);
+  card.machine = short_digest(text(card.kernel, " ", network.st_ino));
+  card.host = short_digest(text(card.machine, " ", geteuid(), " ", settings.host_id));
+  card.name = fixed<32>(settings.host_id.empty() ? name.data() : settings.host_id);
+  card.nonce = random_key();
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) std::memset(&cpus, 0xff, sizeof cpus);
+  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu)
+    if (CPU_ISSET(cpu, &cpus)) card.cpus[cpu / 64 % card.cpus.size()] |= uint64_t{1} << cpu % 64;
+  card.own = bootstrap.own_address();
+  card.root = bootstrap.root_address();
+  card.level1_cache = static_cast<uint32_t>(cache_sizes().level1);
+  return card;
+}
+
+// Runs the probe of a transport that may be needed. Gives why it failed, unless the transport was asked for by name.
+template <class Probe>
+std::string probe(const Settings& settings, TransportChoice transport, Probe work) {
+  try {
+    if (settings.transport == transport || settings.transport == TransportChoice::automatic) work();
+    return "";
+  } catch (const Error& error) {
+    if (settings.transport == transport) throw;
+    return error.what();
+  }
+}
+
+IpAddress choose_address(const Settings& settings, const std::vector<Card>& cards, int rank) {
+  if (!settings.interface.empty()) return interface_address(settings.interface);
+  const Card& mine = cards[rank];
+  const auto elsewhere = [&](const Card& card) { return card.machine != mine.machine; };
+  const auto other = std::ranges::find_if(cards, elsewhere);
+  if (other == cards.end()) return mine.own && mine.own.loopback() ? mine.own : loopback_address();
+  // Beside rank 0, take the address by which another machine reached it.
+  const IpAddress seen = elsewhere(cards[0]) ? mine.own : other->root;
+  return seen ? seen : default_address();
+}
+
+// Labels the ranks that share memory, and returns the most that do.
+int label_hosts(Job& job, const Settings& settings, const std::vector<Card>& cards) {
+  const bool shares = settings.transport == TransportChoice::automatic || settings.transport == TransportChoice::shm;
+  std::map<uint64_t, std::vector<int>> hosts;
+  for (size_t rank = 0; rank < cards.size(); ++rank) {
+    auto& host = hosts[cards[rank].host];
+    if (shares && cards[rank].has_shm) host.push_back(static_cast<int>(rank));
+    job.hosts.push_back(shares && cards[rank].has_shm ? host[0] : static_cast<int>(rank));
+    if (settings.transport == TransportChoice::shm && job.hosts.back() != 0)
+      fail(TUTTI_ERR_SETTING, "TUTTI_TRANSPORT is shm, but ", job.roster.describe(0), " and ",
+           job.roster.describe(static_cast<int>(rank)), " are on different hosts");
+  }
+  size_t most = 1;
+  for (const auto& host : hosts) most = std::max(most, host.second.size());
+  return static_cast<int>(most);
+}
+
+// Returns whether any machine is crowded.
+bool share_cores(Job& job, const std::vector<Card>& cards) {
+  struct Machine {
+    int ranks = 0, cores = 0;
+    decltype(Card::cpus) cpus{};
+  };
+  std::map<uint64_t, Machine> machines;
+  for (const Card& card : cards) {
+    Machine& machine = machines[card.kernel];
+    ++machine.ranks;
+    machine.cores = 0;
+    for (size_t word = 0; word < card.cpus.size(); ++word)
+      machine.cores += std::popcount(machine.cpus[word] |= card.cpus[word]);
+  }
+  const Machine& mine = machines[cards[job.roster.rank].kernel];
+  job.crowded = mine.ranks > mine.cores;
+  job.cache_share = cache_sizes().last_level / mine.ranks;
+  return std::ranges::any_of(machines, [](const auto& one) { return one.second.ranks > one.second.cores; });
+}
+
+}  // namespace
+
+size_t default_chunk(size_t level1_cache, int ranks_sharing_memory, size_t remote_limit) {
+  if (ranks_sharing_memory < 2 && remote_limit) return remote_limit;
+  // Each pair on a host has slots of this size, so it shrinks as the host fills.
+  size_t chunk = std::bit_floor(std::clamp<size_t>(level1_cache, 16 << 10, 64 << 10));
+  if (remote_limit) chunk = std::min<size_t>(remote_limit, 64 << 10);
+  while (chunk > 8 << 10 && chunk * ranks_sharing_memory > 1 << 20) chunk /= 2;
+  return chunk;
+}
+
+plan::Cluster Job::cluster(const std::vector<int>& members) const {
+  std::vector<int> labels;
+  labels.reserve(members.size());
+  for (const int member : members) labels.push_back(hosts[member]);
+  return {labels, costs.shm, between_hosts == TransportChoice::verbs ? costs.verbs : costs.tcp, chunk};
+}
+
+Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log, std::optional<Error> trouble) {
+  const int rank = bootstrap.rank(), size = bootstrap.size();
+  Rounds rounds(bootstrap, std::move(trouble));
+  Job job;
+  rounds.attempt([&] {
+    job.costs = load_tuning(settings.tuning);
+    if (!settings.interface.empty()) interface_address(settings.interface);
+  });
+  compare_versions_and_settings(rounds, settings, job.costs);
+
+  Card mine{};
+  std::string no_shm, no_verbs;
+  rounds.attempt([&] {
+    mine = describe_self(settings, bootstrap);
+    no_shm = probe(settings, TransportChoice::shm, [&] {
+      if (size > 1) make_shared_file(1 << 20), arena_descriptor();
+      mine.has_shm = 1;
+    });
+  });
+  const auto cards = rounds.unless_failed(rounds.gather_status(mine));
+
+  job.roster = {rank, digest(text(bytes_of(cards[0].nonce), settings.secret)), settings.keepalive};
+  for (const Card& card : cards) job.roster.members.push_back({unfixed(card.name), card.pid, card.host});
+  const int sharing = label_hosts(job, settings, cards);
+  const bool one_host = sharing == size && settings.transport != TransportChoice::verbs;
+  const bool needs_tcp = settings.transport == TransportChoice::tcp || sharing < size;
+
+  uint32_t verbs_payload = 0;
+  // Listeners are open before their addresses are out.
+  rounds.attempt([&] {
+    if (!one_host)
+      no_verbs = probe(settings, TransportChoice::verbs, [&] { verbs_payload = probe_verbs(settings.verbs, size); });
+    if (size == 1) return;
+    job.listeners.local = listen_at(job.roster.local_address(rank));
+    if (!job.listeners.local) fail_system("listen on a Unix socket");
+    if (!needs_tcp) return;
+    const Address address(choose_address(settings, cards, rank).with_port(0));
+    job.listeners.remote = listen_at(address);
+    if (!job.listeners.remote) fail_system("listen at " + address.text());
+  });
+  const auto ports =
+      rounds.unless_failed(rounds.gather_status(Port{0, verbs_payload, local_address(job.listeners.remote)}));
+  for (int member = 0; member < size; ++member) job.roster.members[member].address = ports[member].address;
+
+  const auto weakest = std::ranges::min_element(ports, {}, &Port::verbs_payload);
+  if (weakest->verbs_payload) job.between_hosts = TransportChoice::verbs;
+  const size_t remote_limit = one_host ? 0 : weakest->verbs_payload ? weakest->verbs_payload : kTcpChunk;
+  const size_t level1 = std::ranges::min(cards, {}, &Card::level1_cache).level1_cache;
+  job.chunk = settings.chunk ? settings.chunk : default_chunk(level1, sharing, remote_limit);
+  if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
+  // Where ranks take turns on a core, every round costs a switch between processes.
+  if (share_cores(job, cards)) job.costs.shm.latency *= 10;
+
+  const auto first_without_shm = std::ranges::find(cards, 0U, &Card::has_shm) - cards.begin();
+  if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);
+  if (!no_verbs.empty() && weakest - ports.begin() == rank) {
+    const bool others_could = std::ranges::max(ports, {}, &Port::verbs_payload).verbs_payload != 0;
+    others_could ? log.warn("using TCP between hosts: ", no_verbs) : log.info("using TCP between hosts: ", no_verbs);
+  }
+  return job;
+}
+
+}  // namespace tutti::core

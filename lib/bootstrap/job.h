@@ -1,0 +1,33 @@
+// What the ranks of one tutti_init agree on before any of them sends data.
+#pragma once
+
+#include <optional>
+
+#include "lib/bootstrap/bootstrap.h"
+#include "lib/control/roster.h"
+
+namespace tutti::core {
+
+struct Job {
+  Roster roster;
+  Listeners listeners;
+  std::vector<int> hosts;  // a label for each rank; ranks with the same one are linked by shared memory
+  TransportChoice between_hosts = TransportChoice::tcp;
+  plan::Costs costs;
+  size_t chunk = 0;
+  size_t cache_share = 0;  // of the last-level cache, for this rank
+  bool crowded = false;    // this machine's ranks outnumber their cores
+
+  // The cost model's view of some of the ranks.
+  plan::Cluster cluster(const std::vector<int>& members) const;
+};
+
+// Collective. `trouble` is an error that this rank has already met: it fails every rank, and none is left waiting.
+Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log, std::optional<Error> trouble);
+
+// The most bytes in a message, unless TUTTI_CHUNK says otherwise. A limit of 0 stands for a transport that is not in
+// use.
+size_t default_chunk(size_t level1_cache, int ranks_sharing_memory, size_t remote_limit);
+inline constexpr size_t kTcpChunk = 256 << 10;
+
+}  // namespace tutti::core

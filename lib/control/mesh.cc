@@ -1,0 +1,319 @@
+#include "lib/control/mesh.h"
+
+#include <algorithm>
+
+#include "lib/base/thread.h"
+
+namespace tutti::core {
+namespace {
+
+// A rank that refuses a call has gone, perhaps because another failed first: this is the time for that news to arrive.
+constexpr Duration kRedial = 100ms;
+constexpr int kAttempts = 4;
+
+}  // namespace
+
+Mesh::Mesh(const Roster& roster, Listeners listeners)
+    : roster_(roster), longest_frame_(8192 + sizeof(int32_t) * roster.size()) {
+  for (Descriptor* listener : {&listeners.local, &listeners.remote})
+    if (*listener)
+      doors_.emplace_back(std::move(*listener), roster.key, Identity{Purpose::control, roster.rank, roster.size()},
+                          longest_frame_);
+}
+
+void Mesh::leave() {
+  if (stopping_.exchange(true)) return;
+  bell_.ring();
+  if (thread_.joinable()) thread_.join();
+  const std::string goodbye = encode(message::Any(message::Goodbye{}));
+  for (Call& call : calls_)
+    if (call.purpose == Purpose::control && call.channel && call.channel->proved()) call.channel->send(goodbye);
+  for (auto& entry : neighbours_) {
+    for (Connection& connection : entry.second.connections) {
+      connection.channel.send(goodbye);
+      // Closing a socket with unread input would reset it, and discard what has not left yet.
+      while (connection.channel.receive()) continue;
+    }
+  }
+}
+
+void Mesh::request_service() {
+  if (!ticking_.exchange(true)) bell_.ring();
+}
+
+std::optional<int> Mesh::missing_neighbour() {
+  const int size = roster_.size();
+  for (int distance = 1; distance < size; distance *= 2) {
+    if (const int ahead = (roster_.rank + distance) % size; !neighbours_[ahead].reached) return ahead;
+    if (const int behind = (roster_.rank + size - distance) % size; !neighbours_[behind].heard_from) return behind;
+  }
+  return {};
+}
+
+void Mesh::join(const Patience& patience, std::function<bool()> service) {
+  if (roster_.size() == 1) return;
+  for (int distance = 1; distance < roster_.size(); distance *= 2)
+    start_call((roster_.rank + distance) % roster_.size(), Purpose::control, false);
+  std::vector<pollfd> interests;
+  std::optional<Error> failure;
+  // After a death this rank stays a moment, so that neighbours who are still joining hear of the right one.
+  for (Time leave = Time::max(); Clock::now() < leave;) {
+    const Duration rest = turn(interests);
+    const auto missing = missing_neighbour();
+    if (!missing && !failure) {
+      joined_ = true;
+      service_ = std::move(service);
+      thread_ = quiet_thread("tutti-control", [this] { run(); });
+      return;
+    }
+    if (!failure) {
+      for (const Event& event : events_)
+        if (const auto* error = std::get_if<Error>(&event.what)) failure = *error;
+      if (failure)
+        note_death({roster_.rank, true, text("could not start: ", failure->what())});
+      else if (!deaths_.empty())
+        failure.emplace(TUTTI_ERR_PEER, text(roster_.describe(deaths_[0].rank), " ", deaths_[0].how));
+      else if (patience.spent())
+        note_death({*missing, false, text("did not respond within ", duration_text(patience.timeout), " during init")});
+      if (failure) leave = Clock::now() + 3 * kRedial;
+    }
+    wait_for(interests, std::min(rest, patience.hooks.nap()));
+    bell_.clear();
+  }
+  throw Error(*failure);
+}
+
+void Mesh::run() {
+  std::vector<pollfd> interests;
+  while (!stopping_) {
+    Duration rest = 1ms;
+    try {
+      bell_.clear();
+      if (stopping_) return;
+      std::unique_lock lock(mutex_);
+      rest = turn(interests);
+      lock.unlock();
+      const bool more = service_() || has_events();
+      if (ticking_.exchange(more) || more) rest = std::min<Duration>(rest, 1ms);
+    } catch (const std::exception&) {  // out of memory: what was not done is tried again
+    }
+    wait_for(interests, rest);
+  }
+}
+
+// Does whatever the sockets allow. Gives what to wait for, and how long at most.
+Duration Mesh::turn(std::vector<pollfd>& interests) {
+  const Time now = Clock::now();
+  const bool doors_open = now >= doors_shut_until_;
+  try {
+    for (Door& door : doors_) {
+      if (!doors_open) break;
+      for (Channel& channel : door.admit())
+        if (const int peer = channel.peer().rank; peer >= 0 && peer < roster_.size()) adopt(std::move(channel), peer);
+    }
+  } catch (const Error& error) {
+    doors_shut_until_ = now + kRedial;
+    post({roster_.rank, error});
+  }
+  for (auto& [peer, neighbour] : neighbours_) read(peer, neighbour);
+  for (auto call = calls_.begin(); call != calls_.end();)
+    call = advance(*call, now) ? calls_.erase(call) : std::next(call);
+
+  Duration rest = doors_open ? 10s : kRedial;
+  interests.assign(1, {bell_.descriptor(), POLLIN});
+  for (const Door& door : doors_)
+    if (doors_open) door.add_interests(interests);
+  for (const Call& call : calls_) {
+    if (call.channel)
+      interests.push_back(call.channel->interest());
+    else
+      rest = std::min(rest, call.due - now);
+  }
+  for (const auto& entry : neighbours_)
+    for (const Connection& connection : entry.second.connections) interests.push_back(connection.channel.interest());
+  return rest;
+}
+
+void Mesh::start_call(int peer, Purpose purpose, bool over_tcp) {
+  if (purpose == Purpose::control) neighbours_[peer].calling = true;
+  calls_.push_back({peer, purpose, over_tcp || !roster_.nearby(peer)});
+  bell_.ring();
+}
+
+// True when the call is over, one way or the other.
+bool Mesh::advance(Call& call, Time now) {
+  if (neighbours_[call.peer].gone && joined_) return true;
+  if (!call.channel) {
+    if (now < call.due) return false;
+    Descriptor socket =
+        dial(call.over_tcp ? Address(roster_.members[call.peer].address) : roster_.local_address(call.peer));
+    if (!socket) return !redial(call, errno, now);
+    if (call.purpose == Purpose::control) keep_alive(socket, roster_.keepalive);
+    call.channel.emplace(std::move(socket), roster_.key, Identity{call.purpose, roster_.rank, roster_.size()}, true,
+                         longest_frame_);
+  }
+  call.channel->pump();
+  if (call.channel->closed()) return !redial(call, call.channel->error(), now);
+  if (!call.channel->open()) return false;
+  if (call.channel->peer().rank != call.peer) return !redial(call, EPROTO, now);
+  if (call.purpose == Purpose::control)
+    adopt(std::move(*call.channel), call.peer);
+  else
+    post({call.peer, LinkSocket{std::move(*call.channel).release(), true}});
+  return true;
+}
+
+// False if it gives up.
+bool Mesh::redial(Call& call, int error, Time now) {
+  call.channel.reset();
+  call.due = now + kRedial;
+  if (error == EAGAIN) return true;  // a Unix socket's queue is full
+  const bool own_fault = error == EMFILE || error == ENFILE || error == ENOBUFS || error == EADDRNOTAVAIL;
+  const bool unreachable = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+  if (++call.failures < kAttempts && error != ETIMEDOUT) return true;
+  if (call.purpose == Purpose::control) neighbours_[call.peer].calling = false;
+  if (own_fault) {
+    neighbours_[call.peer].link_dialled &= call.purpose != Purpose::link;
+    post({roster_.rank, Error(TUTTI_ERR_RESOURCE, text("cannot connect to a peer: ", system_text(error)))});
+  } else if (unreachable) {
+    note_death({call.peer, false,
+                text("cannot be reached at ", Address(roster_.members[call.peer].address).text(), " (",
+                     system_text(error), "); check firewalls and TUTTI_INTERFACE")});
+  } else if (!joined_) {
+    note_death({call.peer, true, "exited during init"});
+  } else if (neighbours_[call.peer].connections.empty()) {
+    neighbours_[call.peer].gone = true;
+    post({call.peer, Departure{}});
+  }
+  return false;
+}
+
+void Mesh::adopt(Channel channel, int peer) {
+  Neighbour& neighbour = neighbours_[peer];
+  if (!channel.dialled() && channel.peer().purpose == Purpose::link)
+    return post({peer, LinkSocket{std::move(channel).release(), false}});
+  keep_alive(channel.socket(), roster_.keepalive);
+  (channel.dialled() ? neighbour.reached : neighbour.heard_from) = true;
+  for (const message::Death& death : deaths_) channel.send(encode(message::Any(death)));
+  for (const std::string& frame : std::exchange(neighbour.unsent, {})) channel.send(frame);
+  neighbour.connections.push_back({std::move(channel)});
+}
+
+void Mesh::read(int peer, Neighbour& neighbour) {
+  for (auto at = neighbour.connections.begin(); at != neighbour.connections.end();) {
+    Channel& channel = at->channel;
+    channel.pump();
+    while (const auto frame = channel.receive()) {
+      auto message = message::decode(*frame, roster_.size());
+      if (message && std::holds_alternative<message::Goodbye>(*message))
+        at->said_goodbye = true;
+      else if (message && !neighbour.gone)
+        hear(peer, std::move(*message));
+    }
+    if (!channel.closed()) {
+      ++at;
+      continue;
+    }
+    const bool orderly = at->said_goodbye;
+    const int error = channel.error();
+    at = neighbour.connections.erase(at);
+    // Judgement waits for the last connection, because an earlier cause may still be unread on another.
+    if (orderly)
+      for (Connection& other : neighbour.connections) other.said_goodbye = true;
+    const bool exited = error == 0 || error == ECONNRESET || error == EPIPE;
+    if (neighbour.gone || (exited && !neighbour.connections.empty())) continue;
+    if (orderly) {
+      neighbour.gone = true;
+      post({peer, Departure{}});
+    } else {
+      note_death(
+          {peer, exited,
+           exited ? "exited" : text("fell silent: its host did not answer for ", duration_text(roster_.keepalive))});
+    }
+  }
+}
+
+void Mesh::hear(int peer, message::Any message) {
+  if (const auto* death = std::get_if<message::Death>(&message))
+    note_death(*death);
+  else if (const auto* revoke = std::get_if<message::Revoke>(&message))
+    note_revoke(*revoke);
+  else if (const auto* dial_me = std::get_if<message::DialMe>(&message))
+    dial_link(peer, dial_me->over_tcp);
+  else
+    post({peer, std::move(message)});
+}
+
+void Mesh::spread(const message::Any& notice) {
+  const std::string frame = encode(notice);
+  for (const auto& [peer, neighbour] : neighbours_)
+    if (neighbour.calling || !neighbour.connections.empty()) tell(peer, frame);
+  post({roster_.rank, notice});
+}
+
+// A rank that is only thought dead hears of it too, and is not listened to again.
+void Mesh::note_death(const message::Death& death) {
+  if (std::ranges::count(deaths_, death.rank, &message::Death::rank)) return;
+  deaths_.push_back(death);
+  spread(death);
+  neighbours_[death.rank].gone = true;
+}
+
+void Mesh::note_revoke(const message::Revoke& revoke) {
+  if (revoked_.insert(revoke.communicator).second) spread(revoke);
+}
+
+void Mesh::tell(int peer, std::string frame) {
+  Neighbour& neighbour = neighbours_[peer];
+  if (neighbour.gone) return;
+  if (neighbour.connections.empty()) {
+    neighbour.unsent.push_back(std::move(frame));
+    if (!neighbour.calling) start_call(peer, Purpose::control, false);
+    return;
+  }
+  Channel& channel = neighbour.connections.front().channel;
+  channel.send(frame);
+  if (!channel.flushed()) bell_.ring();
+}
+
+void Mesh::dial_link(int peer, bool over_tcp) {
+  if (!std::exchange(neighbours_[peer].link_dialled, true)) start_call(peer, Purpose::link, over_tcp);
+}
+
+void Mesh::post(Event event) {
+  events_.push_back(std::move(event));
+  has_events_.store(true, std::memory_order_relaxed);
+}
+
+std::deque<Mesh::Event> Mesh::take_events() {
+  const std::lock_guard lock(mutex_);
+  has_events_.store(false, std::memory_order_relaxed);
+  return std::exchange(events_, {});
+}
+
+void Mesh::send(int peer, message::Any message) {
+  const std::lock_guard lock(mutex_);
+  tell(peer, encode(std::move(message)));
+}
+
+void Mesh::flood(const message::Death& death) {
+  const std::lock_guard lock(mutex_);
+  note_death(death);
+}
+
+void Mesh::flood(const message::Revoke& revoke) {
+  const std::lock_guard lock(mutex_);
+  note_revoke(revoke);
+}
+
+// Linked ranks always have a control connection as well, which is how each learns of the other's death.
+void Mesh::request_link(int peer, bool over_tcp) {
+  const std::lock_guard lock(mutex_);
+  if (peer > roster_.rank) return tell(peer, encode(message::Any(message::DialMe{over_tcp})));
+  const Neighbour& neighbour = neighbours_[peer];
+  if (neighbour.link_dialled) return;
+  if (neighbour.connections.empty() && !neighbour.calling) start_call(peer, Purpose::control, false);
+  dial_link(peer, over_tcp);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,112 @@
+// The control plane: a thread, and authenticated connections to the ranks 1, 2, 4, ... ahead and behind, and to any
+// other that this one has had to talk to. No rank is special, so it outlives any of them.
+//
+// A connection that ends without a goodbye means a death. Deaths and revocations are flooded, and a rank passes a
+// notice on before it acts on it. So the first cause reaches everyone ahead of the exits that it brings about.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "lib/base/patience.h"
+#include "lib/control/messages.h"
+#include "lib/control/roster.h"
+#include "lib/net/channel.h"
+
+namespace tutti::core {
+
+// Every method is thread-safe.
+class Mesh {
+ public:
+  struct LinkSocket {
+    Descriptor socket;
+    bool dialled;
+  };
+  struct Departure {};  // in order, or found gone later
+  struct Event {
+    int peer;
+    std::variant<message::Any, LinkSocket, Departure, Error> what;  // an Error is this rank's own
+  };
+
+  Mesh(const Roster& roster, Listeners listeners);
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+  ~Mesh() { leave(); }
+
+  // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, and
+  // every millisecond for as long as that returns true.
+  void join(const Patience& patience, std::function<bool()> service);
+  // Stops the thread, and says goodbye.
+  void leave();
+  // Has the thread call `service` within a millisecond.
+  void request_service();
+
+  bool has_events() const { return has_events_.load(std::memory_order_relaxed); }
+  std::deque<Event> take_events();
+
+  // In order, dialling if need be. Dropped if the peer is gone.
+  void send(int peer, message::Any message);
+  // Both come back as events, unless they have been said before.
+  void flood(const message::Death& death);
+  void flood(const message::Revoke& revoke);
+  // Both ends get a LinkSocket.
+  void request_link(int peer, bool over_tcp);
+
+ private:
+  struct Connection {
+    Channel channel;
+    bool said_goodbye = false;
+  };
+  struct Call {  // a connection that this rank is making
+    int peer;
+    Purpose purpose;
+    bool over_tcp;
+    Time due{};
+    int failures = 0;
+    std::optional<Channel> channel{};
+  };
+  struct Neighbour {
+    std::list<Connection> connections;  // this rank speaks on the first
+    std::vector<std::string> unsent;
+    bool calling = false, link_dialled = false, gone = false;
+    bool reached = false, heard_from = false;  // by a connection that this rank made; that the other made
+  };
+
+  void run();
+  Duration turn(std::vector<pollfd>& interests);
+  void start_call(int peer, Purpose purpose, bool over_tcp);
+  bool advance(Call& call, Time now);
+  bool redial(Call& call, int error, Time now);
+  void adopt(Channel channel, int peer);
+  void read(int peer, Neighbour& neighbour);
+  void hear(int peer, message::Any message);
+  void spread(const message::Any& notice);
+  void note_death(const message::Death& death);
+  void note_revoke(const message::Revoke& revoke);
+  void tell(int peer, std::string frame);
+  void dial_link(int peer, bool over_tcp);
+  void post(Event event);
+  std::optional<int> missing_neighbour();
+
+  const Roster& roster_;
+  const size_t longest_frame_;
+  Bell bell_;
+  std::function<bool()> service_;
+  std::thread thread_;
+  std::atomic<bool> has_events_{false}, stopping_{false}, ticking_{false};
+
+  std::mutex mutex_;  // guards the rest
+  std::list<Door> doors_;
+  Time doors_shut_until_{};
+  std::list<Call> calls_;
+  std::map<int, Neighbour> neighbours_;
+  std::vector<message::Death> deaths_;
+  std::set<uint64_t> revoked_;
+  std::deque<Event> events_;
+  bool joined_ = false;
+};
+
+}  // namespace tutti::core

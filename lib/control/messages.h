@@ -1,0 +1,94 @@
+// What ranks say to each other on the control plane. Ranks here are numbered as in the whole job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+namespace tutti::core::message {
+
+// ---- Liveness and links ----
+
+struct Goodbye {
+  auto fields() { return std::tie(); }
+};
+// Flooded.
+struct Death {
+  int32_t rank;
+  uint8_t certain;  // the process has ended, and is not merely out of reach
+  std::string how;
+  auto fields() { return std::tie(rank, certain, how); }
+};
+// The higher rank of a pair dials their link, so that two ends that want one at once get one.
+struct DialMe {
+  uint8_t over_tcp;
+  auto fields() { return std::tie(over_tcp); }
+};
+
+// ---- Failure ----
+
+// Flooded: the communicator has failed.
+struct Revoke {
+  uint64_t communicator;
+  int32_t status;
+  int32_t culprit;  // the rank that missed a deadline, or -1
+  std::string cause;
+  auto fields() { return std::tie(communicator, status, culprit, cause); }
+};
+// Asks for Fenced once the peer has stopped using the asker's memory for a communicator that has been revoked.
+struct Fence {
+  uint64_t communicator;
+  auto fields() { return std::tie(communicator); }
+};
+struct Fenced {
+  uint64_t communicator;
+  auto fields() { return std::tie(communicator); }
+};
+
+// ---- The stall inquiry ----
+
+// "I am waiting for you in this call."
+struct Inquiry {
+  uint64_t communicator, stream, shape;
+  uint32_t sequence;
+  uint16_t call;
+  auto fields() { return std::tie(communicator, stream, shape, sequence, call); }
+};
+struct Answer {
+  uint64_t stream;
+  uint32_t sequence;
+  int32_t culprit;
+  std::string what;  // the culprit is doing
+  auto fields() { return std::tie(stream, sequence, culprit, what); }
+};
+
+// ---- Shrinking ----
+
+// From a coordinator: "if you have already decided, say so."
+struct Poll {
+  uint64_t communicator;
+  auto fields() { return std::tie(communicator); }
+};
+// To a coordinator: "I am here", with the survivors if this rank has already decided on them.
+struct Vote {
+  uint64_t communicator;
+  std::vector<int32_t> decided;
+  auto fields() { return std::tie(communicator, decided); }
+};
+struct Decision {
+  uint64_t communicator;
+  std::vector<int32_t> survivors;
+  auto fields() { return std::tie(communicator, survivors); }
+};
+
+using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision>;
+
+std::string encode(Any message);
+// Nothing, unless the frame is exactly one message and every rank in it is below `size`.
+std::optional<Any> decode(std::string_view frame, int size);
+
+}  // namespace tutti::core::message

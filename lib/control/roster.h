@@ -1,0 +1,43 @@
+// Who the ranks of a job are, and how to reach them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/error.h"
+#include "lib/net/crypto.h"
+#include "lib/net/socket.h"
+
+namespace tutti::core {
+
+struct Member {
+  std::string host_name;
+  int pid;
+  uint64_t host;  // equal where a Unix socket reaches
+  IpAddress address{};
+};
+
+struct Listeners {
+  Descriptor local, remote;
+};
+
+struct Roster {
+  int rank = 0;
+  Key key{};
+  Duration keepalive{};
+  std::vector<Member> members{};
+
+  int size() const { return static_cast<int>(members.size()); }
+  bool nearby(int peer) const { return members[peer].host == members[rank].host; }
+  Address local_address(int member) const { return Address(text("tutti-", short_digest(bytes_of(key)), "-", member)); }
+
+  // "rank 3 (node7, pid 4121)", for a member that is `as` in some communicator.
+  std::string describe(int member, int as) const {
+    const Member& who = members[member];
+    return text("rank ", as, " (", who.host_name, ", pid ", who.pid,
+                as == member ? "" : text(", number ", member, " in the job"), ")");
+  }
+  std::string describe(int member) const { return describe(member, member); }
+};
+
+}  // namespace tutti::core

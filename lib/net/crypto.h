@@ -1,0 +1,24 @@
+// Keys, digests and proofs, all from libsodium.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tutti::core {
+
+using Key = std::array<uint8_t, 32>;
+
+Key random_key();
+Key digest(std::string_view data);
+uint64_t short_digest(std::string_view data);
+Key prove(const Key& key, std::string_view statement);
+bool verify(const Key& key, std::string_view statement, const Key& proof);
+
+template <class Record>
+std::string_view bytes_of(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof record};
+}
+
+}  // namespace tutti::core

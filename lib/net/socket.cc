@@ -1,0 +1,130 @@
+#include "lib/net/socket.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "lib/base/error.h"
+
+namespace tutti::core {
+namespace {
+
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+// Opens a socket and prepares it, keeping errno if that fails.
+template <class Prepare>
+Descriptor open_socket(const Address& address, Prepare prepare) {
+  Descriptor result([&] { return socket(address.data()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (!result) return result;
+  if (!address.local()) {
+    set_option(result, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(result, SOL_SOCKET, SO_REUSEADDR, 1);
+  }
+  if (prepare(result)) return result;
+  const int code = errno;
+  result = {};
+  errno = code;
+  return result;
+}
+
+IpAddress ask(const Descriptor& socket, int (*query)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  return query(socket.get(), address, &size) == 0 ? IpAddress::from(address) : IpAddress{};
+}
+
+}  // namespace
+
+IpAddress IpAddress::from(const sockaddr* address) {
+  IpAddress ip;
+  if (address && address->sa_family == AF_INET) {
+    const auto* v4 = reinterpret_cast<const sockaddr_in*>(address);
+    ip = {AF_INET, ntohs(v4->sin_port)};
+    std::memcpy(ip.bytes.data(), &v4->sin_addr, 4);
+  } else if (address && address->sa_family == AF_INET6) {
+    const auto* v6 = reinterpret_cast<const sockaddr_in6*>(address);
+    const bool mapped = IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr);
+    ip = {static_cast<sa_family_t>(mapped ? AF_INET : AF_INET6), ntohs(v6->sin6_port), v6->sin6_scope_id};
+    std::memcpy(ip.bytes.data(), v6->sin6_addr.s6_addr + (mapped ? 12 : 0), mapped ? 4 : 16);
+  }
+  return ip;
+}
+
+bool IpAddress::loopback() const {
+  return family == AF_INET ? bytes[0] == 127 : std::memcmp(bytes.data(), &in6addr_loopback, bytes.size()) == 0;
+}
+
+Address::Address(const IpAddress& ip) {
+  if (ip.family == AF_INET) {
+    sockaddr_in v4{AF_INET, htons(ip.port)};
+    std::memcpy(&v4.sin_addr, ip.bytes.data(), 4);
+    std::memcpy(&storage_, &v4, size_ = sizeof v4);
+  } else {
+    sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(ip.port), .sin6_scope_id = ip.scope};
+    std::memcpy(&v6.sin6_addr, ip.bytes.data(), 16);
+    std::memcpy(&storage_, &v6, size_ = sizeof v6);
+  }
+}
+
+Address::Address(const std::string& abstract_name) {
+  sockaddr_un unix_address{AF_UNIX};
+  const size_t length = abstract_name.copy(unix_address.sun_path + 1, sizeof unix_address.sun_path - 2);
+  std::memcpy(&storage_, &unix_address, size_ = offsetof(sockaddr_un, sun_path) + 1 + length);
+}
+
+std::string Address::text() const {
+  if (local()) return core::text("@", reinterpret_cast<const sockaddr_un*>(&storage_)->sun_path + 1);
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(data(), size_, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  const bool v6 = storage_.ss_family == AF_INET6;
+  return core::text(v6 ? "[" : "", host.data(), v6 ? "]:" : ":", IpAddress::from(data()).port);
+}
+
+Descriptor listen_at(const Address& address) {
+  return open_socket(address, [&](const Descriptor& socket) {
+    if (address.data()->sa_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    return bind(socket.get(), address.data(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0;
+  });
+}
+
+Descriptor dial(const Address& address) {
+  return open_socket(address, [&](const Descriptor& socket) {
+    return connect(socket.get(), address.data(), address.size()) == 0 || errno == EINPROGRESS;
+  });
+}
+
+Descriptor accept_from(const Descriptor& listener) {
+  return Descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+IpAddress local_address(const Descriptor& socket) { return ask(socket, getsockname); }
+IpAddress remote_address(const Descriptor& socket) { return ask(socket, getpeername); }
+
+bool same_user(const Descriptor& socket) {
+  if (local_address(socket)) return true;
+  ucred other{};
+  socklen_t size = sizeof other;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+}
+
+void keep_alive(const Descriptor& socket, Duration silence) {
+  const auto milliseconds = static_cast<int>(silence / 1ms);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, milliseconds / 2000));
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+}
+
+void wait_for(std::span<pollfd> descriptors, Duration longest) {
+  longest = std::max(longest, Duration(0));
+  const timespec limit{longest / 1s, (longest % 1s).count()};
+  ppoll(descriptors.data(), descriptors.size(), &limit, nullptr);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,62 @@
+// Addresses, and stream sockets that do not block.
+#pragma once
+
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/un.h>
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/base/clock.h"
+#include "lib/base/descriptor.h"
+
+namespace tutti::core {
+
+// IPv4 or IPv6 with a port, in a form that can be sent to a peer. All zeros is no address.
+struct IpAddress {
+  sa_family_t family = 0;
+  uint16_t port = 0;
+  uint32_t scope = 0;
+  std::array<uint8_t, 16> bytes{};
+
+  static IpAddress from(const sockaddr* address);
+  explicit operator bool() const { return family != 0; }
+  bool loopback() const;
+  IpAddress with_port(uint16_t other) const { return {family, other, scope, bytes}; }
+};
+
+class Address {
+ public:
+  explicit Address(const IpAddress& ip);
+  explicit Address(const std::string& abstract_name);  // of a Unix socket that leaves no file
+
+  bool local() const { return storage_.ss_family == AF_UNIX; }
+  const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t size() const { return size_; }
+  std::string text() const;
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t size_ = 0;
+};
+
+// These leave errno set, and the descriptor empty, on failure. A connection may still be under way after dial().
+Descriptor listen_at(const Address& address);
+Descriptor dial(const Address& address);
+Descriptor accept_from(const Descriptor& listener);
+
+IpAddress local_address(const Descriptor& socket);
+IpAddress remote_address(const Descriptor& socket);
+// False for a Unix socket whose other end belongs to another user.
+bool same_user(const Descriptor& socket);
+// Has the kernel end a TCP connection whose other host is silent for this long. A stopped process's kernel still
+// answers.
+void keep_alive(const Descriptor& socket, Duration silence);
+
+// poll(), for which a signal is only an early return.
+void wait_for(std::span<pollfd> descriptors, Duration longest);
+
+}  // namespace tutti::core

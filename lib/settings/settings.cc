@@ -1,0 +1,181 @@
+#include "lib/settings/settings.h"
+
+#include <bit>
+
+#include "lib/settings/values.h"
+
+namespace tutti::core {
+namespace {
+
+using Value = std::string_view;
+
+template <class Field, class Parsed>
+bool store(Field& field, const std::optional<Parsed>& parsed) {
+  if (parsed) field = static_cast<Field>(*parsed);
+  return parsed.has_value();
+}
+
+template <std::string Settings::*kField>
+bool any_text(Settings& settings, Value value) {
+  settings.*kField = value;
+  return true;
+}
+
+std::optional<int> one_of(Value value, std::initializer_list<Value> words) {
+  const auto* found = std::ranges::find(words, lower(value));
+  return found == words.end() ? std::nullopt : std::optional(static_cast<int>(found - words.begin()));
+}
+
+bool parse_algorithms(Settings& settings, Value value) {
+  for (const Value item : split(value, ',')) {
+    const auto halves = split(item, ':');
+    if (halves.size() != 2) return false;
+    const auto* kind = std::ranges::find(plan::kCollectiveNames, lower(halves[0]));
+    const size_t index = kind - plan::kCollectiveNames.begin();
+    const auto* algorithm = plan::find_algorithm(static_cast<plan::Collective>(index), lower(halves[1]));
+    if (!algorithm) return false;
+    settings.preferences.forced.at(index) = algorithm;
+  }
+  return true;
+}
+
+std::string forced_algorithms(const Settings& settings) {
+  std::string list;
+  for (const auto* algorithm : settings.preferences.forced)
+    if (algorithm) list += text(list.empty() ? "" : ",", name(algorithm->kind), ":", algorithm->name);
+  return list.empty() ? "unset" : list;
+}
+
+const char* algorithm_forms() {
+  static const auto* const forms = [] {
+    auto* list = new std::string("call:algorithm, comma-separated, from");
+    const plan::Algorithm* previous = nullptr;
+    for (const auto& algorithm : plan::all_algorithms()) {
+      if (algorithm.kind >= plan::Collective::alltoall) break;  // these have one each
+      const bool same_call = previous && previous->kind == algorithm.kind;
+      *list += same_call ? text("/", algorithm.name) : text(" ", name(algorithm.kind), ":", algorithm.name);
+      previous = &algorithm;
+    }
+    return list;
+  }();
+  return forms->c_str();
+}
+
+constexpr const char* kDuration = "a time such as 500ms, 30s, 10m or 2h, or off";
+constexpr const char* kSwitch = "0 or 1";
+constexpr std::array kTransports{"auto", "shm", "verbs", "tcp"};
+
+void apply(Settings& settings, Value entry, const char* source) {
+  const size_t equals = entry.find('=');
+  if (equals == Value::npos) fail(TUTTI_ERR_SETTING, "\"", entry, "\" in the options is not of the form NAME=value");
+  const std::string name(trim(entry.substr(0, equals))), value(trim(entry.substr(equals + 1)));
+  std::vector<std::string> names;
+  for (const Setting& setting : all_settings()) names.emplace_back(setting.name);
+  if (std::ranges::find(names, name) == names.end())
+    settings.warnings.push_back(text(name, " is not a setting; did you mean ", nearest(name, names), "?"));
+  else if (!value.empty())
+    settings.given[name] = {value, source};
+}
+
+}  // namespace
+
+std::span<const Setting> all_settings() {
+  static const std::array table{
+      Setting{"TUTTI_RANK", "a number from 0", "the launcher's", "This process's rank.",
+              [](Settings& s, Value v) { return store(s.rank, parse_integer(v, 0, kMostRanks - 1)); }},
+      Setting{"TUTTI_SIZE", "a number from 1", "the launcher's, else 1", "The number of ranks.",
+              [](Settings& s, Value v) { return store(s.size, parse_integer(v, 1, kMostRanks)); }},
+      Setting{"TUTTI_RENDEZVOUS", "host:port or [IPv6]:port", "MASTER_ADDR with MASTER_PORT + 1, else this host only",
+              "Where rank 0 listens for the others at the start.", any_text<&Settings::rendezvous>},
+      Setting{"TUTTI_SECRET", "any text", "none", "Admits ranks to the rendezvous, and tells one job from another.",
+              any_text<&Settings::secret>},
+      Setting{"TUTTI_TRANSPORT", "auto, shm, verbs or tcp", "auto",
+              "auto is shared memory on a host, and verbs or else TCP between hosts. A named one serves every pair and "
+              "never falls back.",
+              [](Settings& s, Value v) {
+                return store(s.transport, one_of(v, {"auto", "shm", "verbs", "tcp"}));
+              },
+              [](const Settings& s) { return text(kTransports.at(static_cast<size_t>(s.transport))); }},
+      Setting{"TUTTI_INTERFACE", "the name of a network interface",
+              "the one that reached the rendezvous, else the default route's",
+              "Carries TCP data and the control plane between hosts.", any_text<&Settings::interface>},
+      Setting{"TUTTI_HOST_ID", "any text", "none",
+              "Ranks with different values count as different hosts, so that one machine can play several.",
+              any_text<&Settings::host_id>},
+      Setting{"TUTTI_TIMEOUT", kDuration, "30m", "How long any wait may go without progress.",
+              [](Settings& s, Value v) { return store(s.timeout, parse_duration(v)); }},
+      Setting{"TUTTI_STALL_WARNING", kDuration, "60s", "When a wait warns, once, and names the rank at fault.",
+              [](Settings& s, Value v) { return store(s.stall_warning, parse_duration(v)); }},
+      Setting{"TUTTI_KEEPALIVE", "a time from 2s to 2h", "10s",
+              "How long a host may be silent before its ranks count as dead.",
+              [](Settings& s, Value v) {
+                return store(s.keepalive, parse_duration(v)) && s.keepalive >= 2s && s.keepalive <= 2h;
+              }},
+      Setting{"TUTTI_REPRODUCIBLE", kSwitch, "0",
+              "Reduce in one fixed order, whatever the size, transport or placement.",
+              [](Settings& s, Value v) { return store(s.preferences.reproducible, parse_switch(v)); },
+              [](const Settings& s) { return text(s.preferences.reproducible); }},
+      Setting{"TUTTI_PROGRESS_THREAD", kSwitch, "0",
+              "A thread advances nonblocking calls while the caller does other work.",
+              [](Settings& s, Value v) { return store(s.progress_thread, parse_switch(v)); }},
+      Setting{"TUTTI_ALGORITHM", algorithm_forms(), "by the cost model",
+              "Forces algorithms, wherever they are possible and reproducible mode allows them.", parse_algorithms,
+              forced_algorithms},
+      Setting{"TUTTI_RADIX", "a number from 2 to 64", "by the cost model",
+              "Forces the radix of the algorithms that have one.",
+              [](Settings& s, Value v) { return store(s.preferences.radix, parse_integer(v, 2, 64)); },
+              [](const Settings& s) { return s.preferences.radix ? text(s.preferences.radix) : "unset"; }},
+      Setting{"TUTTI_CHUNK", "a power of two from 4K to 4M, such as 65536, 64k or 64KiB",
+              "from the caches and transports", "The most bytes in one message of a pipeline.",
+              [](Settings& s, Value v) {
+                return store(s.chunk, parse_size(v)) && std::has_single_bit(s.chunk) && s.chunk >= 4096 &&
+                       s.chunk <= 4 << 20;
+              },
+              [](const Settings& s) { return s.chunk ? size_text(s.chunk) : "unset"; }},
+      Setting{"TUTTI_TUNING", "a file from tutti-bench tune", "built-in costs",
+              "The cost model's parameters. Every rank must read the same values.", any_text<&Settings::tuning>},
+      Setting{"TUTTI_LOG", "error, warn, info or debug", "warn", "What goes to stderr.",
+              [](Settings& s, Value v) {
+                return store(s.log, one_of(v, {"error", "warn", "info", "debug"}));
+              }},
+      Setting{"TUTTI_TRACE", "a file", "none", "Adds a timeline of calls and chunks to this file, for Perfetto.",
+              any_text<&Settings::trace>},
+      Setting{"TUTTI_VERBS_DEVICE", "device or device:port, comma-separated", "the nearest active ports",
+              "The cards to use.", [](Settings& s, Value v) { return !(s.verbs.devices = v).empty(); }},
+      Setting{"TUTTI_VERBS_GID", "a number from 0 to 255", "the best in the table", "The index of this rank's GID.",
+              [](Settings& s, Value v) { return store(s.verbs.gid_index, parse_integer(v, 0, 255)); }},
+      Setting{"TUTTI_VERBS_MTU", "256, 512, 1024, 2048 or 4096", "the smaller end's", "An upper limit on the path MTU.",
+              [](Settings& s, Value v) {
+                const uint64_t bytes = parse_size(v).value_or(0);
+                s.verbs.mtu = static_cast<int>(bytes);
+                return std::has_single_bit(bytes) && bytes >= 256 && bytes <= 4096;
+              }},
+      Setting{"TUTTI_VERBS_TRAFFIC_CLASS", "a number from 0 to 255", "0", "The traffic class of RoCE packets.",
+              [](Settings& s, Value v) { return store(s.verbs.traffic_class, parse_integer(v, 0, 255)); }},
+      Setting{"TUTTI_VERBS_SERVICE_LEVEL", "a number from 0 to 15", "0", "The InfiniBand service level.",
+              [](Settings& s, Value v) { return store(s.verbs.service_level, parse_integer(v, 0, 15)); }},
+      Setting{"TUTTI_VERBS_CONNECT", "exchange or cm", "exchange",
+              "Whether queue pairs connect by swapped addresses or through librdmacm.",
+              [](Settings& s, Value v) {
+                return store(s.verbs.connection_manager, one_of(v, {"exchange", "cm"}));
+              },
+              [](const Settings& s) { return text(s.verbs.connection_manager ? "cm" : "exchange"); }},
+  };
+  return table;
+}
+
+Settings read_settings(const char* const* environment, std::string_view overrides) {
+  Settings settings;
+  for (; environment && *environment; ++environment)
+    if (const Value entry = *environment; entry.starts_with("TUTTI_") && entry.find('=') != Value::npos)
+      apply(settings, entry, "environment");
+  for (const Value entry : split(overrides, ';')) apply(settings, entry, "options");
+  for (const Setting& setting : all_settings()) {
+    const auto given = settings.given.find(setting.name);
+    if (given != settings.given.end() && !setting.parse(settings, given->second.value))
+      fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms);
+  }
+  return settings;
+}
+
+}  // namespace tutti::core

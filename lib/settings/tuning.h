@@ -1,0 +1,18 @@
+// The tuning file: the cost model's parameters as "name = value" lines, after one that gives the format's version.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "collectives/cost.h"
+
+namespace tutti::core {
+
+// What the file leaves out keeps its built-in value. Errors are TUTTI_ERR_SETTING, and name the file and the line.
+plan::Costs parse_tuning(std::string_view contents, const std::string& file);
+plan::Costs load_tuning(const std::string& file);  // the built-in values if the name is empty
+
+// A whole file, with the lines of these transports.
+std::string tuning_text(const plan::Costs& costs, const std::vector<std::string>& transports = {"shm", "verbs", "tcp"});
+
+}  // namespace tutti::core
