@@ -1,0 +1,11 @@
+// Links over memory that two ranks of one host share.
+#pragma once
+
+#include "lib/transport/link.h"
+
+namespace tutti::core {
+
+// `counters` outlives the transport.
+std::unique_ptr<Transport> make_shm_transport(Counters& counters);
+
+}  // namespace tutti::core

@@ -1,0 +1,11 @@
+// Links over TCP, for hosts without RDMA.
+#pragma once
+
+#include "lib/transport/link.h"
+
+namespace tutti::core {
+
+// `counters` outlives the transport.
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters);
+
+}  // namespace tutti::core
