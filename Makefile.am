@@ -11,11 +11,12 @@ check_LTLIBRARIES =
 bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 pkginclude_HEADERS =
 pkgconfig_DATA =
 dist_man_MANS =
 TESTS =
-CLEANFILES =
+CLEANFILES = $(EXTRA_PROGRAMS)
 EXTRA_DIST = LICENSE
 
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.
@@ -23,7 +24,9 @@ noinst_LTLIBRARIES += libcore.la
 libcore_la_SOURCES =
 libcore_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS)
 
+include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/verbs/Makefile.inc
+include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc

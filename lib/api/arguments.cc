@@ -1,0 +1,101 @@
+#include "lib/api/arguments.h"
+
+namespace tutti::core {
+namespace {
+
+using plan::Buffer;
+
+// An empty part gets offset 0, so that it has no say in where the buffer ends.
+void read_counts(plan::Segments& segments, const Counts& counts, int parts) {
+  segments.counts.clear();
+  segments.offsets.clear();
+  for (size_t part = 0, next = 0; part < static_cast<size_t>(parts); ++part) {
+    const size_t count = counts.all ? counts.all[part] : counts.own;
+    const size_t offset = count == 0 ? 0 : counts.offsets ? counts.offsets[part] : next;
+    if (count > kMostElements || offset > kMostElements - count)
+      fail(TUTTI_ERR_ARGUMENT, "part ", part, ", of ", count, " elements at ", offset,
+           ", is too large: a buffer holds at most 2^40 - 1");
+    segments.counts.push_back(count);
+    segments.offsets.push_back(offset);
+    next += count;
+  }
+}
+
+struct Range {
+  uintptr_t start, end;
+  bool written;
+  auto operator<=>(const Range&) const = default;
+};
+
+void add_ranges(std::vector<Range>& ranges, const Run& run, Buffer buffer, const void* base) {
+  const auto start = reinterpret_cast<uintptr_t>(base);
+  const plan::Segments& segments = run.segments(buffer);
+  const size_t width = run.call().width();
+  const bool written = buffer == Buffer::output;
+  if (!run.call().varied && run.bytes(buffer)) ranges.push_back({start, start + run.bytes(buffer), written});
+  for (size_t part = 0; part < segments.counts.size(); ++part)
+    if (const uintptr_t first = start + segments.offsets[part] * width; segments.counts[part])
+      ranges.push_back({first, first + segments.counts[part] * width, written});
+}
+
+// Whether anything overlaps a range that is written.
+bool clash(std::vector<Range> ranges) {
+  std::ranges::sort(ranges);
+  uintptr_t any_end = 0, written_end = 0;
+  for (const Range& range : ranges) {
+    if (range.start < (range.written ? any_end : written_end)) return true;
+    any_end = std::max(any_end, range.end);
+    if (range.written) written_end = range.end;
+  }
+  return false;
+}
+
+}  // namespace
+
+void check_buffers(const Run& run, const void* in, const void* out) {
+  if (!in && run.bytes(Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
+  if (!out && run.bytes(Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
+  std::vector<Range> ranges;
+  add_ranges(ranges, run, Buffer::input, in);
+  add_ranges(ranges, run, Buffer::output, out);
+  if (clash(std::move(ranges)))
+    fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
+}
+
+TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments) {
+  using enum plan::Collective;
+  const int rank = communicator.rank();
+  const bool root = rank == call.root, rooted = call.kind == gather || call.kind == scatter;
+  auto& [in, out] = communicator.spare_segments;
+  const auto read = [&](plan::Segments& segments, Buffer buffer, const Counts& counts, const Counts& other) {
+    if (!holds_all_parts(call.kind, buffer))
+      return read_counts(segments, {.own = rooted ? counts.own : (&required(other.all, "the array of counts"))[rank]},
+                         1);
+    if (!rooted || root) required(counts.all, "the array of counts");
+    read_counts(segments, counts, !rooted || root ? communicator.size() : 0);
+  };
+  read(in, Buffer::input, arguments.in_counts, arguments.out_counts);
+  read(out, Buffer::output, arguments.out_counts, arguments.in_counts);
+
+  Buffers buffers = buffers_of(arguments, rank);
+  if (!rooted || root) {
+    const auto own = [&](const plan::Segments& segments) {
+      return segments.counts[segments.counts.size() > 1 ? rank : 0];
+    };
+    if (own(in) != own(out))
+      fail(TUTTI_ERR_ARGUMENT, "this rank sends itself ", own(in), " elements but expects ", own(out));
+    const plan::Segments& whole = holds_all_parts(call.kind, Buffer::input) ? in : out;
+    call.in_place =
+        buffers.settle_in_place(call.kind, whole.offsets[rank] * call.width()) && (call.kind != alltoall || in == out);
+  }
+  TakenRun run(&communicator.take_run(communicator.collectives(), call, in, out));
+  if (run->moves() == 0) {
+    std::vector<Range> parts;
+    add_ranges(parts, *run, Buffer::output, nullptr);
+    if (clash(std::move(parts))) fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
+  }
+  aim(*run, buffers);
+  return run;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,106 @@
+// Checks a call's arguments, and points a run at its buffers. Nothing is touched if this throws.
+#pragma once
+
+#include "lib/api/guard.h"
+
+namespace tutti::core {
+
+// The counts of one buffer of a v form: an array with optional offsets, or this rank's own count.
+struct Counts {
+  const size_t *all = nullptr, *offsets = nullptr;
+  size_t own = 0;
+};
+
+struct Arguments {
+  plan::Collective kind;
+  const void* in = nullptr;
+  void* out = nullptr;
+  size_t count = 0;
+  tutti_dtype dtype = TUTTI_UINT8;
+  tutti_op op = TUTTI_SUM;
+  int root = 0;  // of a message, the other end
+  int tag = 0;
+  bool sends = false;
+  bool varied = false;
+  Counts in_counts{}, out_counts{};
+};
+
+// Frees a run unless it is handed on.
+struct GiveBack {
+  void operator()(Run* run) const { run->taken = false; }
+};
+using TakenRun = std::unique_ptr<Run, GiveBack>;
+
+TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments);
+// Explains what is wrong, if anything really is.
+void check_buffers(const Run& run, const void* in, const void* out);
+
+// Where this rank's part lies in the larger buffer, finds whether the call is in place, and spells that one way.
+struct Buffers {
+  const std::byte* in;
+  std::byte* out;
+  std::byte* result = nullptr;
+
+  bool settle_in_place(plan::Collective kind, size_t own_offset) {
+    if (!in || !out) return false;
+    if (!holds_all_parts(kind, plan::Buffer::input)) {
+      if (in == out) in += own_offset;
+      return in == out + own_offset;
+    }
+    if (holds_all_parts(kind, plan::Buffer::output)) return in == out;
+    if (in == out) {
+      if (kind == plan::Collective::reduce_scatter && own_offset) result = out;
+      out += own_offset;
+    }
+    return out == in + own_offset;
+  }
+};
+
+[[gnu::always_inline]] inline Buffers buffers_of(const Arguments& arguments, int rank) {
+  using enum plan::Collective;
+  const bool root = rank == arguments.root;
+  return {arguments.kind == scatter && !root ? nullptr : static_cast<const std::byte*>(arguments.in),
+          (arguments.kind == reduce || arguments.kind == gather) && !root ? nullptr
+                                                                          : static_cast<std::byte*>(arguments.out)};
+}
+
+[[gnu::always_inline]] inline void aim(Run& run, const Buffers& buffers) {
+  const auto in = reinterpret_cast<uintptr_t>(buffers.in), out = reinterpret_cast<uintptr_t>(buffers.out);
+  const bool overlap =
+      !run.call().in_place && in < out + run.bytes(plan::Buffer::output) && out < in + run.bytes(plan::Buffer::input);
+  if ((!in && run.bytes(plan::Buffer::input)) || (!out && run.bytes(plan::Buffer::output)) || overlap) [[unlikely]]
+    check_buffers(run, buffers.in, buffers.out);
+  run.aim(buffers.in, buffers.out, run.bytes(plan::Buffer::output) ? buffers.result : nullptr);
+}
+
+[[gnu::always_inline]] inline TakenRun prepare(Communicator& communicator, const Arguments& arguments) {
+  using enum plan::Collective;
+  if (static_cast<size_t>(arguments.dtype) >= plan::kWidths.size()) [[unlikely]]
+    fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
+  check_rank(communicator, arguments.root, arguments.kind == message ? "the peer" : "the root");
+  if (arguments.op >= TUTTI_FIRST_USER_OP) find_user_op(arguments.op);
+  plan::Call call{.count = arguments.count,
+                  .root = arguments.root,
+                  .kind = arguments.kind,
+                  .dtype = static_cast<uint8_t>(arguments.dtype),
+                  .varied = arguments.varied,
+                  .op = arguments.op};
+  if (arguments.varied) return prepare_varied(communicator, call, arguments);
+
+  const int rank = communicator.rank();
+  Stream* stream = &communicator.collectives();
+  if (arguments.kind == message) {
+    if (arguments.root == rank) fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself");
+    if (arguments.tag < 0) fail(TUTTI_ERR_ARGUMENT, "the tag is ", arguments.tag, "; it must be 0 or more");
+    call.root = arguments.sends ? rank : arguments.root;
+    call.receiver = arguments.sends ? arguments.root : rank;
+    stream = &communicator.messages(call.root, call.receiver, arguments.tag);
+  }
+  Buffers buffers = buffers_of(arguments, rank);
+  if (call.count <= kMostElements) call.in_place = buffers.settle_in_place(call.kind, rank * call.count * call.width());
+  TakenRun run(&communicator.take_run(*stream, call));
+  aim(*run, buffers);
+  return run;
+}
+
+}  // namespace tutti::core

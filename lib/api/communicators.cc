@@ -1,0 +1,159 @@
+// Making, ending and looking into communicators.
+#include "lib/api/guard.h"
+
+using namespace tutti::core;
+
+struct tutti_cancel {
+  std::shared_ptr<std::atomic<bool>> flag = std::make_shared<std::atomic<bool>>(false);
+};
+
+namespace {
+
+// The options as this release knows them. A newer program's longer ones are fine while it leaves the rest unset.
+tutti_options complete(const tutti_options* given) {
+  constexpr size_t kFirstSize = offsetof(tutti_options, idle_context) + sizeof(void*);
+  tutti_options options = TUTTI_OPTIONS_INIT;
+  if (!given) return options;
+  if (given->struct_size < kFirstSize || given->struct_size > 4096)
+    fail(TUTTI_ERR_ARGUMENT, "the options were not set up with TUTTI_OPTIONS_INIT");
+  const size_t known = std::min(given->struct_size, sizeof options);
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  if (std::any_of(bytes + known, bytes + given->struct_size, [](char byte) { return byte; }))
+    fail(TUTTI_ERR_ARGUMENT, "the options use a field that Tutti ", tutti_version(), " does not have");
+  std::memcpy(&options, given, known);
+  return options;
+}
+
+struct Counter {
+  const char* name;
+  uint64_t Counters::*field;
+};
+constexpr std::array kCounters{
+    Counter{"calls", nullptr},
+    Counter{"links", &Counters::links},
+    Counter{"data_messages", &Counters::data_messages},
+    Counter{"control_messages", &Counters::control_messages},
+    Counter{"bytes_sent", &Counters::bytes_sent},
+    Counter{"bytes_copied", &Counters::bytes_copied},
+    Counter{"verbs_requests", &Counters::verbs_requests},
+    Counter{"verbs_doorbells", &Counters::verbs_doorbells},
+    Counter{"verbs_send_completions", &Counters::verbs_send_completions},
+    Counter{"verbs_bytes_posted", &Counters::verbs_bytes_posted},
+};
+
+const Communicator* view(const tutti_comm* comm) { return reinterpret_cast<const Communicator*>(comm); }
+
+}  // namespace
+
+tutti_status tutti_init(const tutti_options* options, tutti_comm** comm) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    const tutti_options all = complete(options);
+    *comm = wrap(Engine::start(all, {all.cancel ? all.cancel->flag : nullptr, all.idle, all.idle_context}));
+  });
+}
+
+tutti_status tutti_destroy(tutti_comm* comm) {
+  return guarded(__func__, [&] {
+    if (comm && !view(comm)->inherited()) delete view(comm);
+  });
+}
+
+int tutti_rank(const tutti_comm* comm) { return comm ? view(comm)->rank() : -1; }
+int tutti_size(const tutti_comm* comm) { return comm ? view(comm)->size() : -1; }
+
+tutti_status tutti_split(tutti_comm* comm, int color, int key, tutti_comm** part) {
+  return guarded(__func__, [&]() -> tutti_status {
+    Communicator& parent = unwrap(comm);
+    required(part, "the result") = nullptr;
+    if (color < TUTTI_NO_COLOR)
+      fail(TUTTI_ERR_ARGUMENT, "the color is ", color, "; it must be 0 or more, or TUTTI_NO_COLOR");
+    const std::array mine{color, key};
+    std::vector<std::array<int, 2>> all(parent.size());
+    if (const tutti_status status = tutti_allgather(comm, mine.data(), all.data(), mine.size(), TUTTI_INT32))
+      return status;
+    const uint64_t number = ++parent.splits;
+    if (color == TUTTI_NO_COLOR) return TUTTI_OK;
+    std::vector<int> ranks;
+    for (int rank = 0; rank < parent.size(); ++rank)
+      if (all[rank][0] == color) ranks.push_back(rank);
+    std::ranges::stable_sort(ranks, {}, [&](int rank) { return all[rank][1]; });
+    for (int& rank : ranks) rank = parent.members[rank];
+    *part = wrap(parent.derive(text("split ", number), std::move(ranks)));
+    return TUTTI_OK;
+  });
+}
+
+tutti_status tutti_dup(tutti_comm* comm, tutti_comm** copy) { return tutti_split(comm, 0, 0, copy); }
+
+tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms) {
+  return guarded(__func__, [&] {
+    Communicator& communicator = unwrap(comm);
+    const std::lock_guard lock(communicator.engine().token);
+    communicator.timeout = timeout_ms ? deadline_from(timeout_ms) : communicator.engine().settings.timeout;
+  });
+}
+
+tutti_status tutti_abort(tutti_comm* comm) {
+  return guarded(__func__, [&] {
+    Engine& engine = unwrap(comm).engine();
+    const std::lock_guard lock(engine.token);
+    engine.abort(unwrap(comm), "aborted the communicator");
+    engine.waiting.run_callbacks();
+  });
+}
+
+tutti_status tutti_shrink(tutti_comm* comm, tutti_comm** survivors) {
+  return guarded(__func__, [&] {
+    Communicator& parent = unwrap(comm);
+    required(survivors, "the result") = nullptr;
+    std::unique_lock lock(parent.engine().token);
+    std::vector<int> members = parent.engine().shrink.agree(parent);
+    lock.unlock();
+    *survivors = wrap(parent.derive("shrink", std::move(members)));
+  });
+}
+
+tutti_status tutti_cancel_create(tutti_cancel** cancel) {
+  return guarded(__func__, [&] { required(cancel, "the result"), *cancel = new tutti_cancel; });
+}
+void tutti_cancel_trigger(tutti_cancel* cancel) {
+  if (cancel) cancel->flag->store(true);
+}
+int tutti_cancel_triggered(const tutti_cancel* cancel) { return cancel && cancel->flag->load(); }
+void tutti_cancel_destroy(tutti_cancel* cancel) { delete cancel; }
+
+const char* tutti_transport(const tutti_comm* comm, int peer) {
+  if (peer < 0 || peer >= tutti_size(comm)) return nullptr;
+  return view(comm)->engine().peers.transport_name(view(comm)->members[peer]);
+}
+
+const char* tutti_last_algorithm(const tutti_comm* comm) { return comm ? view(comm)->latest.algorithm : ""; }
+
+const char* tutti_counter_name(int index) {
+  return static_cast<size_t>(index) < kCounters.size() ? kCounters.at(index).name : nullptr;
+}
+
+tutti_status tutti_counter(tutti_comm* comm, const char* name, uint64_t* value) {
+  return guarded(__func__, [&] {
+    const Communicator& communicator = unwrap(comm);
+    const std::string_view wanted = &required(name, "the name");
+    const auto* counter = std::ranges::find(kCounters, wanted, &Counter::name);
+    if (counter == kCounters.end())
+      fail(TUTTI_ERR_ARGUMENT, "there is no counter \"", wanted, "\"; tutti_counter_name lists them");
+    const std::lock_guard lock(communicator.engine().token);
+    required(value, "the result") =
+        counter->field ? communicator.engine().counters.*counter->field : communicator.calls;
+  });
+}
+
+tutti_status tutti_wait_time(tutti_comm* comm, int peer, double* seconds) {
+  return guarded(__func__, [&] {
+    const Communicator& communicator = unwrap(comm);
+    check_rank(communicator, peer, "the peer");
+    const std::lock_guard lock(communicator.engine().token);
+    const auto found = communicator.waited.find(communicator.members[peer]);
+    required(seconds, "the result") =
+        found == communicator.waited.end() ? 0 : std::chrono::duration<double>(found->second).count();
+  });
+}

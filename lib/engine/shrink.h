@@ -1,0 +1,41 @@
+// Agreement on who has survived, over the control plane.
+//
+// The first member that is not known to be gone coordinates. The others vote to it; it decides once every member has
+// voted or gone. If it dies, the next takes over, and adopts any decision that a survivor already holds. A rank that
+// has voted to a later coordinator ignores an earlier one, so no two survivors decide differently.
+#pragma once
+
+#include <set>
+
+#include "lib/engine/communicator.h"
+
+namespace tutti::core {
+
+class Shrink {
+ public:
+  explicit Shrink(Engine& engine) : engine_(engine) {}
+
+  // Waits, and gives the survivors as ranks of the job.
+  std::vector<int> agree(Communicator& communicator);
+
+  void on(int peer, const message::Poll& poll);
+  void on(int peer, const message::Vote& vote);
+  void on(int peer, const message::Decision& decision);
+
+ private:
+  // Kept after the communicator has gone, to answer those who are still deciding.
+  struct Ballot {
+    std::set<int> voters;
+    std::vector<int> reported;                // a decision that a voter holds
+    std::map<int, std::vector<int>> offered;  // decisions, by the rank that sent them
+    std::vector<int> decided;
+  };
+
+  bool gone(int member) const;
+  void coordinate(const Communicator& communicator, Ballot& ballot, bool overdue);
+
+  Engine& engine_;
+  std::unordered_map<uint64_t, Ballot> ballots_;
+};
+
+}  // namespace tutti::core

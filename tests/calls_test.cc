@@ -1,0 +1,265 @@
+// Every call and every algorithm against the reference, with ranks as threads.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <set>
+#include <thread>
+
+#include "collectives/select.h"
+#include "tests/support/reference.h"
+#include "tests/support/trial.h"
+#include "tests/support/world.h"
+
+using namespace support;
+
+namespace {
+
+struct Placement {
+  std::string name, settings, hosts;
+};
+void PrintTo(const Placement& placement, std::ostream* out) { *out << placement.name; }
+
+class Calls : public testing::TestWithParam<Placement> {
+ protected:
+  World world(int size, const std::string& settings) const {
+    return {size, GetParam().settings + ";" + settings, on_hosts(GetParam().hosts)};
+  }
+};
+
+// Elements of four bytes, around the cell, the chunk, the direct threshold, the window, and the credits.
+std::vector<size_t> boundaries(int parts) {
+  std::vector<size_t> counts{0, 1, 3, 24, 25};
+  for (const size_t chunks : {1, 2, 9})
+    for (const int nudge : {-1, 0, 1}) counts.push_back(chunks * 1024 * (chunks == 1 ? 1 : parts) + nudge);
+  return counts;
+}
+
+TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
+  std::vector<std::string> rounds;  // the n-th forces the n-th algorithm of every call
+  std::array<size_t, 16> seen{};
+  for (const auto& algorithm : tutti::plan::all_algorithms()) {
+    const size_t index = seen.at(static_cast<size_t>(algorithm.kind))++;
+    rounds.resize(std::max(rounds.size(), index + 1));
+    if (algorithm.kind != tutti::plan::Collective::message)
+      rounds[index] += std::string(name(algorithm.kind)) + ":" + algorithm.name + ",";
+  }
+  std::set<std::string> used;
+  for (const int size : GetParam().name == "shm" ? std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9} : std::vector{2, 5, 7}) {
+    for (const std::string& forced : rounds) {
+      world(size, "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=" + forced).run([&](tutti_comm* comm, int rank) {
+        uint64_t seed = 0;
+        for (int kind = 0; kind <= static_cast<int>(Call::scatter); ++kind) {
+          const std::string prefix = std::string(tutti::plan::kCollectiveNames.at(kind)) + ":";
+          if (("," + forced).find("," + prefix) == std::string::npos) continue;
+          for (const size_t count : boundaries(kind < static_cast<int>(Call::reduce_scatter) ? size : 1)) {
+            ++seed;
+            const Case what{static_cast<Call>(kind),
+                            count,
+                            seed % 4 ? TUTTI_FLOAT32 : TUTTI_BFLOAT16,
+                            seed % 5 ? TUTTI_SUM : TUTTI_AVG,
+                            static_cast<int>(seed % size),
+                            seed % 3 == 0,
+                            false,
+                            Memory::mixed,
+                            seed};
+            ASSERT_EQ(Trial(comm, what).run(), "");
+            if (rank == 0) used.insert(prefix + tutti_last_algorithm(comm));
+          }
+        }
+      });
+      ASSERT_FALSE(HasFailure()) << forced;
+    }
+  }
+  for (const auto& algorithm : tutti::plan::all_algorithms()) {
+    const std::string own = algorithm.name;
+    const bool two_levels = own == "leaders" || own == "hierarchical";
+    if (algorithm.kind == tutti::plan::Collective::message || (two_levels && GetParam().name != "mixed")) continue;
+    EXPECT_TRUE(used.contains(name(algorithm.kind) + (":" + own))) << name(algorithm.kind) << " never ran " << own;
+  }
+}
+
+TEST_P(Calls, RandomCallsInEveryForm) {
+  for (const int size : {1, 2, 3, 6}) {
+    world(size, "").run([&](tutti_comm* comm, int rank) {
+      std::mt19937_64 random(size);
+      for (int round = 0; round < 150; ++round)
+        ASSERT_EQ(Trial(comm, random_case(random, size, 1 << 20)).run(static_cast<Form>((round + rank) % 3)), "");
+    });
+  }
+}
+
+// Each rank interleaves the calls of three communicators in its own order, and waits in yet another.
+TEST_P(Calls, ManyInFlightOnOverlappingCommunicators) {
+  for (const char* settings : {"TUTTI_CHUNK=4k", "TUTTI_PROGRESS_THREAD=1"}) {
+    world(5, settings).run([&](tutti_comm* comm, int rank) {
+      std::array<tutti_comm*, 3> comms{comm};
+      ASSERT_EQ(tutti_split(comm, rank % 2, -rank, &comms[1]), TUTTI_OK);
+      ASSERT_EQ(tutti_split(comm, rank / 3, rank, &comms[2]), TUTTI_OK);
+      std::array<std::mt19937_64, 3> cases{std::mt19937_64(1), std::mt19937_64(2), std::mt19937_64(3)};
+      std::mt19937_64 own(rank);
+      for (int round = 0; round < 6; ++round) {
+        std::vector<size_t> order(18);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::shuffle(order, own);
+        std::vector<std::unique_ptr<Trial>> trials;
+        for (const size_t turn : order) {
+          tutti_comm* one = comms.at(turn % 3);
+          trials.push_back(std::make_unique<Trial>(one, random_case(cases.at(turn % 3), tutti_size(one), 1 << 19)));
+          ASSERT_EQ(trials.back()->start(Form::nonblocking), TUTTI_OK) << tutti_last_error();
+        }
+        std::ranges::shuffle(trials, own);
+        for (const auto& trial : trials) {
+          ASSERT_EQ(tutti_wait(trial->request()), TUTTI_OK) << tutti_last_error();
+          ASSERT_EQ(trial->verify(), "");
+        }
+      }
+      tutti_destroy(comms[1]);
+      tutti_destroy(comms[2]);
+    });
+  }
+}
+
+TEST_P(Calls, SeparateCommunicatorsFromSeparateThreads) {
+  world(3, "").run([&](tutti_comm* comm, int /*rank*/) {
+    std::array<tutti_comm*, 3> copies{};
+    for (tutti_comm*& copy : copies) ASSERT_EQ(tutti_dup(comm, &copy), TUTTI_OK);
+    in_threads(3, [&](int index) {
+      std::mt19937_64 random(index);
+      for (int round = 0; round < 40; ++round)
+        ASSERT_EQ(Trial(copies.at(index), random_case(random, 3, 1 << 19)).run(), "");
+      tutti_destroy(copies.at(index));
+    });
+  });
+}
+
+// The reference reduces in the canonical order, and these floats round differently in any other.
+TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
+  for (const int size : {3, 6, 7}) {
+    for (const std::string algorithm :
+         {"one_shot", "radix", "two_shot", "halving", "tree,reduce:tree", "ring,reduce_scatter:ring"}) {
+      world(size, "TUTTI_REPRODUCIBLE=1;TUTTI_CHUNK=4k;TUTTI_ALGORITHM=allreduce:" + algorithm)
+          .run([&](tutti_comm* comm, int /*rank*/) {
+            for (const Call call : {Call::allreduce, Call::reduce, Call::reduce_scatter})
+              for (const size_t count : {7, 20000})
+                for (const tutti_dtype dtype : {TUTTI_FLOAT32, TUTTI_BFLOAT16})
+                  ASSERT_EQ(Trial(comm, {.call = call, .count = count, .dtype = dtype, .root = 1, .rough = true}).run(),
+                            "");
+          });
+    }
+  }
+}
+
+TEST_P(Calls, TaggedMessagesMatchByTagAndInOrder) {
+  world(3, "").run([&](tutti_comm* comm, int rank) {
+    const std::array<size_t, 6> counts{5, 300000, 0, 70000, 1, 9000};
+    const int next = (rank + 1) % 3, previous = (rank + 2) % 3;
+    std::array<std::vector<int>, 6> sent;
+    std::array<tutti_request*, 6> sends{};
+    for (int i = 0; i < 6; ++i) {
+      sent.at(i).resize(counts.at(i));
+      std::iota(sent.at(i).begin(), sent.at(i).end(), 100 * rank + i);
+      ASSERT_EQ(tutti_isend(comm, sent.at(i).data(), counts.at(i), TUTTI_INT32, next, i % 2, &sends.at(i)), TUTTI_OK);
+    }
+    int sender = -1;
+    while (sender < 0) ASSERT_EQ(tutti_probe(comm, 1, &sender), TUTTI_OK);
+    EXPECT_EQ(sender, previous);
+    for (const int i : {1, 3, 5, 0, 2, 4}) {
+      std::vector<int> got(counts.at(i)), expected(counts.at(i));
+      std::iota(expected.begin(), expected.end(), 100 * previous + i);
+      ASSERT_EQ(tutti_recv(comm, got.data(), got.size(), TUTTI_INT32, previous, i % 2), TUTTI_OK) << tutti_last_error();
+      EXPECT_TRUE(got == expected) << i;
+    }
+    for (tutti_request* request : sends) EXPECT_EQ(tutti_wait(request), TUTTI_OK), tutti_request_free(request);
+    ASSERT_EQ(tutti_probe(comm, 1, &sender), TUTTI_OK);
+    EXPECT_EQ(sender, -1);
+  });
+}
+
+// Rank 1 is inside the library, waiting on another communicator, so it takes whatever is sent to it.
+TEST_P(Calls, ARootCannotRunFarAheadOfASlowRank) {
+  for (const size_t bytes : {8, 100000}) {
+    std::atomic<size_t> finished{0};
+    constexpr size_t kCalls = 5000;
+    world(2, "").run([&](tutti_comm* comm, int rank) {
+      tutti_comm* other = nullptr;
+      ASSERT_EQ(tutti_dup(comm, &other), TUTTI_OK);
+      if (rank == 1) {
+        int sender = 0;
+        for (size_t seen = 1, still = 0; still < 2000; std::this_thread::yield()) {
+          tutti_probe(other, 0, &sender);
+          still = std::exchange(seen, finished.load()) == finished ? still + (seen > 0) : 0;
+        }
+        EXPECT_LT(finished * (bytes + 256), 1 << 20);
+      }
+      std::vector<char> data(bytes);
+      for (size_t call = 0; call < (bytes > 8 ? 50 : kCalls); ++call) {
+        if (rank == 0) data.back() = static_cast<char>(call);
+        ASSERT_EQ(tutti_broadcast(comm, data.data(), bytes, TUTTI_INT8, 0), TUTTI_OK) << tutti_last_error();
+        ASSERT_EQ(data.back(), static_cast<char>(call));
+        finished += rank == 0;
+      }
+      tutti_destroy(other);
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Calls,
+                         testing::Values(Placement{"shm", "TUTTI_TRANSPORT=shm", "aaaaaaaaa"},
+                                         Placement{"tcp", "TUTTI_TRANSPORT=tcp", "aaaaaaaaa"},
+                                         Placement{"mixed", "", "abbaacbca"}),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Rounding, SixteenBitFloatsAreRoundedOnce) {
+  for (const std::string algorithm :
+       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "leaders", "hierarchical"}) {
+    World(8, "TUTTI_ALGORITHM=allreduce:" + algorithm, on_hosts("aaabbbcc")).run([&](tutti_comm* comm, int rank) {
+      std::vector<uint16_t> data(50, from_double(rank == 0 ? 256 : 1, TUTTI_BFLOAT16));
+      ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_BFLOAT16, TUTTI_SUM), TUTTI_OK);
+      EXPECT_EQ(tutti_last_algorithm(comm), algorithm);
+      EXPECT_EQ(data, std::vector<uint16_t>(50, from_double(264, TUTTI_BFLOAT16)));
+      data.assign(50, from_double(60000, TUTTI_FLOAT16));
+      ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_FLOAT16, TUTTI_AVG), TUTTI_OK);
+      EXPECT_EQ(data, std::vector<uint16_t>(50, from_double(60000, TUTTI_FLOAT16)));
+    });
+  }
+}
+
+TEST(SharedMemory, AllocatedBuffersAreReducedWithoutACopy) {
+  World(3).run([](tutti_comm* comm, int /*rank*/) {
+    for (const bool in_place : {false, true})
+      ASSERT_EQ(Trial(comm, {.count = 1 << 20, .in_place = in_place, .memory = Memory::allocated}).run(), "");
+    EXPECT_EQ(counter(comm, "bytes_copied"), 0);
+    ASSERT_EQ(Trial(comm, {.count = 1 << 20, .memory = Memory::plain}).run(), "");
+    EXPECT_GT(counter(comm, "bytes_copied"), 1 << 22);
+  });
+}
+
+TEST(Scale, LargeJobsHoldFewLinks) {
+  static constexpr int kSize = 48;
+  World(kSize, "TUTTI_TRANSPORT=tcp").run([](tutti_comm* comm, int /*rank*/) {
+    for (const Call call : {Call::barrier, Call::broadcast, Call::allreduce})
+      for (const size_t count : {2, 200000})
+        ASSERT_EQ(Trial(comm, {.call = call, .count = count, .memory = Memory::plain}).run(), "");
+    EXPECT_LE(counter(comm, "links"), 5 * tutti::plan::ceil_log(kSize));
+  });
+}
+
+// Needs 5 GiB: run it with --gtest_also_run_disabled_tests.
+TEST(Scale, DISABLED_MoreThan2To31Elements) {
+  static constexpr size_t kCount = (size_t{1} << 31) + 12345;
+  World(2).run([](tutti_comm* comm, int rank) {
+    std::vector<uint8_t> data(kCount);
+    for (size_t i = 0; i < kCount; ++i) data[i] = i % 251 + rank;
+    ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), kCount, TUTTI_UINT8, TUTTI_SUM), TUTTI_OK);
+    if (rank == 0) std::ranges::fill(data, 0);
+    ASSERT_EQ(tutti_broadcast(comm, data.data(), kCount, TUTTI_UINT8, 1), TUTTI_OK);
+    size_t right = 0;
+    for (size_t i = 0; i < kCount; ++i) right += data[i] == static_cast<uint8_t>(i % 251 * 2 + 1);
+    EXPECT_EQ(right, kCount);
+  });
+}
+
+}  // namespace

@@ -1,0 +1,19 @@
+// Runs every rank's plan symbolically, and proves of it:
+//   - the two ends of each transfer agree on its parts and its width;
+//   - each output holds each input that it should, exactly once, reduced in the same order on every rank;
+//   - there is no deadlock, even with one credit for each transfer;
+//   - whatever peers may read or write is safe from every other access, by happens-before.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collectives/plan.h"
+
+namespace checker {
+
+// What is wrong, or "". `canonical` demands the canonical order. Races are not looked for in the largest all-pairs and
+// ring plans, whose vector clocks would not fit in memory.
+std::string check(const std::vector<tutti::plan::Plan>& plans, const tutti::plan::Call& call, bool canonical);
+
+}  // namespace checker

@@ -1,0 +1,121 @@
+// The reduction kernels against the reference, bit for bit, on every vector target that this CPU has.
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <cfenv>
+#include <cmath>
+#include <random>
+
+#include "lib/reduce/reducer.h"
+#include "tests/support/reference.h"
+
+using namespace support;
+using namespace tutti::core;
+
+namespace {
+
+template <class Body>
+void on_every_target(Body body) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    SCOPED_TRACE(vector_target());
+    body();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+uint64_t any_element(std::mt19937_64& random, tutti_dtype dtype) {
+  if (dtype == TUTTI_BOOL) return random() % 2;
+  if (random() % 4) return random() >> (64 - 8 * width_of(dtype));
+  constexpr std::array<double, 9> kSpecial{0.0, -0.0, INFINITY, -INFINITY, NAN, 1, 65504, 6e-8, 1e-40};
+  return is_float(dtype) ? from_double(kSpecial.at(random() % kSpecial.size()), dtype) : random() % 2;
+}
+
+// Reduces through the same choice of kernel as the engine makes.
+void expect_reference(tutti_dtype dtype, tutti_op op, const std::vector<std::vector<uint64_t>>& inputs, size_t shift,
+                      bool bypass) {
+  const size_t width = width_of(dtype), count = inputs[0].size();
+  const Reducer reducer(dtype, op, width, width == 2 && is_float(dtype) && op != TUTTI_MIN && op != TUTTI_MAX);
+  const Recipe recipe{std::vector<bool>(inputs.size()), false, op == TUTTI_AVG ? static_cast<int>(inputs.size()) : 1};
+  std::vector<std::vector<std::byte>> buffers(inputs.size() + 2, std::vector<std::byte>((count + shift + 1) * width));
+  std::vector<const std::byte*> operands;
+  for (size_t operand = 0; operand < inputs.size(); ++operand) {
+    for (size_t i = 0; i < count; ++i) store(buffers[operand].data(), shift + i, dtype, inputs[operand][i]);
+    operands.push_back(buffers[operand].data() + shift * width);
+  }
+  std::byte *out = buffers.back().data() + shift * width, *also = buffers[inputs.size()].data();
+  if (const Binary kernel = reducer.single_kernel(recipe))
+    kernel(out, also, operands[0], operands[1], count, bypass);
+  else
+    reducer(recipe, operands.data(), out, also, count, bypass);
+  std::vector<uint64_t> column(inputs.size());
+  for (size_t i = 0; i <= count; ++i) {
+    for (size_t operand = 0; i < count && operand < inputs.size(); ++operand) column[operand] = inputs[operand][i];
+    const uint64_t expected = i < count ? reduce(column, dtype, op) : 0;
+    if (load(out, i, dtype) != expected || load(also, i, dtype) != expected)
+      FAIL() << tutti_dtype_name(dtype) << " " << tutti_op_name(op) << " of " << std::hex << column[0] << ", "
+             << column[1] << " (" << inputs.size() << " operands) at " << i << " is " << load(out, i, dtype)
+             << " and not " << expected;
+  }
+}
+
+TEST(Kernels, EveryTypeAndOpAtEveryPosition) {
+  on_every_target([] {
+    std::mt19937_64 random(1);
+    for (tutti_dtype dtype = 0; dtype <= TUTTI_BOOL; ++dtype) {
+      for (tutti_op op = 0; op <= TUTTI_LOR; ++op) {
+        if (!has_meaning(dtype, op)) {
+          EXPECT_THROW(Reducer(dtype, op, width_of(dtype), false), std::runtime_error);
+          continue;
+        }
+        for (const size_t count : {0, 1, 7, 65, 1100}) {
+          for (const size_t operands : {2, 3, 7}) {
+            std::vector inputs(operands, std::vector<uint64_t>(count));
+            for (auto& input : inputs) std::ranges::generate(input, [&] { return any_element(random, dtype); });
+            expect_reference(dtype, op, inputs, random() % 16, random() % 2);
+          }
+        }
+      }
+    }
+  });
+}
+
+TEST(Kernels, EverySixteenBitValueRoundsToNearestEven) {
+  on_every_target([] {
+    std::vector inputs(2, std::vector<uint64_t>(1 << 16));
+    for (size_t i = 0; i < inputs[0].size(); ++i) inputs[0][i] = i, inputs[1][i] = (i + scramble(i) % 3000) % 65536;
+    for (const tutti_dtype dtype : {TUTTI_FLOAT16, TUTTI_BFLOAT16})
+      for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_AVG}) expect_reference(dtype, op, inputs, 0, false);
+  });
+}
+
+TEST(Kernels, StreamingCopiesAnyRange) {
+  on_every_target([] {
+    std::vector<std::byte> from(700);
+    for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(scramble(i) | 1);
+    for (size_t start = 0; start < 70; start += 3) {
+      std::vector<std::byte> to(from.size()), expected = to;
+      std::copy_n(from.data(), start * 9, expected.data() + start);
+      copy_bypassing_cache(to.data() + start, from.data(), start * 9);
+      ASSERT_EQ(to, expected);
+    }
+  });
+}
+
+TEST(Kernels, TheCallersRoundingModeIsSetAsideAndKept) {
+  const std::array<float, 2> in{1, 1e-9F};
+  float sum = 0;
+  std::fesetround(FE_UPWARD);
+  {
+    const StandardFloats standard;
+    const auto* bytes = reinterpret_cast<const std::byte*>(in.data());
+    find_kernels(TUTTI_FLOAT32, TUTTI_SUM)
+        .binary(reinterpret_cast<std::byte*>(&sum), nullptr, bytes, bytes + 4, 1, false);
+  }
+  const volatile float small = in[1], outside = in[0] + small;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(sum, 1);
+  EXPECT_GT(outside, 1);
+}
+
+}  // namespace

@@ -1,0 +1,92 @@
+// One call with data that varies by rank and index, checked against the reference. Guard bytes around and between the
+// parts of each buffer show any stray write.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace support {
+
+enum class Call { barrier, broadcast, allreduce, reduce, reduce_scatter, allgather, alltoall, gather, scatter };
+enum class Memory { plain, registered, allocated, mixed };  // mixed: by rank, buffer and seed
+enum class Form { blocking, nonblocking, persistent };
+
+// The same on every rank.
+struct Case {
+  Call call = Call::allreduce;
+  size_t count = 1;  // for a v form, the most in a part
+  tutti_dtype dtype = TUTTI_FLOAT32;
+  tutti_op op = TUTTI_SUM;
+  int root = 0;
+  bool in_place = false, varied = false;
+  Memory memory = Memory::mixed;
+  uint64_t seed = 1;
+  bool rough = false;  // floats whose sum depends on the order, which must be the canonical one
+
+  std::string describe() const;
+};
+
+// Counts are spread evenly over the powers of two up to `most_bytes`.
+Case random_case(std::mt19937_64& random, int size, size_t most_bytes);
+
+class Buffer {
+ public:
+  Buffer(size_t bytes, Memory memory, size_t misalignment);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  std::byte* data() const { return data_; }
+  std::vector<std::byte> with_guards() const { return {start_, start_ + all_}; }
+  size_t lead() const { return data_ - start_; }
+
+ private:
+  std::vector<std::byte> own_;
+  tutti_region* region_ = nullptr;
+  std::byte *start_ = nullptr, *data_ = nullptr;
+  size_t all_;
+};
+
+class Trial {
+ public:
+  Trial(tutti_comm* comm, const Case& what);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial() { tutti_request_free(request_); }
+
+  tutti_status start(Form form);
+  tutti_request* request() const { return request_; }  // null for a blocking call
+  // What is wrong with the buffers, or "".
+  std::string verify() const;
+  // Starts, waits and verifies.
+  std::string run(Form form = Form::blocking);
+
+  // Both buffers as they are now.
+  std::vector<std::byte> snapshot() const;
+
+ private:
+  struct Parts {
+    std::vector<size_t> counts, offsets;
+    size_t end = 0;
+  };
+
+  size_t count(int from, int to) const;
+  Parts parts(bool incoming) const;
+  uint64_t element(int from, int to, size_t index) const;
+  uint64_t reduced(int to, size_t index) const;
+
+  tutti_comm* comm_;
+  Case case_;
+  int rank_, size_;
+  Parts in_parts_, out_parts_;
+  std::unique_ptr<Buffer> in_buffer_, out_buffer_;  // in place, there is only the second
+  std::byte *in_ = nullptr, *out_ = nullptr;
+  std::vector<std::byte> in_before_, out_before_;
+  tutti_request* request_ = nullptr;
+};
+
+}  // namespace support
