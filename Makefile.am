@@ -27,6 +27,7 @@ libcore_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS)
 include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/verbs/Makefile.inc
+include lib/mpi/Makefile.inc
 include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc

@@ -5,7 +5,7 @@ libtutti_la_LIBADD = libcore.la
 libtutti_la_LDFLAGS = -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,--version-script=$(srcdir)/lib/tutti.map
 EXTRA_libtutti_la_DEPENDENCIES = lib/tutti.map
 EXTRA_DIST += lib/tutti.map
-pkginclude_HEADERS += include/tutti/tutti.h
+pkginclude_HEADERS += include/tutti/tutti.h include/tutti/tutti.hpp
 pkgconfig_DATA += tutti.pc
 
 libcore_la_SOURCES += \

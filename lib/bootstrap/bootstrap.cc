@@ -34,6 +34,8 @@ std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Se
   const auto given_rank = options.size ? options.rank : settings.rank ? settings.rank : launch.rank;
   const auto given_size = options.size ? options.size : settings.size ? settings.size : launch.size;
   const int rank = given_rank.value_or(0), size = given_size.value_or(1);
+  if (options.allgather && size == -1)
+    fail(TUTTI_ERR_ARGUMENT, "the size is -1; tutti_init_mpi needs MPI to be running, and an intracommunicator");
   if (size > 1 && !given_rank) fail(TUTTI_ERR_SETTING, "TUTTI_SIZE is ", size, ", but TUTTI_RANK is not set");
   if (size < 1 || size > kMostRanks || rank < 0 || rank >= size)
     fail(options.size ? TUTTI_ERR_ARGUMENT : TUTTI_ERR_SETTING, "there is no rank ", rank, " in a job of size ", size,

@@ -131,16 +131,17 @@ bool Peers::sweep() {
       moved |= link.settled() != before;
     }
     peer->congested_sweeps = !arrived && link.congested() ? peer->congested_sweeps + 1 : 0;
-    if (peer->congested_sweeps == kSweepsBeforeSpill) engine_.inbox.spill(*peer);
+    if (peer->congested_sweeps == kSweepsBeforeSpill) {
+      engine_.inbox.spill(*peer);
+      peer->congested_sweeps = 0;
+    }
     if (!link.fault().empty()) note_fault(*peer, Error(TUTTI_ERR_TRANSPORT, link.fault()));
   }
   return moved;
 }
 
 bool Peers::owing() const {
-  return forming() || std::ranges::any_of(linked_, [](const Peer* peer) {
-           return peer->congested_sweeps > 0 && peer->congested_sweeps < kSweepsBeforeSpill;
-         });
+  return forming() || std::ranges::any_of(linked_, [](const Peer* peer) { return peer->congested_sweeps > 0; });
 }
 
 void Peers::arm(std::vector<pollfd>& interests) {
