@@ -1,4 +1,4 @@
-libcore_la_SOURCES += \
+core_sources += \
   collectives/algorithms.h collectives/all_pairs.cc collectives/call.h collectives/catalogue.cc \
   collectives/circulant.cc collectives/circulant_broadcast.cc collectives/cost.cc collectives/cost.h \
   collectives/dissemination.cc collectives/halving.cc collectives/hierarchical.cc collectives/layout.cc \

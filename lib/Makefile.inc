@@ -8,7 +8,7 @@ EXTRA_DIST += lib/tutti.map
 pkginclude_HEADERS += include/tutti/tutti.h include/tutti/tutti.hpp
 pkgconfig_DATA += tutti.pc
 
-libcore_la_SOURCES += \
+core_sources += \
   lib/api/arguments.cc lib/api/arguments.h lib/api/calls.cc lib/api/communicators.cc lib/api/guard.h \
   lib/api/process.cc lib/api/requests.cc \
   lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h lib/base/error.cc lib/base/error.h \

@@ -8,7 +8,7 @@ verbsinclude_HEADERS = \
   include/tutti/verbs/names.hpp include/tutti/verbs/queue_pair.hpp include/tutti/verbs/request.hpp
 pkgconfig_DATA += tutti-verbs.pc
 
-libcore_la_SOURCES += \
+core_sources += \
   lib/topology/machine.cc lib/topology/machine.h lib/topology/topology.cc lib/topology/topology.h \
   lib/transport/verbs/budget.cc lib/transport/verbs/budget.h lib/transport/verbs/flow.h \
   lib/transport/verbs/handshake.cc lib/transport/verbs/handshake.h lib/transport/verbs/host.cc \

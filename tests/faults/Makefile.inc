@@ -1,0 +1,1 @@
+# Tests of failures, with ranks as processes.
