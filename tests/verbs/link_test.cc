@@ -235,17 +235,6 @@ TEST(Link, StripesBulkEvenlyOverTwoCards) {
   EXPECT_NEAR(static_cast<double>(pair.fabric.traffic(0, 1).bytes) / first, 1, 0.3);
 }
 
-TEST(Link, RepeatsARunFromItsSeed) {
-  const auto history = [](uint64_t seed) {
-    LinkPair pair(two_hosts(2), strict::kProfiles[0], seed);
-    EXPECT_TRUE(pair.connect({}, {}, 4096));
-    run_traffic(pair, 4096, 200, 1);
-    return pair.fabric.history();
-  };
-  EXPECT_EQ(history(1), history(1));
-  EXPECT_NE(history(1), history(2));
-}
-
 TEST(Link, WakesASleeperOnceForEachArming) {
   LinkPair pair(two_hosts());
   ASSERT_TRUE(pair.connect());

@@ -5,15 +5,15 @@
 #   [STRICT_SEEDS=1000] tests/verbs/strict.sh BUILD_DIR
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-# shellcheck source=tests/verbs/checks.sh
-. "$here/checks.sh"
+# shellcheck source=tests/checks.sh
+. "$here/../checks.sh"
 cd "${1:?usage: strict.sh BUILD_DIR}"
-make -s tests/verbs/strict-test >/dev/null
+make -s tests/verbs/strict_test >/dev/null
 seeds=${STRICT_SEEDS:-1000}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-seeded() { gtest env STRICT_SEEDS="$seeds" timeout $((60 + seeds)) tests/verbs/strict-test --gtest_filter="$1"; }
+seeded() { gtest env STRICT_SEEDS="$seeds" timeout $((60 + seeds)) tests/verbs/strict_test --gtest_filter="$1"; }
 
 # caught FILE CORRECT BROKEN COMPLAINT
 caught() {
@@ -32,7 +32,11 @@ caught() {
 
 for profile in mlx5 irdma bnxt_re; do
   check "$profile: random traffic on one link, $seeds seeds" seeded "*DeliversRandomTraffic*/$profile"
+  check "$profile: every collective, 2 to 64 ranks, $seeds seeds" seeded "*OverSeeds/$profile"
 done
+check "faults end the call on every rank" seeded '*AfterAFault/mlx5'
+check "counters at 64 MiB with 3, 4 and 8 ranks" \
+  gtest timeout 200 tests/verbs/strict_test --gtest_also_run_disabled_tests --gtest_filter='Counters.DISABLED_*'
 
 check "caught: send slots freed without polling" \
   caught lane.h 'posted_ + chain_.size() - completed_' 'chain_.size()' 'send queue overflowed'

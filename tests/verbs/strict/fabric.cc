@@ -43,7 +43,7 @@ void raise(ibv_context* context, const ibv_async_event& event) {
 }
 
 Fabric::Fabric(const Profile& profile, uint64_t seed, const std::vector<HostSpec>& hosts)
-    : world_(new World{profile, std::mt19937_64(seed)}) {
+    : world_(new World{profile, seed}) {
   for (const HostSpec& spec : hosts) {
     Host& host = world_->hosts.emplace_back(Host{spec.locked_limit});
     for (const CardSpec& card_spec : spec.cards) {
@@ -77,9 +77,12 @@ Host& current_host() { return world->hosts.at(prctl(PR_GET_TIMERSLACK) - kSlackO
 
 void Fabric::reseed(uint64_t seed) {
   const std::lock_guard lock(mutex);
-  world_->random.seed(seed);
-  world_->history = 0;
-  for (const auto& entry : world_->pairs) entry.second->stalled = 0;
+  world_->seed = seed;
+  for (const auto& entry : world_->pairs) finish(*entry.second);
+  for (const auto& [number, pair] : world_->pairs) {
+    static_cast<CompletionQueue*>(pair->recv_cq)->armed = false;
+    strict::seed(*pair);
+  }
 }
 
 void Fabric::set_prompt(bool prompt) {
@@ -131,7 +134,9 @@ Traffic Fabric::traffic(int host, int card) const {
 
 uint64_t Fabric::history() const {
   const std::lock_guard lock(mutex);
-  return world_->history;
+  uint64_t sum = 0;
+  for (const auto& entry : world_->pairs) sum += entry.second->history;
+  return sum;
 }
 
 // Takes the place of LockedMemory::now(), by the linker's --wrap, so that each simulated host has a limit of its own.

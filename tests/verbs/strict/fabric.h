@@ -83,6 +83,7 @@ class Fabric {
   // Makes the calling thread, and those that it starts, see this host's cards and locked memory.
   static void enter(int host);
 
+  // Completes what is in flight and starts afresh. No thread may be asleep on a queue.
   void reseed(uint64_t seed);
   // Whether requests take effect as they are posted, with no delay.
   void set_prompt(bool prompt);
@@ -99,7 +100,7 @@ class Fabric {
   size_t open_objects() const;
   uint64_t pinned(int host) const;
   Traffic traffic(int host, int card) const;
-  // A digest of every delivery since reseed(), in order.
+  // A digest of what each queue pair has delivered since reseed(), and when.
   uint64_t history() const;
 
  private:

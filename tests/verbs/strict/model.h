@@ -76,12 +76,17 @@ struct QueuePair : ibv_qp {
   std::deque<Request> sends;
   size_t placed = 0, announced = 0;
   uint64_t posted = 0, acknowledged = 0, freed = 0;
+  // Its own, so that what befalls it does not depend on the order in which threads made the queue pairs.
+  std::minstd_rand random;
   unsigned stalled = 0;  // turns that it will sit out
+  uint64_t turns = 0, history = 0;
+
+  uint64_t below(uint64_t bound) { return (random() >> 8) % bound; }
 };
 
 struct World {
   Profile profile;
-  std::mt19937_64 random;
+  uint64_t seed;
   bool prompt = false;
   std::deque<Host> hosts;
   std::deque<Card> cards;
@@ -89,12 +94,10 @@ struct World {
   std::map<uint32_t, Region*> local_keys, remote_keys;
   uint32_t next_number = 0x100;
   size_t open_objects = 0;
-  uint64_t history = 0;
   std::optional<std::pair<Fault, uint64_t>> fault;
   std::optional<uint64_t> setup_failure;
   std::vector<std::string> violations;
 
-  uint64_t below(uint64_t bound) { return random() % bound; }
   // Returns `code`, for the caller to fail with.
   int violate(const std::string& rule, int code = EINVAL);
 };
@@ -108,6 +111,8 @@ Host& current_host();
 ibv_gid parse_gid(const std::string& address);
 void raise(ibv_context* context, const ibv_async_event& event);
 void fail(QueuePair& pair);
+void finish(QueuePair& pair);  // all its requests
+void seed(QueuePair& pair);
 
 // The data path, which libibverbs reaches through ibv_context::ops.
 int post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused);

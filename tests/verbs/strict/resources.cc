@@ -323,6 +323,7 @@ int ibv_modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) {
   if (attributes->qp_state == IBV_QPS_RTR) {
     if (const int error = check_route(pair, *attributes)) return error;
     pair.route = *attributes;
+    seed(pair);
     card_of(pair.context).traffic.route = attributes->ah_attr;
     card_of(pair.context).traffic.mtu = attributes->path_mtu;
   }

@@ -25,11 +25,11 @@ void break_queue(CompletionQueue& queue) {
 }
 
 // Every field that a card need not fill holds noise.
-ibv_wc completion(const QueuePair& pair, uint64_t id, ibv_wc_status status) {
+ibv_wc completion(QueuePair& pair, uint64_t id, ibv_wc_status status) {
   ibv_wc result;
   std::memset(&result, 0xa5, sizeof result);
-  result.opcode = world->below(2) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_SEND;
-  result.wc_flags = world->below(2) ? IBV_WC_WITH_IMM : 0;
+  result.opcode = pair.below(2) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_SEND;
+  result.wc_flags = pair.below(2) ? IBV_WC_WITH_IMM : 0;
   result.wr_id = id;
   result.status = status;
   result.qp_num = pair.qp_num;
@@ -136,7 +136,7 @@ ibv_wc_status place(QueuePair& pair, const Request& request) {
 ibv_wc_status announce(QueuePair& pair, const Request& request) {
   QueuePair* peer = responder(pair);
   if (!peer) return IBV_WC_RETRY_EXC_ERR;
-  world->history = world->history * 0x9e3779b97f4a7c15 + request.bytes + card_of(pair.context).index;
+  pair.history = pair.history * 0x9e3779b97f4a7c15 + (pair.turns << 20) + request.bytes;
   if (request.raw.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) return IBV_WC_SUCCESS;
   if (peer->receives.empty()) {
     world->violate("receiver not ready: a write with immediate found no receive");
@@ -160,7 +160,7 @@ void acknowledge(QueuePair& pair) {
 
 // Takes one of the steps that are possible.
 void step(QueuePair& pair) {
-  const uint64_t choice = world->below(3);
+  const uint64_t choice = pair.below(3);
   const bool can_place = pair.placed < pair.sends.size(), can_announce = pair.announced < pair.placed;
   if (pair.announced != 0 && (choice == 0 || !(can_place || can_announce))) return acknowledge(pair);
   const bool announcing = can_announce && (choice == 1 || !can_place);
@@ -175,19 +175,16 @@ void step(QueuePair& pair) {
   fail(pair);
 }
 
-void finish(QueuePair& pair) {
-  while (!pair.sends.empty()) step(pair);
-}
-
 // Now and then a queue pair stands still for long, so that others overtake it.
 void dawdle(QueuePair& pair) {
   if (pair.sends.empty()) return;
+  ++pair.turns;
   if (pair.stalled != 0) {
     --pair.stalled;
-  } else if (world->below(32) == 0) {
-    pair.stalled = world->below(64);
+  } else if (pair.below(32) == 0) {
+    pair.stalled = pair.below(64);
   } else {
-    for (uint64_t steps = world->below(1 << world->below(7)); steps != 0 && !pair.sends.empty(); --steps) step(pair);
+    for (uint64_t steps = pair.below(1 << pair.below(7)); steps != 0 && !pair.sends.empty(); --steps) step(pair);
   }
 }
 
@@ -231,6 +228,17 @@ int accept(QueuePair& pair, const ibv_send_wr& raw) {
 }
 
 }  // namespace
+
+void finish(QueuePair& pair) {
+  while (!pair.sends.empty()) step(pair);
+}
+
+void seed(QueuePair& pair) {
+  const QueuePair* peer = peer_of(pair);
+  std::seed_seq mixed{world->seed, card_of(pair.context).index, peer ? card_of(peer->context).index : 0};
+  pair.random.seed(mixed);
+  pair.turns = pair.history = pair.stalled = 0;
+}
 
 // Unsignaled requests complete too, and so does every receive.
 void fail(QueuePair& pair) {

@@ -1,0 +1,53 @@
+// Every algorithm over a real device, with ranks as threads that mix plain, registered and allocated buffers.
+#include <gtest/gtest.h>
+
+#include <set>
+#include <tutti/verbs/device.hpp>
+
+#include "tests/support/world.h"
+#include "tests/verbs/rounds.h"
+
+namespace support {
+namespace {
+
+// Of four-byte elements: around the inline limits, the chunk of 4 KiB, the 16 KiB from which a part is written
+// directly, and past the window of 16 blocks.
+std::vector<size_t> counts(Call call, size_t ranks) {
+  if (call == Call::barrier) return {0};
+  const size_t parts = call < Call::reduce_scatter ? ranks : 1;
+  return {0, 1, 44, 45, 1023, 1024, 1025, 4096 * parts - 1, 4096 * parts, 17 * 1024 * parts + 1};
+}
+
+class EveryAlgorithm : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, EveryAlgorithm, testing::Range(2, 6), testing::PrintToStringParamName());
+
+TEST_P(EveryAlgorithm, MatchesTheReferenceOnADevice) {
+  if (tutti::verbs::DeviceList().empty())
+    GTEST_SKIP() << "there is no RDMA device; tests/verbs/guest.sh runs this on Soft-RoCE";
+  const int ranks = GetParam();
+  for (const Round& round : algorithm_rounds()) {
+    World(ranks, "TUTTI_TRANSPORT=verbs;TUTTI_CHUNK=4k;" + round.setting).run([&](tutti_comm* comm, int /*rank*/) {
+      uint64_t seed = 0;
+      for (const auto& [call, algorithm] : round.forced) {
+        std::set<std::string> used;
+        for (const size_t count : counts(call, ranks)) {
+          ++seed;
+          const Case what{.call = call,
+                          .count = count,
+                          .root = static_cast<int>(seed % ranks),
+                          .in_place = seed % 3 == 0,
+                          .seed = seed};
+          ASSERT_EQ(Trial(comm, what).run(), "");
+          used.insert(tutti_last_algorithm(comm));
+        }
+        // Those for several ranks on each of several hosts do not apply here.
+        if (algorithm == "leaders" || algorithm == "hierarchical") continue;
+        EXPECT_TRUE(used.contains(algorithm)) << algorithm << " never ran";
+      }
+      EXPECT_GT(counter(comm, "verbs_requests"), 0U);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace support

@@ -1,0 +1,164 @@
+// The whole library on the strict device.
+#include "tests/verbs/link_pair.h"
+#include "tests/verbs/rounds.h"
+#include "tests/verbs/strict_job.h"
+
+namespace support {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+using tutti::core::text;
+
+// Ends the job, which must have broken no rule and must leave nothing behind.
+struct CheckedJob : StrictJob {
+  using StrictJob::StrictJob;
+  ~CheckedJob() {
+    world.reset();
+    EXPECT_THAT(fabric.violations(), IsEmpty());
+    EXPECT_EQ(fabric.open_objects(), 0U);
+  }
+};
+
+std::vector<Case> random_calls(uint64_t seed, int ranks) {
+  std::mt19937_64 random(seed);
+  std::vector<Case> calls(1 + random() % 3);
+  for (Case& call : calls) {
+    call = random_case(random, ranks, (1 << 20) / ranks);
+    if (call.call >= Call::reduce_scatter) call.count = (call.count * 2 + ranks - 1) / ranks;  // of each part
+  }
+  return calls;
+}
+
+// What the counters of all ranks gain.
+class Tally {
+ public:
+  explicit Tally(const StrictJob& job) : job_(job) {
+    for (int index = 0; const char* name = tutti_counter_name(index); ++index) before_[name] = total(name);
+  }
+  double operator[](const char* name) const { return static_cast<double>(total(name) - before_.at(name)); }
+
+ private:
+  uint64_t total(const char* name) const {
+    uint64_t sum = 0;
+    for (int rank = 0; rank < job_.world->size(); ++rank) sum += counter(job_.comm(rank), name);
+    return sum;
+  }
+
+  const StrictJob& job_;
+  std::map<std::string, uint64_t> before_;
+};
+
+class Collectives : public testing::TestWithParam<strict::Profile> {};
+INSTANTIATE_TEST_SUITE_P(, Collectives, testing::ValuesIn(strict::kProfiles),
+                         [](const auto& info) { return info.param.name; });
+
+// Every job's call numbers and link counters start just below their wrap, and cross it within its first seeds.
+TEST_P(Collectives, MatchTheReferenceOverSeeds) {
+  constexpr uint64_t kSeedsPerJob = 25;
+  constexpr std::array kRanks{2, 3, 5, 8, 4, 7, 2, 13, 6, 9, 3, 16, 5, 2, 27, 4, 3, 11, 6};
+  const std::vector<Round> rounds = algorithm_rounds();
+  for (uint64_t index = 0; index * kSeedsPerJob < tutti::core::seed_count(300); ++index) {
+    JobSpec spec{index % 40 == 39 ? 64 : kRanks[index % kRanks.size()], index % 4 == 1 ? 2 : 1};
+    // Room for the least rings only, for some pinned buffers, or for everything.
+    if (index % 3 != 0) spec.locked_limit = index % 3 == 1 ? spec.ranks * (100 << 10) : 8 << 20;
+    spec.settings = text("TUTTI_TIMEOUT=20s;", index % 5 < 3 ? "TUTTI_CHUNK=4k;" : "",
+                         index % 4 == 3 ? "" : rounds[(index - index / 4) % rounds.size()].setting);
+    CheckedJob job(GetParam(), spec);
+    job.connect_all();
+    for (uint64_t seed = index * kSeedsPerJob; seed < (index + 1) * kSeedsPerJob; ++seed) {
+      job.fabric.reseed(seed);
+      ASSERT_THAT(job.run(random_calls(seed, spec.ranks), seed), IsEmpty())
+          << "seed " << seed << ", " << spec.ranks << " ranks, " << spec.settings;
+    }
+  }
+}
+
+TEST_P(Collectives, WorkWithLazyLinksAndSleepingRanks) {
+  CheckedJob job(GetParam(), {5, 2});
+  job.in_threads([](tutti_comm* comm, int rank) {
+    std::mt19937_64 random(1);
+    for (int call = 0; call < 40; ++call) {
+      if (call % 8 == rank) usleep(10000);
+      ASSERT_EQ(Trial(comm, random_case(random, 5, 1 << 18)).run(), "");
+    }
+  });
+}
+
+TEST_P(Collectives, EndOnEveryRankAfterAFault) {
+  for (uint64_t seed = 0; seed < std::max<uint64_t>(tutti::core::seed_count(0) / 125, 2); ++seed) {
+    CheckedJob job(GetParam(), {.ranks = 3, .settings = "TUTTI_TIMEOUT=20s;TUTTI_CHUNK=4k"});
+    job.connect_all();
+    job.fabric.reseed(seed);
+    job.fabric.inject(static_cast<strict::Fault>(seed % 4), seed * 7 % 60);
+    const auto errors = job.run({{.count = 30000, .seed = seed}, {.count = 30000}, {.call = Call::barrier}}, seed);
+    EXPECT_EQ(errors.size(), 3U) << "seed " << seed;
+    for (const auto& [rank, error] : errors) EXPECT_THAT(error, HasSubstr("here and card0:1")) << "seed " << seed;
+  }
+}
+
+TEST(StrictDevice, RepeatsARunFromItsSeed) {
+  const auto history = [](uint64_t seed) {
+    CheckedJob job(strict::kProfiles[0], {3, 2});
+    job.connect_all();
+    job.fabric.reseed(seed);
+    EXPECT_THAT(job.run({{.count = 300000}, {.call = Call::alltoall, .count = 50000}}, 1), IsEmpty());
+    return job.fabric.history();
+  };
+  EXPECT_EQ(history(1), history(1));
+  EXPECT_NE(history(1), history(2));
+}
+
+TEST(Counters, ASmallAllreduceIsOneRequestAndNoHandshake) {
+  CheckedJob job(strict::kProfiles[1], {});
+  const Case call{.count = 2, .memory = Memory::registered};
+  job.connect_all();
+  ASSERT_THAT(job.run({call}, 0), IsEmpty());
+  const Tally tally(job);
+  for (int seed = 0; seed < 500; ++seed) ASSERT_THAT(job.run({call}, seed), IsEmpty());
+  EXPECT_EQ(tally["verbs_requests"], 2 * 500);
+  EXPECT_EQ(tally["control_messages"], 0);
+  EXPECT_EQ(job.fabric.traffic(0, 0).inline_requests, 502U);
+}
+
+void expect_efficient(int ranks, bool prompt) {
+  constexpr size_t kBytes = 64 << 20;
+  CheckedJob job(strict::kProfiles[0], {ranks});
+  job.connect_all();
+  job.fabric.set_prompt(prompt);
+  const Tally tally(job);
+  ASSERT_THAT(job.run({{.count = kBytes / 4, .memory = Memory::registered}}, 0), IsEmpty());
+  const double posted = tally["verbs_bytes_posted"] / (2.0 * kBytes * (ranks - 1));
+  const double per_doorbell = tally["verbs_requests"] / tally["verbs_doorbells"];
+  const double per_completion = tally["verbs_requests"] / tally["verbs_send_completions"];
+  std::cout << ranks << " ranks, " << (prompt ? "prompt, " : "delayed, ") << tutti_last_algorithm(job.comm(0)) << ": "
+            << posted << " of the least bytes, " << per_doorbell << " requests a doorbell, " << per_completion
+            << " a completion\n";
+  EXPECT_NEAR(posted, 1, 0.01);
+  EXPECT_EQ(tally["bytes_copied"], 0);
+  EXPECT_GE(per_doorbell, 4);
+  EXPECT_GE(per_completion, 4);
+}
+
+TEST(Counters, ALargeAllreduceIsChainedAndNotCopied) { expect_efficient(2, false); }
+
+// Run by strict.sh.
+TEST(Counters, DISABLED_TheSameHoldsWithMoreRanks) {
+  expect_efficient(3, true);
+  for (const int ranks : {4, 8}) expect_efficient(ranks, false);
+}
+
+TEST(LockedMemory, ABufferBeyondTheLimitIsStagedWithOneWarning) {
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 8 << 20, .settings = "TUTTI_LOG=warn"});
+  job.connect_all();
+  testing::internal::CaptureStderr();
+  const auto errors = job.run(std::vector<Case>(2, {.count = 3 << 20, .memory = Memory::registered}), 0);
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(errors, IsEmpty());
+  EXPECT_THAT(warnings,
+              HasSubstr("cannot pin 12 MiB on card0, so its data is copied: the locked-memory limit is 8 MiB"));
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 2) << "one for each rank";
+}
+
+}  // namespace
+}  // namespace support

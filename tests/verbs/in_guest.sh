@@ -1,0 +1,116 @@
+#!/usr/bin/env bash
+# The checks of guest.sh, run inside a guest from the build folder. With two guests, both run every check in step.
+# shellcheck disable=SC2317  # functions are called through check
+set -uo pipefail
+: "${RDMA_VM_INDEX:?this changes the network, so it runs only inside scripts/rdma-vm}"
+# shellcheck source=tests/checks.sh
+. "$(dirname "$0")/../checks.sh"
+
+export TUTTI_TRANSPORT=verbs TUTTI_TIMEOUT=60s
+rank=tests/verbs/rank guests=1 port=7000
+counter() { cat "/sys/class/infiniband/$1/ports/1/hw_counters/$2"; }
+
+# job RANKS_ON_EACH_GUEST COMMAND...: leaves the output of this guest's first rank in $log.0
+log=$(mktemp)
+job() {
+  local each=$1 index status=0 pids=()
+  shift
+  for ((index = 0; index < each; index++)); do
+    TUTTI_RANK=$((RDMA_VM_INDEX + guests * index)) TUTTI_SIZE=$((guests * each)) TUTTI_RENDEZVOUS=$RDMA_VM_ADDR0:$port \
+      timeout 200 "$@" >"$log.$index" 2>&1 &
+    pids+=($!)
+  done
+  for index in "${!pids[@]}"; do
+    wait "${pids[index]}" || status=1
+    cat "$log.$index"
+  done
+  return "$status"
+}
+said() { grep -Eq "$1" "$log.0"; }
+gained() { awk -v name="$1" '$1 == name {print $2}' "$log.0"; }
+
+# sends DEVICE PACKETS COMMAND...
+sends() {
+  local before
+  before=$(counter "$1" sent_pkts)
+  "${@:3}" && echo "$1 sent $(($(counter "$1" sent_pkts) - before)) packets" &&
+    (($(counter "$1" sent_pkts) - before >= $2))
+}
+
+unprivileged() { job 2 prlimit --memlock="$1" setpriv --reuid=65534 --regid=65534 --clear-groups "${@:2}"; }
+
+example() { timeout 60 examples/raw_verbs "$@" | grep 'hello with immediate 42'; }
+
+efficient() {
+  job 2 $rank allreduce 64 &&
+    (($(gained bytes_copied) == 0 && $(gained verbs_bytes_posted) >= 64 << 20)) &&
+    (($(gained verbs_bytes_posted) <= (64 << 20) * 101 / 100)) &&
+    (($(gained verbs_requests) >= 4 * $(gained verbs_doorbells))) &&
+    (($(gained verbs_requests) >= 4 * $(gained verbs_send_completions)))
+}
+
+beyond_the_limit() { unprivileged $((8 << 20)) $rank allreduce 256 && said 'cannot pin 256 MiB.*limit is 8 MiB'; }
+below_the_least() { ! unprivileged $((64 << 10)) $rank random 1 && said 'limit is 64 KiB.*ulimit -l'; }
+
+two_devices() {
+  ip link add eth1 type dummy && ip addr add 198.51.100.1/24 dev eth1 && ip link set eth1 mtu 4200 up &&
+    rdma link add rxe1 type rxe netdev eth1 && sends rxe1 500 sends rxe0 500 job 2 $rank allreduce 8
+}
+
+never_not_ready() { [ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/{rcvd,send}_rnr_err | sort -u)" = 0 ]; }
+
+one_guest() {
+  check "the verbs layer: every operation" gtest timeout 100 tests/verbs/layer_test --gtest_filter='OnADevice.*'
+  check "the example over a socket" example
+  check "every algorithm, 2 to 5 ranks" gtest timeout 400 tests/verbs/layer_test --gtest_filter='EveryAlgorithm.*'
+  check "counters of a 64 MiB allreduce" sends rxe0 $((2 * (64 << 20) / 4096)) efficient
+  check "256 MiB, unprivileged, under a limit of 8 MiB" beyond_the_limit
+  check "a limit of 64 KiB is refused with its remedy" below_the_least
+  check "a rank survives its children" job 2 $rank fork
+  check "a waiting rank sleeps" job 2 $rank sleep
+  check "striping over two devices" two_devices
+  check "no receiver-not-ready" never_not_ready
+}
+
+managed_example() {
+  if [ "$RDMA_VM_INDEX" = 0 ]; then
+    example listen "$RDMA_VM_ADDR0" 6999
+  else
+    timeout 60 examples/raw_verbs dial "$RDMA_VM_ADDR0" 6999
+  fi
+}
+
+# connects_by PATTERN SETTING...
+connects_by() { sends rxe0 200 job 1 env TUTTI_LOG=info "${@:2}" $rank random 20 && said "$1"; }
+
+mixed_job() { job "$1" env TUTTI_TRANSPORT=auto $rank random 30 && said 'transport verbs' && said 'transport shm'; }
+
+with_loss() {
+  tc qdisc add dev eth0 root netem loss 1% && job 1 $rank random 40 && tc -s qdisc show dev eth0 | grep 'dropped [1-9]'
+  local status=$?
+  tc qdisc del dev eth0 root
+  return $status
+}
+
+no_common_gid() {
+  ! job 1 env TUTTI_VERBS_GID="$RDMA_VM_INDEX" $rank random 1 && said 'fe80::.*192\.0\.2\.|192\.0\.2\..*fe80::'
+}
+
+two_guests() {
+  guests=2
+  together() {
+    port=$((port + 1))
+    check "guest $RDMA_VM_INDEX: $1" "${@:2}"
+  }
+  together "addresses exchanged" connects_by 'RoCE v2, 192.0.2.1'
+  together "through rdma_cm" connects_by 'through rdma_cm' TUTTI_VERBS_CONNECT=cm
+  together "link-local IPv6" connects_by 'RoCE v2, fe80::' TUTTI_VERBS_GID=0
+  together "the example through rdma_cm" managed_example
+  together "three ranks on each guest, by shared memory and verbs" mixed_job 3
+  together "GIDs that cannot talk are both named" no_common_gid
+  together "1% packet loss" with_loss
+  together "no receiver-not-ready" never_not_ready
+}
+
+if [ "$1" = one ]; then one_guest; else two_guests; fi
+all_passed
