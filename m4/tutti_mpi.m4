@@ -9,7 +9,7 @@ AC_DEFUN([TUTTI_MPI], [
     MPI_CFLAGS="-DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX"
     for tutti_word in `${MPICC:-mpicc} -show 2>/dev/null`; do
       AS_CASE([$tutti_word],
-        [-I*], [MPI_CFLAGS="$MPI_CFLAGS -isystem ${tutti_word#-I}"],
+        [-I*], [MPI_CFLAGS="$MPI_CFLAGS -isystem ${tutti_word@%:@-I}"],
         [-L*|-l*|-Wl,-rpath*|-Wl,/*], [MPI_LIBS="$MPI_LIBS $tutti_word"])
     done
     tutti_saved_flags=$CPPFLAGS tutti_saved_libs=$LIBS
