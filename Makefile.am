@@ -48,3 +48,4 @@ include tests/Makefile.inc
 include tests/verbs/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/mpi/Makefile.inc
+include python/Makefile.inc

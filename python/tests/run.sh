@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# The PyTorch backend: builds a wheel, installs it outside the checkout, and checks that.
+#
+#   python/tests/run.sh BUILD_DIR
+# shellcheck disable=SC2317  # functions are called through check
+set -uo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+build=$(cd "${1:?usage: run.sh BUILD_DIR}" && pwd) || exit
+# shellcheck source=tests/checks.sh
+. "$root/tests/checks.sh"
+
+python=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/conda/torch/bin/python
+if [ ! -x "$python" ]; then
+  skip "the PyTorch backend" "there is no $python"
+  all_passed
+  exit
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch" || exit
+export PYTHONPATH=$scratch/site PYTHONDONTWRITEBYTECODE=1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
+
+configured() { sed -n "s/^$1 = //p" "$build/Makefile"; }
+
+# With the compiler and flags of the build, so that a compiler cache already has the library.
+install_wheel() {
+  CXX=$(configured CXX) CXXFLAGS="$(configured TUTTI_FLAGS | grep -o -- -Werror) $(configured CXXFLAGS)" \
+    timeout 900 "$python" -m pip wheel --no-build-isolation --no-deps --no-index "$root" &&
+    "$python" -m pip install --no-deps --no-index --target site ./*.whl
+}
+
+self_contained() {
+  prints libtorch_cpu readelf --dynamic site/tutti_torch/_C.*.so &&
+    ! readelf --dynamic site/tutti_torch/_C.*.so | grep -E 'libtutti|PATH' &&
+    ! nm --dynamic --defined-only site/tutti_torch/_C.*.so | grep ' tutti_'
+}
+
+# It prints its own lines.
+forked_jobs() {
+  local status=0
+  timeout 900 "$python" "$root/python/tests/main.py" "$scratch" || status=$?
+  [ "$status" -le 1 ] || echo "FAIL: PyTorch: the checks ended with status $status"
+  [ "$status" = 0 ] || failures=$((failures + 1))
+}
+
+check "PyTorch: a wheel builds and installs" install_wheel
+all_passed || exit
+check "PyTorch: the wheel carries the library, and hides it" self_contained
+forked_jobs
+check "PyTorch: the example under torchrun" prints 'step 100: loss 0\.0' timeout 300 \
+  "$python" -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 "$root/examples/train_ddp.py"
+all_passed

@@ -1,0 +1,38 @@
+"""Tutti as a backend of torch.distributed: import this, and call init_process_group("tutti")."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+
+from ._built import TORCH_RELEASE as _TORCH_RELEASE
+
+# PyTorch's C++ interface changes with each release, and a mismatch could crash in place of failing to load.
+if not torch.__version__.startswith(_TORCH_RELEASE + "."):
+    raise ImportError(
+        f"tutti_torch was built for PyTorch {_TORCH_RELEASE}, but this is {torch.__version__}; "
+        "build it again, with pip install --no-build-isolation"
+    )
+
+from . import _C
+
+__all__ = ["empty"]
+__version__: str = _C.version()
+
+
+def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Like torch.empty, in memory that cards pin and the host's other ranks map, so that calls need not copy it.
+
+    The memory serves every process group, needs none, and is freed with the last tensor that uses it.
+    """
+    shape = torch.empty(*size, dtype=dtype, device="meta")
+    storage = _C.allocate(shape.nbytes).untyped_storage()
+    return torch.empty(0, dtype=shape.dtype, device="cpu").set_(storage, 0, shape.size())
+
+
+dist.Backend.register_backend("tutti", _C.join, devices=["cpu"])
+# A rank that exits without leaving counts as dead, which would fail the calls that others have yet to finish.
+atexit.register(_C.leave_all)
