@@ -8,3 +8,11 @@ tutti_bench_SOURCES = \
   bench/tool/options.h bench/tool/sweep.cc bench/tool/timing.cc bench/tool/timing.h bench/tool/tune.cc \
   bench/tool/workload.cc bench/tool/workload.h
 tutti_bench_LDADD = tools/libmachine.la libcore.la
+
+EXTRA_PROGRAMS += bench/footprint
+bench_footprint_SOURCES = bench/footprint.cc
+bench_footprint_LDADD = libcore.la
+
+# bench/compare builds the programs among these for itself.
+EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \
+  bench/comparison/report.py bench/floor.cc bench/timing.c
