@@ -12,7 +12,8 @@ core_sources += \
   lib/api/arguments.cc lib/api/arguments.h lib/api/calls.cc lib/api/communicators.cc lib/api/guard.h \
   lib/api/process.cc lib/api/requests.cc \
   lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h lib/base/error.cc lib/base/error.h \
-  lib/base/last_error.cc lib/base/last_error.h lib/base/log.h lib/base/patience.h lib/base/thread.h \
+  lib/base/last_error.cc lib/base/last_error.h lib/base/log.h lib/base/patience.h lib/base/prefetch.h \
+  lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \

@@ -34,7 +34,7 @@ uint64_t any_element(std::mt19937_64& random, tutti_dtype dtype) {
 
 // Reduces through the same choice of kernel as the engine makes.
 void expect_reference(tutti_dtype dtype, tutti_op op, const std::vector<std::vector<uint64_t>>& inputs, size_t shift,
-                      bool bypass) {
+                      Hints hints) {
   const size_t width = width_of(dtype), count = inputs[0].size();
   const Reducer reducer(dtype, op, width, width == 2 && is_float(dtype) && op != TUTTI_MIN && op != TUTTI_MAX);
   const Recipe recipe{std::vector<bool>(inputs.size()), false, op == TUTTI_AVG ? static_cast<int>(inputs.size()) : 1};
@@ -44,16 +44,16 @@ void expect_reference(tutti_dtype dtype, tutti_op op, const std::vector<std::vec
     for (size_t i = 0; i < count; ++i) store(buffers[operand].data(), shift + i, dtype, inputs[operand][i]);
     operands.push_back(buffers[operand].data() + shift * width);
   }
-  std::byte *out = buffers.back().data() + shift * width, *also = buffers[inputs.size()].data();
+  std::byte *out = buffers.back().data() + shift * width, *also = shift % 2 ? buffers[inputs.size()].data() : nullptr;
   if (const Binary kernel = reducer.single_kernel(recipe))
-    kernel(out, also, operands[0], operands[1], count, bypass);
+    kernel(out, also, operands[0], operands[1], count, hints);
   else
-    reducer(recipe, operands.data(), out, also, count, bypass);
+    reducer(recipe, operands.data(), out, also, count, hints);
   std::vector<uint64_t> column(inputs.size());
   for (size_t i = 0; i <= count; ++i) {
     for (size_t operand = 0; i < count && operand < inputs.size(); ++operand) column[operand] = inputs[operand][i];
     const uint64_t expected = i < count ? reduce(column, dtype, op) : 0;
-    if (load(out, i, dtype) != expected || load(also, i, dtype) != expected)
+    if (load(out, i, dtype) != expected || (also && load(also, i, dtype) != expected))
       FAIL() << tutti_dtype_name(dtype) << " " << tutti_op_name(op) << " of " << std::hex << column[0] << ", "
              << column[1] << " (" << inputs.size() << " operands) at " << i << " is " << load(out, i, dtype)
              << " and not " << expected;
@@ -73,7 +73,7 @@ TEST(Kernels, EveryTypeAndOpAtEveryPosition) {
           for (const size_t operands : {2, 3, 7}) {
             std::vector inputs(operands, std::vector<uint64_t>(count));
             for (auto& input : inputs) std::ranges::generate(input, [&] { return any_element(random, dtype); });
-            expect_reference(dtype, op, inputs, random() % 16, random() % 2);
+            expect_reference(dtype, op, inputs, random() % 16, random() % 2 ? random() % 16 : 0);
           }
         }
       }
@@ -86,18 +86,18 @@ TEST(Kernels, EverySixteenBitValueRoundsToNearestEven) {
     std::vector inputs(2, std::vector<uint64_t>(1 << 16));
     for (size_t i = 0; i < inputs[0].size(); ++i) inputs[0][i] = i, inputs[1][i] = (i + scramble(i) % 3000) % 65536;
     for (const tutti_dtype dtype : {TUTTI_FLOAT16, TUTTI_BFLOAT16})
-      for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_AVG}) expect_reference(dtype, op, inputs, 0, false);
+      for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_AVG}) expect_reference(dtype, op, inputs, 0, 0);
   });
 }
 
-TEST(Kernels, StreamingCopiesAnyRange) {
+TEST(Kernels, CopiesAnyRangeWithAnyHints) {
   on_every_target([] {
     std::vector<std::byte> from(700);
     for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(scramble(i) | 1);
     for (size_t start = 0; start < 70; start += 3) {
       std::vector<std::byte> to(from.size()), expected = to;
       std::copy_n(from.data(), start * 9, expected.data() + start);
-      copy_bypassing_cache(to.data() + start, from.data(), start * 9);
+      copy_with_hints(to.data() + start, from.data(), start * 9, start % 16);
       ASSERT_EQ(to, expected);
     }
   });

@@ -50,18 +50,6 @@ bool clash(std::vector<Range> ranges) {
   return false;
 }
 
-}  // namespace
-
-void check_buffers(const Run& run, const void* in, const void* out) {
-  if (!in && run.bytes(Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
-  if (!out && run.bytes(Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
-  std::vector<Range> ranges;
-  add_ranges(ranges, run, Buffer::input, in);
-  add_ranges(ranges, run, Buffer::output, out);
-  if (clash(std::move(ranges)))
-    fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
-}
-
 TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments) {
   using enum plan::Collective;
   const int rank = communicator.rank();
@@ -94,6 +82,49 @@ TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Argum
     add_ranges(parts, *run, Buffer::output, nullptr);
     if (clash(std::move(parts))) fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
   }
+  aim(*run, buffers);
+  return run;
+}
+
+}  // namespace
+
+void check_buffers(const Run& run, const void* in, const void* out) {
+  if (!in && run.bytes(Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
+  if (!out && run.bytes(Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
+  std::vector<Range> ranges;
+  add_ranges(ranges, run, Buffer::input, in);
+  add_ranges(ranges, run, Buffer::output, out);
+  if (clash(std::move(ranges)))
+    fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
+}
+
+TakenRun prepare_afresh(Communicator& communicator, Arguments arguments) {
+  using enum plan::Collective;
+  if (static_cast<size_t>(arguments.dtype) >= plan::kWidths.size())
+    fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
+  check_rank(communicator, arguments.root, arguments.kind == message ? "the peer" : "the root");
+  if (arguments.op >= TUTTI_FIRST_USER_OP) find_user_op(arguments.op);
+  plan::Call call{.count = arguments.count,
+                  .root = arguments.root,
+                  .kind = arguments.kind,
+                  .dtype = static_cast<uint8_t>(arguments.dtype),
+                  .varied = arguments.varied,
+                  .op = arguments.op};
+  if (arguments.varied) return prepare_varied(communicator, call, arguments);
+
+  const int rank = communicator.rank();
+  Stream* stream = &communicator.collectives();
+  if (arguments.kind == message) {
+    if (arguments.root == rank) fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself");
+    if (arguments.tag < 0) fail(TUTTI_ERR_ARGUMENT, "the tag is ", arguments.tag, "; it must be 0 or more");
+    call.root = arguments.sends ? rank : arguments.root;
+    call.receiver = arguments.sends ? arguments.root : rank;
+    stream = &communicator.messages(call.root, call.receiver, arguments.tag);
+  }
+  Buffers buffers = buffers_of(arguments, rank);
+  if (call.count <= kMostElements)
+    call.in_place = buffers.settle_in_place(call.kind, own_offset(call.kind, call, rank));
+  TakenRun run(&communicator.take_run(*stream, call));
   aim(*run, buffers);
   return run;
 }

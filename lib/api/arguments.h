@@ -31,7 +31,7 @@ struct GiveBack {
 };
 using TakenRun = std::unique_ptr<Run, GiveBack>;
 
-TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments);
+TakenRun prepare_afresh(Communicator& communicator, Arguments arguments);
 // Explains what is wrong, if anything really is.
 void check_buffers(const Run& run, const void* in, const void* out);
 
@@ -41,7 +41,7 @@ struct Buffers {
   std::byte* out;
   std::byte* result = nullptr;
 
-  bool settle_in_place(plan::Collective kind, size_t own_offset) {
+  [[gnu::always_inline]] bool settle_in_place(plan::Collective kind, size_t own_offset) {
     if (!in || !out) return false;
     if (!holds_all_parts(kind, plan::Buffer::input)) {
       if (in == out) in += own_offset;
@@ -64,6 +64,10 @@ struct Buffers {
                                                                           : static_cast<std::byte*>(arguments.out)};
 }
 
+[[gnu::always_inline]] inline size_t own_offset(plan::Collective kind, const plan::Call& call, int rank) {
+  return plan::Call{.kind = kind}.segmented() ? rank * call.count * call.width() : 0;
+}
+
 [[gnu::always_inline]] inline void aim(Run& run, const Buffers& buffers) {
   const auto in = reinterpret_cast<uintptr_t>(buffers.in), out = reinterpret_cast<uintptr_t>(buffers.out);
   const bool overlap =
@@ -73,34 +77,22 @@ struct Buffers {
   run.aim(buffers.in, buffers.out, run.bytes(plan::Buffer::output) ? buffers.result : nullptr);
 }
 
+// A call like the last of its kind has had all but its buffers checked.
 [[gnu::always_inline]] inline TakenRun prepare(Communicator& communicator, const Arguments& arguments) {
-  using enum plan::Collective;
-  if (static_cast<size_t>(arguments.dtype) >= plan::kWidths.size()) [[unlikely]]
-    fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
-  check_rank(communicator, arguments.root, arguments.kind == message ? "the peer" : "the root");
-  if (arguments.op >= TUTTI_FIRST_USER_OP) find_user_op(arguments.op);
-  plan::Call call{.count = arguments.count,
-                  .root = arguments.root,
-                  .kind = arguments.kind,
-                  .dtype = static_cast<uint8_t>(arguments.dtype),
-                  .varied = arguments.varied,
-                  .op = arguments.op};
-  if (arguments.varied) return prepare_varied(communicator, call, arguments);
-
-  const int rank = communicator.rank();
-  Stream* stream = &communicator.collectives();
-  if (arguments.kind == message) {
-    if (arguments.root == rank) fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself");
-    if (arguments.tag < 0) fail(TUTTI_ERR_ARGUMENT, "the tag is ", arguments.tag, "; it must be 0 or more");
-    call.root = arguments.sends ? rank : arguments.root;
-    call.receiver = arguments.sends ? arguments.root : rank;
-    stream = &communicator.messages(call.root, call.receiver, arguments.tag);
+  const bool plain = !arguments.varied && arguments.kind != plan::Collective::message;
+  if (Run* run = plain ? communicator.recent(arguments.kind) : nullptr) [[likely]] {
+    const plan::Call& last = run->call();
+    const int rank = communicator.rank();
+    Buffers buffers = buffers_of(arguments, rank);
+    if (last.count == arguments.count && last.dtype == arguments.dtype && last.op == arguments.op &&
+        last.root == arguments.root && arguments.op < TUTTI_FIRST_USER_OP &&
+        last.in_place == buffers.settle_in_place(arguments.kind, own_offset(arguments.kind, last, rank))) [[likely]] {
+      aim(*run, buffers);
+      run->taken = true;
+      return TakenRun(run);
+    }
   }
-  Buffers buffers = buffers_of(arguments, rank);
-  if (call.count <= kMostElements) call.in_place = buffers.settle_in_place(call.kind, rank * call.count * call.width());
-  TakenRun run(&communicator.take_run(*stream, call));
-  aim(*run, buffers);
-  return run;
+  return prepare_afresh(communicator, arguments);
 }
 
 }  // namespace tutti::core

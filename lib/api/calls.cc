@@ -10,7 +10,7 @@ namespace {
   Engine& engine = communicator.engine();
   const std::lock_guard lock(engine.token);
   const TakenRun run = prepare(communicator, arguments);
-  engine.launch(*run);
+  engine.launch(*run, true);
   if (!run->ended()) engine.waiting.wait(*run);
   engine.waiting.run_callbacks();
   return outcome(*run);
@@ -22,7 +22,7 @@ tutti_status requested(Communicator& communicator, const Arguments& arguments, b
   const std::lock_guard lock(engine.token);
   TakenRun run = prepare(communicator, arguments);
   run->status = TUTTI_OK;
-  if (start) engine.launch(*run);
+  if (start) engine.launch(*run, false);
   if (!run->ended()) engine.waiting.call_progress_thread();
   engine.waiting.run_callbacks();
   if (run->ended() && run->status != TUTTI_OK) return outcome(*run);

@@ -41,7 +41,7 @@ tutti_status tutti_start(tutti_request* request) {
   return with_run(__func__, request, [](Run& run, Engine* engine) -> tutti_status {
     if (!engine) fail(TUTTI_ERR_ARGUMENT, "the request's communicator has been destroyed");
     if (!run.ended()) fail(TUTTI_ERR_ARGUMENT, "the request is still running");
-    engine->launch(run);
+    engine->launch(run, false);
     if (!run.ended()) engine->waiting.call_progress_thread();
     return run.ended() ? outcome(run) : TUTTI_OK;
   });

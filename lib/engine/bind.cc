@@ -3,6 +3,7 @@
 #include <map>
 
 #include "lib/engine/engine.h"
+#include "lib/topology/topology.h"
 
 namespace tutti::core {
 
@@ -16,6 +17,7 @@ class Binder {
   void bind() {
     make_room();
     for (const plan::Step& step : plan_.steps) add_stage(step);
+    run_.end_stage_ = run_.stages_.data() + run_.stages_.size();
     for (Contact& contact : run_.contacts_) {
       size_t incoming = 0;
       for (const Inlet* inlet : contact.inlets)
@@ -85,6 +87,12 @@ class Binder {
     return &end;
   }
 
+  static Shape shape_of(const Stage& stage) {
+    if (stage.reduces) return stage.kernel && stage.outlets.empty() ? Shape::combine : Shape::any;
+    if (stage.outlets.empty()) return stage.sources[0].inlet ? Shape::receive : Shape::copy;
+    return stage.outlets.size() == 1 && !stage.sink && !stage.sources[0].inlet ? Shape::send : Shape::any;
+  }
+
   void add_stage(const plan::Step& step) {
     const plan::Extent extent = layout_.extent(step);
     if (extent.blocks > INT32_MAX) fail(TUTTI_ERR_ARGUMENT, "the count is too large for chunks this small");
@@ -129,17 +137,20 @@ class Binder {
     stage.recipe.wide_result = stage.width != call_.width();
     if (call_.op == TUTTI_AVG && !step.sinks[0].partial) stage.recipe.divisor = run_.owner->size();
     if (step.reduces) stage.kernel = run_.reducer_.single_kernel(stage.recipe);
+    stage.shape = shape_of(stage);
     // In place, the lines are in the cache anyway, from being read.
     const bool fresh = !call_.in_place || call_.segmented() || call_.kind == plan::Collective::broadcast;
     const size_t footprint = call_.in_place ? run_.bytes_[1] : run_.bytes_[0] + run_.bytes_[1];
-    stage.bypass =
-        fresh && footprint > run_.engine_.job.cache_share && stage.sink.buffer == Buffer::output && !step.read_again;
+    const bool last_use = fresh && stage.sink.buffer == Buffer::output && !step.read_again;
+    if (footprint > caches_.level2) stage.hints = kFar;
+    if (last_use && footprint > run_.engine_.job.cache_share && streaming_pays()) stage.hints |= kStream;
   }
 
   Run& run_;
   const plan::Call& call_;
   const plan::Plan& plan_;
   const plan::Layout layout_;
+  const Caches caches_ = cache_sizes();
   std::map<int, Contact*> contacts_;  // by rank in the communicator
   int first_scratch_ = INT32_MAX;
 };

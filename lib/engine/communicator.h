@@ -33,15 +33,12 @@ class Communicator {
   const std::vector<Stream*>& streams() const { return streams_; }
 
   // A run for the call, which is the caller's until it clears `taken`. A v form also has `in` and `out`.
-  Run& take_run(Stream& stream, const plan::Call& call) {
-    Run* run = recent_[static_cast<size_t>(call.kind)];
-    if (!run || run->taken || std::memcmp(&run->call(), &call, sizeof call) != 0 || &run->stream() != &stream)
-        [[unlikely]]
-      return take_run(stream, call, {}, {});
-    run->taken = true;
-    return *run;
+  Run& take_run(Stream& stream, const plan::Call& call, const plan::Segments& in = {}, const plan::Segments& out = {});
+  // The run that the last call of this kind took, if it is free again and is no v form.
+  Run* recent(plan::Collective kind) const {
+    Run* run = recent_[static_cast<size_t>(kind)];
+    return run && !run->taken ? run : nullptr;
   }
-  Run& take_run(Stream& stream, const plan::Call& call, const plan::Segments& in, const plan::Segments& out);
 
   const uint64_t id;
   const std::vector<int> members;

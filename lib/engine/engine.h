@@ -24,13 +24,14 @@ class Engine {
   static std::unique_ptr<Communicator> start(const tutti_options& options, Hooks hooks);
 
   // Starts a run, and takes it as far as it goes at once. On a failed communicator it ends there and then.
-  void launch(Run& run) {
+  [[gnu::always_inline]] void launch(Run& run, bool patient) {
     if (needs_attention()) [[unlikely]]
       attend();
-    run.start();
-    if (run.owner->failed()) [[unlikely]]
-      return run.end(run.owner->failure.status, run.owner->failure.cause);
-    advance(run);
+    try {
+      run.start(patient && running.empty());
+    } catch (...) {
+      fail_run(run);
+    }
   }
   // One turn for every run. True if any moved.
   bool advance_runs() {

@@ -30,8 +30,11 @@ bool Run::link_up() {
   }
   if (awaited_) return false;
 
+  constexpr unsigned kPatience = 256;  // about a microsecond of looking at shared memory
+  patience_ = engine_.job.crowded ? 1 : kPatience;
   for (Contact& contact : contacts_) {
     const LinkTraits& traits = contact.peer->transport->traits();
+    if (!traits.maps) patience_ = 1;
     depth_ = std::max(depth_, traits.depth);
     burst_ = std::max(burst_, traits.burst);
     must_settle_ |= !traits.maps;
@@ -39,6 +42,7 @@ bool Run::link_up() {
       const Stage& stage = *transfer.stage;
       transfer.link = contact.peer->link.get();
       transfer.credits = 2 * traits.depth;
+      transfer.maps = traits.maps;
       transfer.direct = ((stage.blocks - 1) * stage.length + stage.last) * transfer.width >= traits.direct_from;
       bulk_ |= transfer.direct;
     };
@@ -46,6 +50,11 @@ bool Run::link_up() {
       pace(*inlet);
       inlet->parcels.resize(std::bit_ceil(std::min(inlet->credits, inlet->stage->blocks)));
       contact.must_clear |= inlet->direct && !traits.maps;
+      // Where data goes both ways, a slot that has been read carries this rank's next message.
+      Stage& stage = *inlet->stage;
+      if (traits.maps && !contact.outlets.empty() && stage.sources.size() <= 2 &&
+          stage.elements(0) * inlet->width >= kWorthHints)
+        stage.hints |= inlet == stage.sources[0].inlet ? kClaimFirst : kClaimSecond;
     }
     for (Outlet* outlet : contact.outlets) {
       pace(*outlet);

@@ -6,13 +6,22 @@ namespace {
 
 constexpr uint32_t kBlocksPerNotice = 8;  // of those placed through a mapping, while their sender is not blocked
 
-[[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from, size_t bytes, bool bypass) {
-  if (bypass)
-    copy_bypassing_cache(to, from, bytes);
+[[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from, size_t bytes, Hints hints) {
+  if (hints)
+    copy_with_hints(to, from, bytes, hints);
   else if (bytes == 8)
     std::memcpy(to, from, 8);
   else if (bytes)
     std::memcpy(to, from, bytes);
+}
+
+// Stops at the first index for which `visit` gives false.
+template <Shape kShape, class Visit>
+[[gnu::always_inline]] inline bool for_each_source(const Stage& stage, Visit visit) {
+  if constexpr (kShape != Shape::any) return visit(0) && (kShape != Shape::combine || visit(1));
+  for (size_t index = 0; index < stage.sources.size(); ++index)
+    if (!visit(index)) return false;
+  return true;
 }
 
 }  // namespace
@@ -24,24 +33,6 @@ std::string Run::title() const {
   return text(sends ? "send" : "recv", " #", Stream::call_number(sequence_), " with tag ", stream_->tag);
 }
 
-void Run::start() {
-  Communicator& communicator = *owner;
-  sequence_ = stream_->next++;
-  stream_->history[sequence_ % stream_->history.size()] = signature_;
-  communicator.latest = {stream_, algorithm_};
-  ++communicator.calls;
-  ++moves_;
-  status = TUTTI_OK;
-  noted_ = false;
-  first_stage_ = stages_.data();
-  for (Contact& contact : contacts_) contact.heard = contact.asked = contact.exposed = false;
-  stream_->running.push_back(this);
-  engine_.running.push_back(this);
-  if (engine_.trace) [[unlikely]]
-    began_ = Clock::now();
-  state_ = State::linking;
-}
-
 template <bool kBulk>
 [[gnu::always_inline]] inline std::byte* Run::address(const Local& local, uint32_t block) const {
   std::byte* first = bases_[static_cast<int>(local.buffer)] + local.offset;
@@ -49,23 +40,29 @@ template <bool kBulk>
   return first + (local.buffer == plan::Buffer::scratch ? block & (depth_ - 1) : block) * local.stride;
 }
 
-// Reads the link until the block is there or nothing is. The message that is expected next skips the inbox.
-[[gnu::always_inline]] inline bool Run::pull(Inlet& inlet, uint32_t block) {
-  for (Arrival arrival; inlet.link->receive(arrival);) {
+// Reads the link until the block is there, or `tries` looks have found nothing. The message that is expected next
+// skips the inbox.
+template <bool kBulk>
+[[gnu::always_inline]] inline bool Run::pull(Inlet& inlet, uint32_t block, unsigned tries) {
+  for (Arrival arrival;;) {
+    if (!inlet.link->receive(arrival)) {
+      if (--tries) continue;
+      awaited_ = inlet.contact;
+      return false;
+    }
     const Header &got = *arrival.header, &wanted = inlet.header;
-    if (got.stream == wanted.stream && got.shape == wanted.shape && got.sequence == sequence_ &&
-        got.call == wanted.call && got.transfer == wanted.transfer && got.kind == Kind::data && inlet.staged == block &&
-        got.bytes == inlet.stage->elements(block) * inlet.width) [[likely]] {
-      inlet.parcel(block) = {arrival.payload, inlet.link, arrival.token, got.bytes};
-      inlet.staged = ++inlet.arrived;
+    const bool same_call = got.stream == wanted.stream && got.shape == wanted.shape && got.sequence == sequence_ &&
+                           got.call == wanted.call && got.transfer == wanted.transfer;
+    const uint32_t bytes = kBulk ? inlet.stage->elements(block) * inlet.width : wanted.bytes;
+    if (same_call && got.kind == Kind::data && got.bytes == bytes && (!kBulk || inlet.staged == block)) [[likely]] {
+      inlet.parcel(block) = {arrival.payload, inlet.link, arrival.token, bytes};
+      inlet.staged = inlet.arrived = block + 1;
       hear(*inlet.contact);
       return true;
     }
     engine_.inbox.dispatch(*inlet.contact->peer, arrival);
     if (inlet.arrived > block) return true;
   }
-  awaited_ = inlet.contact;
-  return false;
 }
 
 template <bool kBulk>
@@ -98,7 +95,7 @@ template <bool kBulk>
   ++engine_.counters.data_messages;
   if constexpr (kBulk) {
     if (outlet.way == Outlet::Way::mapped) {
-      if (outlet.room != value) copy(outlet.room, value, bytes, false);
+      if (outlet.room != value) copy_with_hints(outlet.room, value, bytes, kFar);
       unannounced_ = true;
       if (++outlet.unannounced == kBlocksPerNotice || block + 1 == stage.blocks) announce(outlet);
       return;
@@ -113,6 +110,11 @@ template <bool kBulk>
     flow.spent += bytes + Flow::kPerMessage;
   }
   outlet.header.sequence = sequence_;
+  if (kBulk && outlet.maps && outlet.room != value) {
+    copy_with_hints(outlet.room, value, bytes, stage.hints & kFar);
+    engine_.counters.bytes_copied += bytes;
+    value = outlet.room;
+  }
   if (outlet.room == value)
     outlet.link->send(outlet.header);
   else
@@ -133,21 +135,37 @@ template <bool kBulk>
 }
 
 // One step on one block: all of it, or, if an operand or room for a result is lacking, none.
-template <bool kBulk>
-[[gnu::always_inline]] inline bool Run::fire(Stage& stage, uint32_t block) {
-  const std::byte** operand = operands_.data();
-  for (const Stage::Source& source : stage.sources) {
-    Inlet* inlet = source.inlet;
-    if (inlet && inlet->arrived <= block && !pull(*inlet, block)) return false;
-    if (!inlet)
-      *operand++ = address<kBulk>(source.local, block);
+template <bool kBulk, Shape kShape>
+[[gnu::always_inline]] inline bool Run::fire(Stage& stage, uint32_t block, unsigned tries) {
+  constexpr bool kAny = kShape == Shape::any;
+  const std::span<Stage::Source> sources = stage.sources;
+  const std::span outlets(stage.outlets.data(), kAny ? stage.outlets.size() : kShape == Shape::send ? 1 : 0);
+  const bool reduces = kAny ? stage.reduces : kShape == Shape::combine;
+  const bool received = kAny ? !reduces && sources[0].inlet : kShape == Shape::receive;
+  const bool stores = kAny ? static_cast<bool>(stage.sink) : kShape != Shape::send;
+  const auto remote = [&](const Stage::Source& source) { return reduces ? source.inlet != nullptr : received; };
+
+  Hints hints = stage.hints;
+  std::array<const std::byte*, 2> few{};
+  const std::byte** operands = kAny ? operands_.data() : few.data();
+  const auto fetch = [&](size_t index) __attribute__((always_inline)) {
+    Inlet* inlet = sources[index].inlet;
+    if (!remote(sources[index]))
+      operands[index] = address<kBulk>(sources[index].local, block);
+    else if (inlet->arrived <= block && !pull<kBulk>(*inlet, block, tries))
+      return false;
     else if (!kBulk || block < inlet->staged)
-      *operand++ = inlet->parcel(block).data;
-    else
-      *operand++ = inlet->offer ? inlet->offer + block * stage.stride * inlet->width : address<true>(stage.sink, block);
-  }
+      operands[index] = inlet->parcel(block).data;
+    else {
+      operands[index] =
+          inlet->offer ? inlet->offer + block * stage.stride * inlet->width : address<true>(stage.sink, block);
+      hints = (hints & kStream) | kFar;
+    }
+    return true;
+  };
+  if (!for_each_source<kShape>(stage, fetch)) return false;
   // Listening to a peer can make this rank speak, which would undo a reservation; so permission comes before room.
-  for (Outlet& outlet : stage.outlets) {
+  for (Outlet& outlet : outlets) {
     Contact& contact = *outlet.contact;
     if (kBulk && outlet.way != Outlet::Way::staged && outlet.way != Outlet::Way::written) continue;
     const bool held_back = !contact.heard && (contact.flow->spent >= Flow::kBudget ||
@@ -162,64 +180,75 @@ template <bool kBulk>
     }
   }
   const size_t count = kBulk ? stage.elements(block) : stage.last, bytes = count * stage.width;
-  for (Outlet& outlet : stage.outlets)
+  for (Outlet& outlet : outlets)
     if (!find_room<kBulk>(outlet, block, bytes)) return false;
 
   const Time began = kBulk && engine_.trace ? Clock::now() : Time{};
-  std::byte* sink = stage.sink ? address<kBulk>(stage.sink, block) : nullptr;
-  const std::byte* value = operands_[0];
-  const bool received = !stage.reduces && stage.sources[0].inlet;
-  if (stage.reduces) {
+  std::byte* sink = stores ? address<kBulk>(stage.sink, block) : nullptr;
+  const std::byte* value = operands[0];
+  if (reduces) {
     // Where sending is a copy into shared memory, the kernel makes that copy as it goes.
-    const bool fills = !stage.outlets.empty() && (!sink || stage.outlets[0].contact->peer->transport->traits().maps);
-    std::byte* room = fills ? stage.outlets[0].room : nullptr;
-    std::byte *first = sink ? sink : room, *second = sink ? room : nullptr;
-    const bool bypass = kBulk && stage.bypass && (second || stage.outlets.empty());
+    const bool fills = !outlets.empty() && (!stores || outlets[0].maps);
+    std::byte* room = fills ? outlets[0].room : nullptr;
+    std::byte *first = stores ? sink : room, *second = stores ? room : nullptr;
+    if (!second && !outlets.empty()) hints &= ~kStream;
     const StandardFloats standard;
-    if (stage.kernel)
-      stage.kernel(first, second, value, operands_[1], count, bypass);
+    if (!kAny || stage.kernel)
+      stage.kernel(first, second, value, operands[1], count, hints);
     else
-      reducer_(stage.recipe, operands_.data(), first, second, count, bypass);
+      reducer_(stage.recipe, operands, first, second, count, hints);
     value = second ? second : first;
   } else if (received && value != sink) {
-    copy(sink, value, bytes, kBulk && stage.bypass);
-    if (!kBulk || block < stage.sources[0].inlet->staged) engine_.counters.bytes_copied += bytes;
+    copy(sink, value, bytes, hints);
+    if (!kBulk || block < sources[0].inlet->staged) engine_.counters.bytes_copied += bytes;
   }
   if constexpr (kBulk) {
-    for (const Stage::Source& source : stage.sources)
+    for (const Stage::Source& source : sources)
       if (source.inlet && source.inlet->offer && !still_guarded(*source.inlet->mapping)) [[unlikely]]
         fail(TUTTI_ERR_PEER, owner->describe(source.inlet->contact->peer->rank),
              " gave up the call while its buffer was being read");
   }
   // The first outlet may hold the value for the others, so it goes last.
-  for (auto outlet = stage.outlets.rbegin(); outlet != stage.outlets.rend(); ++outlet) {
-    const bool from_home = kBulk && sink && stage.lendable && outlet->direct && outlet->room != value &&
-                           !outlet->contact->peer->transport->traits().maps && (stage.reduces || received);
-    send<kBulk>(*outlet, block, from_home ? sink : value, bytes);
+  for (size_t index = outlets.size(); index-- > 0;) {
+    Outlet& outlet = outlets[index];
+    const bool from_home = kBulk && stores && stage.lendable && outlet.direct && outlet.room != value && !outlet.maps &&
+                           (reduces || received);
+    send<kBulk>(outlet, block, from_home ? sink : value, bytes);
   }
-  if (sink && !stage.reduces && !received) copy(sink, value, bytes, kBulk && stage.bypass);
-  for (const Stage::Source& source : stage.sources)
-    if (source.inlet) consume<kBulk>(*source.inlet, block);
+  if (stores && !reduces && !received) copy(sink, value, bytes, hints);
+  const auto let_go = [&](size_t index) __attribute__((always_inline)) {
+    if (remote(sources[index])) consume<kBulk>(*sources[index].inlet, block);
+    return true;
+  };
+  for_each_source<kShape>(stage, let_go);
   if (kBulk && engine_.trace) [[unlikely]]
-    engine_.trace->chunk(stage.reduces           ? "reduce"
-                         : received              ? "receive"
-                         : stage.outlets.empty() ? "copy"
-                                                 : "send",
+    engine_.trace->chunk(reduces           ? "reduce"
+                         : received        ? "receive"
+                         : outlets.empty() ? "copy"
+                                           : "send",
                          block, bytes, began);
   return true;
 }
 
-template <>
-[[gnu::always_inline]] inline bool Run::advance_stages<false>() {
-  Stage *const before = first_stage_, *const end = stages_.data() + stages_.size();
-  for (; first_stage_ != end && fire<false>(*first_stage_, 0); ++first_stage_) first_stage_->done = 1;
-  return first_stage_ != before;
+// True once the last step is done.
+[[gnu::always_inline]] inline bool Run::advance_single(unsigned tries) {
+  for (Stage* stage = first_stage_; stage != end_stage_; first_stage_ = ++stage) {
+    const bool fired = stage->shape == Shape::send      ? fire<false, Shape::send>(*stage, 0)
+                       : stage->shape == Shape::combine ? fire<false, Shape::combine>(*stage, 0, tries)
+                       : stage->shape == Shape::receive ? fire<false, Shape::receive>(*stage, 0, tries)
+                       : stage->shape == Shape::copy    ? fire<false, Shape::copy>(*stage, 0)
+                                                        : fire_any(*stage, tries);
+    if (!fired) return false;
+    stage->done = 1;
+  }
+  return true;
 }
 
+[[gnu::noinline]] bool Run::fire_any(Stage& stage, unsigned tries) { return fire<false, Shape::any>(stage, 0, tries); }
+
 // Each step takes a turn, on the blocks that the step before it has finished.
-template <>
-bool Run::advance_stages<true>() {
-  Stage* const end = stages_.data() + stages_.size();
+bool Run::advance_bulk() {
+  Stage* const end = end_stage_;
   bool moved = false;
   const uint32_t retired = first_stage_ == end ? blocks_ : stages_.back().done;
   uint32_t limit = first_stage_ == stages_.data() ? std::min(blocks_, retired + window_) : blocks_;
@@ -229,7 +258,8 @@ bool Run::advance_stages<true>() {
       return outlet.way == Outlet::Way::offered;
     });
     if (idle) stage->done = std::max(stage->done, stop);
-    while (stage->done < stop && stage->done - before < burst_ && fire<true>(*stage, stage->done)) ++stage->done;
+    while (stage->done < stop && stage->done - before < burst_ && fire<true, Shape::any>(*stage, stage->done))
+      ++stage->done;
     if (stage->done >= stage->blocks) stage->done = limit;
     moved |= stage->done != before;
   }
@@ -295,48 +325,87 @@ void Run::end(tutti_status outcome, const std::string& cause) {
   engine_.waiting.wake_sleepers();
 }
 
-bool Run::advance() {
-  bool moved = false;
-  if (state_ == State::linking) {
-    if (!linked_ && !link_up()) return false;
-    for (Stage& stage : stages_) stage.done = 0;
-    for (Inlet& inlet : inlets_) inlet.arrived = inlet.staged = 0;
-    state_ = State::running;
-    if (scratch_bytes_) {
-      if (!engine_.spare_scratch.empty()) {
-        scratch_ = std::move(engine_.spare_scratch.back());
-        engine_.spare_scratch.pop_back();
-      }
-      if (scratch_.size() < scratch_bytes_ * depth_) scratch_.resize(scratch_bytes_ * depth_);
-      bases_[2] = scratch_.data();
-    }
-    if (bulk_) open_windows();
-    if (stream_->has_strays()) engine_.inbox.claim(*this);
-    moved = true;
-  }
-  if (owner->failed()) [[unlikely]]
-    return false;
-  if (state_ == State::running) {
-    moved |= bulk_ ? advance_stages<true>() : advance_stages<false>();
-    moves_ += moved;
-    if (first_stage_ != stages_.data() + stages_.size()) return moved;
-  }
-  const auto unsettled = [](const Contact& contact) {
-    return contact.peer->link->issued() != contact.peer->link->settled();
-  };
-  if ((noted_ || state_ == State::settling || (must_settle_ && std::ranges::any_of(contacts_, unsettled))) && !settle())
-    return moved;
-  if (bulk_) {
-    close_windows();
-    for (const Pinned& pinned : pinned_)
-      if (pinned.region && pinned.region->generation() != pinned.generation)
-        fail(TUTTI_ERR_PEER, "its buffer on ", owner->describe_self(),
-             " was taken from a stopped rank's reach when another call failed");
-  }
+// After the last step. True if the run has ended.
+[[gnu::always_inline]] inline bool Run::conclude() {
+  bool unsettled = noted_ || state_ == State::settling;
+  if (must_settle_)
+    for (const Contact& contact : contacts_) unsettled |= contact.peer->link->issued() != contact.peer->link->settled();
+  if (unsettled && !settle()) return false;
+  if (bulk_) close_bulk();
   if (result_) [[unlikely]]
     std::memmove(result_, bases_[1], bytes_[1]);
   finish();
   return true;
+}
+
+void Run::close_bulk() {
+  close_windows();
+  for (const Pinned& pinned : pinned_)
+    if (pinned.region && pinned.region->generation() != pinned.generation)
+      fail(TUTTI_ERR_PEER, "its buffer on ", owner->describe_self(),
+           " was taken from a stopped rank's reach when another call failed");
+}
+
+// Once the links are up.
+[[gnu::always_inline]] inline void Run::begin() {
+  for (Stage* stage = first_stage_; stage != end_stage_; ++stage) stage->done = 0;
+  for (Inlet& inlet : inlets_) inlet.arrived = inlet.staged = 0;
+  state_ = State::running;
+  if (scratch_bytes_) borrow_scratch();
+  if (bulk_) open_windows();
+  if (stream_->has_strays()) engine_.inbox.claim(*this);
+}
+
+void Run::borrow_scratch() {
+  if (!engine_.spare_scratch.empty()) {
+    scratch_ = std::move(engine_.spare_scratch.back());
+    engine_.spare_scratch.pop_back();
+  }
+  if (scratch_.size() < scratch_bytes_ * depth_) scratch_.resize(scratch_bytes_ * depth_);
+  bases_[2] = scratch_.data();
+}
+
+void Run::start(bool patient) {
+  Communicator& communicator = *owner;
+  Stream& stream = *stream_;
+  sequence_ = stream.next++;
+  stream.history[sequence_ % stream.history.size()] = signature_;
+  communicator.latest = {&stream, algorithm_};
+  ++communicator.calls;
+  ++moves_;
+  status = TUTTI_OK;
+  noted_ = false;
+  first_stage_ = stages_.data();
+  for (Contact& contact : contacts_) contact.heard = contact.asked = contact.exposed = false;
+  stream.running.push_back(this);
+  engine_.running.push_back(this);
+  if (engine_.trace) [[unlikely]]
+    began_ = Clock::now();
+  if (communicator.failed()) [[unlikely]]
+    return end(communicator.failure.status, communicator.failure.cause);
+  if (!linked_ || bulk_) {
+    state_ = State::linking;
+    return void(advance());
+  }
+  begin();
+  if (!communicator.failed() && advance_single(patient ? patience_ : 1)) conclude();
+}
+
+bool Run::advance() {
+  bool moved = state_ == State::linking;
+  if (moved) {
+    if (!linked_ && !link_up()) return false;
+    begin();
+  }
+  if (owner->failed()) [[unlikely]]
+    return false;
+  if (state_ == State::running) {
+    const Stage* const before = first_stage_;
+    moved |= bulk_ ? advance_bulk() : (advance_single(1), first_stage_ != before);
+    moves_ += moved;
+    if (first_stage_ != end_stage_) return moved;
+  }
+  return conclude() || moved;
 }
 
 }  // namespace tutti::core

@@ -21,14 +21,16 @@ namespace tutti::core {
 struct Stage;
 struct Outlet;
 
+inline constexpr size_t kWorthHints = 256;  // bytes
+
 // A run's dealings with one peer.
 struct Contact {
   Peer* peer = nullptr;
   Flow* flow = nullptr;
   bool heard = false;  // the peer has started this call
   bool asked = false;
-  bool must_clear = false;  // the peer would otherwise stall
   bool exposed = false;     // it may read or write the caller's buffers
+  bool must_clear = false;  // it would otherwise stall
   uint64_t mark = 0;        // the link's work up to here is this run's
   std::vector<Inlet*> inlets;
   std::vector<Outlet*> outlets;
@@ -42,6 +44,7 @@ struct Transfer {
   uint32_t width = 1;    // of an element in its messages
   uint32_t credits = 0;  // staged blocks that may be unconsumed
   bool direct = false;   // large enough to be worth a window
+  bool maps = false;     // as its link does
   std::shared_ptr<Mapping> mapping;
 
   size_t window_bytes() const;
@@ -78,6 +81,16 @@ struct Local {
   explicit operator bool() const { return buffer != plan::Buffer::link; }
 };
 
+// The commonest forms of a step. Each has its own instance of the code that runs one, without the tests and loops that
+// it has no use for.
+enum class Shape : uint8_t {
+  any,
+  send,     // from a buffer to one peer
+  receive,  // from a peer to a buffer
+  copy,     // between buffers
+  combine,  // two operands, by one kernel, to a buffer
+};
+
 struct Stage {
   struct Source {
     Inlet* inlet;  // else it is local
@@ -91,12 +104,13 @@ struct Stage {
   std::span<Outlet> outlets;
   Local sink;
   uint32_t width = 1;  // of an element of the result
+  Shape shape = Shape::any;
   bool reduces = false;
   Binary kernel = nullptr;  // if one does the whole recipe
   Recipe recipe;
   Local home;  // see plan::Step
   bool lendable = false, offerable = false, placeable = false;
-  bool bypass = false;  // the sink need not stay in the cache
+  Hints hints = 0;
 
   size_t elements(uint32_t block) const { return block + 1 == blocks ? last : length; }
 };
@@ -147,7 +161,8 @@ class Run {
     bases_[1] = static_cast<std::byte*>(out);
     result_ = result;
   }
-  void start();
+  // Goes as far as it can. `patient` lets it spin briefly for a message, which suits a caller that would wait anyway.
+  void start(bool patient);
   // Does a bounded amount of work. True if it did any.
   bool advance();
 
@@ -176,10 +191,14 @@ class Run {
   friend class Binder;
 
   // pipeline.cc. kBulk is false where the call is one block and nothing is direct.
-  template <bool kBulk>
-  bool advance_stages();
-  template <bool kBulk>
-  bool fire(Stage& stage, uint32_t block);
+  void begin();
+  void borrow_scratch();
+  void close_bulk();
+  bool fire_any(Stage& stage, unsigned tries);
+  bool advance_single(unsigned tries);
+  bool advance_bulk();
+  template <bool kBulk, Shape kShape>
+  bool fire(Stage& stage, uint32_t block, unsigned tries = 1);
   template <bool kBulk>
   std::byte* address(const Local& local, uint32_t block) const;
   template <bool kBulk>
@@ -188,8 +207,10 @@ class Run {
   void send(Outlet& outlet, uint32_t block, const std::byte* value, size_t bytes);
   template <bool kBulk>
   void consume(Inlet& inlet, uint32_t block);
-  bool pull(Inlet& inlet, uint32_t block);
+  template <bool kBulk>
+  bool pull(Inlet& inlet, uint32_t block, unsigned tries);
   bool settle();
+  bool conclude();
   void finish();
 
   // handshake.cc
@@ -221,7 +242,8 @@ class Run {
   std::array<std::byte*, 3> bases_{};  // by plan::Buffer
   void* result_ = nullptr;
   std::vector<Stage> stages_;
-  Stage* first_stage_ = nullptr;  // that has blocks left
+  Stage *first_stage_ = nullptr, *end_stage_ = nullptr;  // that have blocks left
+  unsigned patience_ = 1;                                // looks at a link that are worth making in a row
   Contact* awaited_ = nullptr;
   uint64_t moves_ = 0;
   Signature signature_;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <limits>
 
+#include "lib/base/prefetch.h"
+
 // SSSE3 adds nothing to SSE4 on any machine with an RDMA card, and each target costs build time.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
@@ -74,40 +76,65 @@ struct Logical {
   }
 };
 
-template <class Format, class Op>
-void binary(std::byte* out_bytes, std::byte* also_bytes, const std::byte* a_bytes, const std::byte* b_bytes,
-            size_t count, bool bypass) {
-  using T = typename Format::Stored;
-  auto *out = reinterpret_cast<T*>(out_bytes), *also = reinterpret_cast<T*>(also_bytes);
-  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
+HWY_INLINE void fetch(const std::byte* line, bool for_writing) {
+  for_writing ? fetch_for_writing(line) : __builtin_prefetch(line, 0, 2);
+}
+
+// Stores `compute(tag, index)` for a range of elements. Nothing is fetched from beyond the range, where another core
+// may be at work.
+template <class T, class Compute>
+HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, Hints hints, Compute compute) {
+  constexpr size_t kPerLine = kLine / sizeof(T), kAhead = 24 * kPerLine;
   const hn::ScalableTag<T> d;
   const hn::CappedTag<T, 1> one;
-  const size_t lanes = hn::Lanes(d);
-  size_t i = 0;
-  const auto loop = [&](auto tag, size_t end, auto streams, auto twice) HWY_ATTR {
-    for (; i + hn::Lanes(tag) <= end; i += hn::Lanes(tag)) {
-      const auto result = Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
-      if constexpr (streams)
-        hn::Stream(result, tag, out + i);
-      else
-        hn::StoreU(result, tag, out + i);
-      if (twice) hn::StoreU(result, tag, also + i);
-    }
+  const auto put = [&](auto tag, size_t i) HWY_ATTR {
+    const auto result = compute(tag, i);
+    hn::StoreU(result, tag, out + i);
+    if (also) hn::StoreU(result, tag, also + i);
   };
-  constexpr std::true_type yes;
-  constexpr std::false_type no;
-  if (count >= lanes) {
-    if (bypass) {
-      loop(one, std::min(count, -reinterpret_cast<uintptr_t>(out) % kLine / sizeof(T)), no, also != nullptr);
-      loop(d, count, yes, also != nullptr);
-      hwy::FlushStream();
-    } else if (also) {
-      loop(d, count, no, yes);
-    } else {
-      loop(d, count, no, no);
+  const auto look_ahead = [&](size_t i) HWY_ATTR {
+    const auto at = [i](const T* array) { return reinterpret_cast<const std::byte*>(array + i); };
+    if (hints & (kClaimFirst | kFar)) fetch(at(a), hints & kClaimFirst);
+    if (b && hints & (kClaimSecond | kFar)) fetch(at(b), hints & kClaimSecond);
+    if ((hints & (kFar | kStream)) == kFar) fetch(at(out), true);
+    if (also && also != a && also != b) fetch(at(also), true);
+  };
+  size_t i = 0;
+  for (; hints & kStream && i < count && reinterpret_cast<uintptr_t>(out + i) % kLine; ++i) put(one, i);
+  for (size_t early = 0; hints && early < std::min(count, kAhead); early += kPerLine) look_ahead(early);
+  for (; i + kPerLine <= count; i += kPerLine) {
+    if (hints && i + kAhead < count) look_ahead(i + kAhead);
+    for (size_t lane = 0; lane < kPerLine; lane += hn::Lanes(d)) {
+      const auto result = compute(d, i + lane);
+      (hints & kStream) ? hn::Stream(result, d, out + i + lane) : hn::StoreU(result, d, out + i + lane);
+      if (also) hn::StoreU(result, d, also + i + lane);
     }
   }
-  loop(one, count, no, also != nullptr);
+  for (; i < count; ++i) put(one, i);
+  if (hints & kStream) hwy::FlushStream();
+}
+
+template <class Format, class Op>
+HWY_INLINE void combine(std::byte* out, std::byte* also, const std::byte* a_bytes, const std::byte* b_bytes,
+                        size_t count, Hints hints) {
+  using T = typename Format::Stored;
+  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
+  produce(reinterpret_cast<T*>(out), reinterpret_cast<T*>(also), a, b, count, hints, [=](auto tag, size_t i) HWY_ATTR {
+    return Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
+  });
+}
+
+template <class Format, class Op>
+HWY_NOINLINE void combine_in_full(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count,
+                                  Hints hints) {
+  combine<Format, Op>(out, also, a, b, count, hints);
+}
+
+// A small call is spared the setting up of all that it does not use.
+template <class Format, class Op>
+void binary(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count, Hints hints) {
+  if (also || hints) return combine_in_full<Format, Op>(out, also, a, b, count, hints);
+  combine<Format, Op>(out, nullptr, a, b, count, 0);
 }
 
 // Calls `body` with a tag and an index: whole vectors first, and then single lanes.
@@ -204,15 +231,14 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
   }
 }
 
-void stream(std::byte* out, const std::byte* in, size_t bytes) {
-  const hn::ScalableTag<uint8_t> d;
+void copy(std::byte* out, const std::byte* in, size_t bytes, Hints hints) {
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % kLine);
   const size_t end = head + (bytes - head) / kLine * kLine;
-  std::memcpy(out, in, head);
-  for (size_t i = head; i < end; i += hn::Lanes(d))
-    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(in) + i), d, reinterpret_cast<uint8_t*>(out) + i);
-  std::memcpy(out + end, in + end, bytes - end);
-  hwy::FlushStream();
+  const auto* from = reinterpret_cast<const uint8_t*>(in + head);
+  if (head) std::memcpy(out, in, head);
+  produce<uint8_t>(reinterpret_cast<uint8_t*>(out + head), nullptr, from, nullptr, end - head, hints,
+                   [=](auto tag, size_t i) HWY_ATTR { return hn::LoadU(tag, from + i); });
+  if (end < bytes) std::memcpy(out + end, in + end, bytes - end);
 }
 
 int64_t target() { return HWY_TARGET; }
@@ -224,13 +250,22 @@ HWY_AFTER_NAMESPACE();
 namespace tutti::core {
 
 HWY_EXPORT(lookup);
-HWY_EXPORT(stream);
+HWY_EXPORT(copy);
 HWY_EXPORT(target);
 
 Kernels find_kernels(tutti_dtype dtype, tutti_op op) { return HWY_DYNAMIC_DISPATCH(lookup)(dtype, op); }
 
-void copy_bypassing_cache(std::byte* out, const std::byte* in, size_t bytes) {
-  HWY_DYNAMIC_DISPATCH(stream)(out, in, bytes);
+void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hints) {
+  HWY_DYNAMIC_DISPATCH(copy)(out, in, bytes, hints);
+}
+
+// Skylake's server cores and their two successors keep too few streaming stores in flight.
+bool streaming_pays() {
+#if HWY_ARCH_X86
+  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") && !__builtin_cpu_is("cooperlake");
+#else
+  return true;
+#endif
 }
 
 const char* vector_target() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }

@@ -11,10 +11,17 @@
 
 namespace tutti::core {
 
-// out[i] = a[i] op b[i], and the same to `also` unless it is null. Any two pointers may be equal. With `bypass`, stores
-// to `out` need not go through the cache.
+// Where a loop's memory is, and what becomes of it. Hints change the speed and never the result.
+using Hints = unsigned;
+// Another core has just written this operand, and this one will write there next. Fetching its lines for writing makes
+// that one exchange between the cores and not two.
+inline constexpr Hints kClaimFirst = 1, kClaimSecond = 2;
+inline constexpr Hints kFar = 4;     // the buffers are larger than the core's own caches
+inline constexpr Hints kStream = 8;  // `out` will have left every cache before it is read
+
+// out[i] = a[i] op b[i], and the same to `also` unless it is null. Any two pointers may be equal.
 using Binary = void (*)(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count,
-                        bool bypass);
+                        Hints hints);
 using Convert = void (*)(std::byte* out, const std::byte* in, size_t count);
 
 struct Kernels {
@@ -25,8 +32,10 @@ struct Kernels {
 
 Kernels find_kernels(tutti_dtype dtype, tutti_op op);
 
-// memcpy for data that will have left the cache before it is read again.
-void copy_bypassing_cache(std::byte* out, const std::byte* in, size_t bytes);
+void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hints);
+
+// False on the CPUs where one core writes to memory faster through its cache than past it.
+bool streaming_pays();
 
 const char* vector_target();
 

@@ -86,7 +86,7 @@ const std::byte* Reducer::fold(const Tile& tile, size_t first, size_t end, std::
   const std::byte* right = fold(tile, middle, end, out, spare);
   const std::byte* left = fold(tile, first, middle, spare, spare + kTileBytes);
   if (!user_.function) {
-    working_.binary(out, nullptr, left, right, tile.count, false);
+    working_.binary(out, nullptr, left, right, tile.count, 0);
   } else {
     if (right != out) std::memcpy(out, right, tile.count * width_);
     user_.function(left, out, tile.count, dtype_, user_.context);
@@ -95,7 +95,7 @@ const std::byte* Reducer::fold(const Tile& tile, size_t first, size_t end, std::
 }
 
 void Reducer::operator()(const Recipe& recipe, const std::byte* const* operands, std::byte* out, std::byte* also,
-                         size_t count, bool bypass) const {
+                         size_t count, Hints hints) const {
   alignas(64) std::byte tiles[kTiles][kTileBytes];
   const size_t working_width = widens_ ? sizeof(float) : width_, step = kTileBytes / working_width;
   const size_t out_width = recipe.wide_result ? sizeof(float) : width_, all = recipe.wide_operands.size();
@@ -106,7 +106,8 @@ void Reducer::operator()(const Recipe& recipe, const std::byte* const* operands,
     if (all > 1 && !narrows && recipe.divisor == 1 && !user_.function) {  // the top of the tree writes the result
       const size_t middle = std::bit_floor(all - 1);
       const std::byte* right = fold(tile, middle, all, tiles[0], tiles[1]);
-      working_.binary(first_out, second_out, fold(tile, 0, middle, tiles[1], tiles[2]), right, tile.count, bypass);
+      working_.binary(first_out, second_out, fold(tile, 0, middle, tiles[1], tiles[2]), right, tile.count,
+                      hints & kStream);
       continue;
     }
     const std::byte* result = fold(tile, 0, all, tiles[0], tiles[1]);

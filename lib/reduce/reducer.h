@@ -70,7 +70,7 @@ class Reducer {
   Binary single_kernel(const Recipe& recipe) const;
   // Any recipe. The result may overwrite an operand of its own width, and goes to `also` too unless that is null.
   void operator()(const Recipe& recipe, const std::byte* const* operands, std::byte* out, std::byte* also, size_t count,
-                  bool bypass) const;
+                  Hints hints) const;
 
  private:
   struct Tile;

@@ -7,6 +7,7 @@
 #include <bit>
 #include <unordered_map>
 
+#include "lib/base/prefetch.h"
 #include "lib/net/exchange.h"
 #include "lib/transport/poller.h"
 #include "lib/transport/shm/segment.h"
@@ -80,6 +81,8 @@ class ShmLink final : public Link {
     Header& cell = mine_->cells[sent_ % kCells].header;
     std::memcpy(&cell, &header, offsetof(Header, link_word));
     std::atomic_ref(cell.link_word).store(++sent_ << 8 | reserved_, std::memory_order_release);
+    // The next message then need not wait for its line, unless the peer has begun to look at it.
+    fetch_for_writing(&mine_->cells[sent_ % kCells]);
     wake(until_message);
   }
 
