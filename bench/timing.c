@@ -121,6 +121,7 @@ static void measure(enum Call which, int bytes) {
   static int turn;
   const int count = bytes / (int)sizeof(float);
   write_input(which, count, turn = (turn + 1) % 1000);
+  timed(which, count, 0, 1, &turn);
   double warming = 0;
   int calls = 0;
   for (int batch = 1; warming < kSecondsPerSize / 4; batch *= 2) {

@@ -95,7 +95,7 @@ template <bool kBulk>
   ++engine_.counters.data_messages;
   if constexpr (kBulk) {
     if (outlet.way == Outlet::Way::mapped) {
-      if (outlet.room != value) copy_with_hints(outlet.room, value, bytes, kFar);
+      if (outlet.room != value) copy_with_hints(outlet.room, value, bytes, stage.hints & kFar);
       unannounced_ = true;
       if (++outlet.unannounced == kBlocksPerNotice || block + 1 == stage.blocks) announce(outlet);
       return;
@@ -159,7 +159,7 @@ template <bool kBulk, Shape kShape>
     else {
       operands[index] =
           inlet->offer ? inlet->offer + block * stage.stride * inlet->width : address<true>(stage.sink, block);
-      hints = (hints & kStream) | kFar;
+      hints &= kStream | kFar;
     }
     return true;
   };

@@ -95,7 +95,7 @@ class Link {
   virtual bool receive(Arrival& arrival) = 0;
   // In any order.
   virtual void release(uint32_t token) = 0;
-  // Whether arrivals that are not yet released may be keeping the peer from sending.
+  // Whether arrivals that are not yet released may be keeping either end from sending.
   virtual bool congested() const { return false; }
 
   // Work that still needs this process is numbered: queued messages, and those that read the caller's memory. The

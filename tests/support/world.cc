@@ -56,7 +56,7 @@ World::World(int size, const std::string& settings, const Configure& configure) 
     options.size = size;
     options.allgather = allgather;
     options.allgather_context = &seat;
-    std::string mine = "TUTTI_TIMEOUT=60s;" + settings;
+    std::string mine = "TUTTI_TIMEOUT=30s;" + settings;
     if (configure) configure(rank, options, mine);
     options.settings = mine.c_str();
     if (tutti_init(&options, &comms_[rank]) != TUTTI_OK) errors_[rank] = tutti_last_error();

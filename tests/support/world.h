@@ -13,7 +13,7 @@ class World {
  public:
   using Configure = std::function<void(int rank, tutti_options& options, std::string& settings)>;
 
-  // Waits last 60 s at most, unless the settings say otherwise. A rank that cannot start has no communicator.
+  // Waits last 30 s at most, unless the settings say otherwise. A rank that cannot start has no communicator.
   World(int size, const std::string& settings = "", const Configure& configure = {});
   World(const World&) = delete;
   World& operator=(const World&) = delete;

@@ -66,7 +66,8 @@ class ShmLink final : public Link {
     }
     const size_t offset = reinterpret_cast<uintptr_t>(spent) - reinterpret_cast<uintptr_t>(slots_);
     replying_ = offset < kSlots * slot_bytes_;
-    if (!replying_ && free_count_ == 0 && !take_back()) return no_room();
+    starved_ = !replying_ && free_count_ == 0 && !take_back();
+    if (starved_) return no_room();
     reserved_ = replying_ ? offset >> std::countr_zero(slot_bytes_) : free_[free_count_ - 1];
     return slots_ + reserved_ * slot_bytes_;
   }
@@ -114,8 +115,10 @@ class ShmLink final : public Link {
     wake(until_room);
   }
 
+  // A slot that is held may also be the one that this end lacks.
   bool congested() const override {
-    return received_ - released_ > kCells / 2 || std::popcount(held_) >= static_cast<int>(kSlots - kMostKept);
+    return received_ - released_ > kCells / 2 || (starved_ && held_) ||
+           std::popcount(held_) >= static_cast<int>(kSlots - kMostKept);
   }
 
   // The keys carry the block's range of the arena, and the address is an offset into that.
@@ -201,7 +204,7 @@ class ShmLink final : public Link {
   uint32_t held_ = 0;         // slots of arrivals
   uint32_t handed_back_ = 0, taken_back_ = 0, free_count_ = 0;
   std::array<uint8_t, 2 * kSlots> free_{};  // the warmest last
-  bool replying_ = false, short_of_room_ = false;
+  bool replying_ = false, starved_ = false, short_of_room_ = false;
   uint32_t sleeps_ = 0, woken_ = 0;
   Counters& counters_;
 
