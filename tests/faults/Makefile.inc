@@ -1,1 +1,15 @@
-# Tests of failures, with ranks as processes.
+# Tests of failures, with ranks as processes. run.sh and guest.sh run them.
+check_PROGRAMS += tests/faults/rank
+tests_faults_rank_SOURCES = \
+  tests/faults/calls.cc tests/faults/calls.h tests/faults/process.cc tests/faults/process.h tests/faults/rank.cc
+tests_faults_rank_LDFLAGS = -Wl,--wrap=tutti_version
+tests_faults_rank_LDADD = tests/libsupport.la libcore.la
+
+check_PROGRAMS += examples/shrink
+examples_shrink_SOURCES = examples/shrink.c
+examples_shrink_LDADD = libtutti.la
+
+EXTRA_DIST += tests/faults/guest.sh tests/faults/run.sh \
+  tests/faults/admission.py tests/faults/deaths.py tests/faults/guest.py tests/faults/hosts.py tests/faults/job.py \
+  tests/faults/limits.py tests/faults/mismatches.py tests/faults/recovery.py tests/faults/scenarios.py \
+  tests/faults/soak.py tests/faults/stalls.py tests/faults/starts.py tests/faults/tenancy.py

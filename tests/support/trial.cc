@@ -1,5 +1,6 @@
 #include "tests/support/trial.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -66,6 +67,13 @@ Buffer::~Buffer() {
   tutti_deregister(region_);
   if (own_.empty()) tutti_free(start_);
 }
+
+bool Buffer::guards_intact() const {
+  const auto intact = [](std::byte byte) { return byte == std::byte{0xa5}; };
+  return std::all_of(start_, data_, intact) && std::all_of(start_ + all_ - kGuard, start_ + all_, intact);
+}
+
+void Buffer::overwrite() const { std::memset(start_, 0x3c, all_); }
 
 // Of what `from` has for `to`.
 size_t Trial::count(int from, int to) const {
@@ -195,8 +203,18 @@ std::string Trial::run(Form form) {
 
 std::vector<std::byte> Trial::snapshot() const {
   std::vector<std::byte> all = out_buffer_->with_guards();
-  for (const std::byte byte : in_buffer_ ? in_buffer_->with_guards() : std::vector<std::byte>()) all.push_back(byte);
+  const std::vector<std::byte> input = in_buffer_ ? in_buffer_->with_guards() : std::vector<std::byte>();
+  all.insert(all.end(), input.begin(), input.end());
   return all;
+}
+
+bool Trial::within_bounds() const {
+  return out_buffer_->guards_intact() && (!in_buffer_ || in_buffer_->with_guards() == in_before_);
+}
+
+void Trial::overwrite() const {
+  out_buffer_->overwrite();
+  if (in_buffer_) in_buffer_->overwrite();
 }
 
 }  // namespace support

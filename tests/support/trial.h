@@ -43,6 +43,8 @@ class Buffer {
   std::byte* data() const { return data_; }
   std::vector<std::byte> with_guards() const { return {start_, start_ + all_}; }
   size_t lead() const { return data_ - start_; }
+  bool guards_intact() const;
+  void overwrite() const;
 
  private:
   std::vector<std::byte> own_;
@@ -67,6 +69,9 @@ class Trial {
 
   // Both buffers as they are now.
   std::vector<std::byte> snapshot() const;
+  // For a call that has failed: whether it kept within its output; and the caller's reuse of both buffers.
+  bool within_bounds() const;
+  void overwrite() const;
 
  private:
   struct Parts {

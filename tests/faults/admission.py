@@ -1,0 +1,165 @@
+"""Only the job's ranks get in. Stray clients, here at the listeners of this test's own ranks, change nothing."""
+
+import contextlib
+import hashlib
+import hmac
+import os
+import resource
+import socket
+import struct
+import subprocess
+import sys
+import time
+
+from job import HANG, MIB, SLACK, Job, Rank, Status, Unavailable, answers, leave, now, scenario, succeed, tell
+from limits import lift_limit, limit_descriptors
+
+Address = tuple[str, int] | str
+HTTP, HALF_A_HEADER = b"GET / HTTP/1.0\r\n\r\n", b"Tuti\0\0\0\0\1\0"
+
+
+def descriptors(rank: Rank) -> dict[str, str]:
+    """Their paths, by what each stands for."""
+    paths = [f"/proc/{rank.pid}/fd/{name}" for name in os.listdir(f"/proc/{rank.pid}/fd")]
+    return {os.readlink(path): path for path in paths}
+
+
+def listeners(rank: Rank) -> list[Address]:
+    owned = descriptors(rank)
+
+    def rows(table: str, inode: int) -> list[list[str]]:
+        with open(f"/proc/{rank.pid}/net/{table}") as lines:
+            return [row for row in map(str.split, lines) if f"socket:[{row[inode]}]" in owned]
+
+    found: list[Address] = ["\0" + row[7][1:] for row in rows("unix", 6) if row[3] == "00010000"]
+    for host, port in (row[1].split(":") for row in rows("tcp", 9) if row[3] == "0A"):
+        found.append((socket.inet_ntoa(struct.pack("=I", int(host, 16))), int(port, 16)))
+    assert found, "the rank has no listener"
+    return list(dict.fromkeys(found))
+
+
+def connect(address: Address, opening: bytes = b"") -> socket.socket:
+    for _ in range(int(HANG * 100)):
+        client = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+        client.settimeout(HANG)
+        if client.connect_ex(address) == 0:
+            with contextlib.suppress(ConnectionError):
+                client.send(opening)
+            return client
+        client.close()
+        time.sleep(0.01)
+    raise AssertionError(f"nothing listens at {address!r}")
+
+
+def receive(client: socket.socket, size: int) -> bytes:
+    """Gives nothing if the client has been dropped."""
+    data = b""
+    with contextlib.suppress(ConnectionResetError):
+        while len(data) < size and (more := client.recv(size - len(data))):
+            data += more
+    return data
+
+
+def admitted(address: Address, secret: str, size: int) -> socket.socket | None:
+    """Goes through the handshake as rank 1, with the key that the rendezvous derives from this secret."""
+    key = hashlib.blake2b(b"\n" + secret.encode(), digest_size=32).digest()
+    greeting = struct.pack("=4sIii", b"Tuti", 0, 1, size) + os.urandom(32)
+    client = connect(address, greeting)
+    both = greeting + receive(client, len(greeting))
+    client.send(hmac.digest(key, b"1" + both, "sha512")[:32])
+    proof = receive(client, 32)
+    assert proof in (b"", hmac.digest(key, b"0" + both, "sha512")[:32])
+    return client if proof else None
+
+
+@scenario()
+def strays_are_dropped(transport: str) -> None:
+    with Job(transport, 2) as job:
+        ranks = job.start_all()
+        ranks[0].tell("init")
+        strays = [connect(job.address, opening) for opening in (b"", HTTP, HALF_A_HEADER, os.urandom(5000))]
+        ranks[1].do("init").ok().within(0.5)
+        ranks[0].answer().ok()
+        for address in listeners(ranks[0]):
+            strays += [connect(address, opening) for opening in (b"", HALF_A_HEADER)]
+            moment = now()
+            assert receive(connect(address, HTTP), 1) == b"" and now() - moment < 1 + SLACK
+        for answer in succeed(ranks, "call allreduce"):
+            answer.within(0.5)
+        moment = now()
+        assert not any(receive(stray, 1) for stray in strays) and now() - moment < 6 + SLACK
+        succeed(ranks, "call allreduce")
+        assert not any(rank.warnings() for rank in ranks)
+        leave(ranks)
+
+
+@scenario("shm", "tcp")
+def strays_cannot_use_up_descriptors(transport: str) -> None:
+    with Job(transport, 3) as job:
+        ranks = job.joined(linked=False)
+        resource.prlimit(ranks[1].pid, resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        addresses = listeners(ranks[1])
+        strays = [connect(address) for address in addresses for _ in range(200)]
+        for answer in succeed(ranks, "call alltoall"):
+            answer.within(0.5)
+        for stray in strays:
+            stray.close()
+        time.sleep(0.5)
+        # Nor does one fail a rank that has none to spare.
+        limit_descriptors(ranks[1], 0)
+        assert not any(receive(connect(address, HTTP), 1) for address in addresses * 2)
+        succeed(ranks, "call alltoall")
+        lift_limit(ranks[1])
+        leave(ranks)
+
+
+@scenario("tcp")
+def the_secret_admits(transport: str) -> None:
+    with Job(transport, 2, SECRET="sesame") as job:
+        host = job.start(0)
+        host.tell("init")
+        assert not admitted(job.address, "barley", 2) and not admitted(job.address, "", 2)
+        client = admitted(job.address, "sesame", 2)
+        assert client
+        client.send(struct.pack("=I", 0xFFFFFFF0))  # a length that must not be believed
+        host.answer().blames(1, Status.PEER).within(HANG)
+
+
+@scenario("tcp")
+def the_job_key_is_random(transport: str) -> None:
+    """Past the rendezvous, neither the secret nor the lack of one opens a listener."""
+    for secret in "", "sesame":
+        with Job(transport, 2, SECRET=secret) as job:
+            ranks = job.joined(linked=False)
+            addresses = listeners(ranks[0])
+            assert len(addresses) == 2 and not any(admitted(address, secret, 2) for address in addresses)
+            tell(ranks, "call allreduce")
+            assert [answer.status for answer in answers(ranks)] == [Status.OK] * 2
+
+
+GREET = """import os, socket, sys
+os.setuid(int(sys.argv[2]))
+client = socket.socket(socket.AF_UNIX)
+client.connect("\\0" + sys.argv[1])
+try:
+    client.send(b"Tuti" + bytes(44))
+    print(len(client.recv(48)))
+except ConnectionError:
+    print(0)
+"""
+
+
+@scenario("shm")
+def other_users_are_kept_out(transport: str) -> None:
+    if os.geteuid() != 0:
+        raise Unavailable("only root can play another user")
+    with Job(transport, 2) as job:
+        rank = job.joined()[0]
+        succeed(job.ranks, f"call allreduce count={MIB} memory=allocated")
+        files = [path for name, path in descriptors(rank).items() if "memfd:tutti" in name]
+        files += [entry.path for entry in os.scandir(f"/proc/{rank.pid}/map_files") if "memfd:" in os.readlink(entry)]
+        assert len(files) >= 2 and {os.stat(path).st_mode & 0o777 for path in files} == {0o600}
+        name = str(listeners(rank)[0])[1:]
+        for user, greeting in ("0", b"48"), ("65534", b"0"):
+            assert subprocess.check_output([sys.executable, "-c", GREET, name, user], timeout=HANG).strip() == greeting
+        succeed(job.ranks, "call allreduce")

@@ -1,0 +1,98 @@
+"""Shared memory is scarce or denied, or descriptors run out: a fallback with one warning, or an error with the limit."""
+
+import os
+import resource
+import subprocess
+
+from job import MIB, PROGRAM, Job, Rank, Status, Unavailable, answers, leave, random_calls, scenario, succeed, tell
+
+LARGE = f"call allreduce count={MIB} memory=allocated"
+
+
+def limit_descriptors(rank: Rank, spare: int) -> None:
+    used = {int(name) for name in os.listdir(f"/proc/{rank.pid}/fd")}
+    free = [number for number in range(len(used) + spare + 1) if number not in used]
+    resource.prlimit(rank.pid, resource.RLIMIT_NOFILE, (free[spare], resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def lift_limit(rank: Rank) -> None:
+    resource.prlimit(rank.pid, resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE))
+
+
+@scenario("shm")
+def containers_with_a_tiny_dev_shm(_: str) -> None:
+    """Each rank has its own /dev/shm of one page and its own process ids, and may not reach into other processes."""
+    container = ["unshare", "--mount", "--ipc", "--pid", "--fork", "--mount-proc", "sh", "-c"]
+    container += ['mount -t tmpfs -o size=4k tiny /dev/shm && exec "$0"']
+    if subprocess.run([*container, "true"], check=False, timeout=30).returncode:
+        raise Unavailable("cannot make namespaces")
+    with Job("auto", 3) as job:
+        ranks = [job.start(number, [*container, PROGRAM]) for number in range(3)]
+        succeed(ranks, "deny process_vm", "init", LARGE, random_calls(1, 20))
+        assert ranks[0].do("transport 2").text == "shm" and not any(rank.warnings() for rank in ranks)
+        leave(ranks)
+
+
+@scenario("shm")
+def shared_memory_is_denied(_: str) -> None:
+    def hamper(rank: Rank, reason: str) -> None:
+        if reason == "not permitted":
+            rank.do("deny memfd_create").ok()
+        else:
+            resource.prlimit(rank.pid, resource.RLIMIT_FSIZE, (65536, 65536))
+
+    for reason in "not permitted", "ulimit -f":
+        with Job("auto", 4) as job:
+            ranks = job.start_all()
+            hamper(ranks[1], reason)
+            hamper(ranks[3], reason)
+            succeed(ranks, "init", LARGE, random_calls(1, 10))
+            assert [answer.text for answer in succeed(ranks, "transport 0")] == ["self", "tcp", "shm", "tcp"]
+            warnings = [warning for rank in ranks for warning in rank.warnings()]
+            assert len(warnings) == 1 and reason in warnings[0], warnings
+            leave(ranks)
+        with Job("shm", 2) as job:
+            hamper(job.start_all()[1], reason)
+            tell(job.ranks, "init")
+            for answer in answers(job.ranks):
+                answer.has(Status.RESOURCE, reason)
+
+
+@scenario("shm")
+def shared_memory_runs_out_later(transport: str) -> None:
+    with Job(transport, 2) as job:
+        ranks = job.joined(linked=False)
+        resource.prlimit(ranks[1].pid, resource.RLIMIT_FSIZE, (4096, 4096))
+        tell(ranks, LARGE)
+        for answer in answers(ranks):
+            answer.has(Status.RESOURCE, "rank 1.*limit is 4 KiB").within(1)
+        leave(ranks)
+
+
+def run_short_of_descriptors(transport: str, number: int, spare: int, joined: bool) -> bool:
+    """True if the job worked. Otherwise every rank has named the limit."""
+    with Job(transport, 3) as job:
+        ranks = job.joined(linked=False) if joined else job.start_all()
+        ranks[number].census()
+        limit_descriptors(ranks[number], spare)
+        commands = ["init"] * (not joined) + ["call alltoall", "call barrier"]
+        tell(ranks, *commands)
+        failures = [next((one for one in [rank.answer() for _ in commands] if one.status), None) for rank in ranks]
+        for failure in filter(None, failures):
+            assert "ulimit -n" in failure.text, f"with {spare} to spare on rank {number}: {failure}"
+        lift_limit(ranks[number])
+        leave(ranks)
+        return not any(failures)
+
+
+@scenario("shm", "tcp")
+def descriptors_run_out_in_init(transport: str) -> None:
+    """At each point where it opens one, once rank 0 can listen and so tell the others."""
+    enough = next(spare for spare in range(3, 40) if run_short_of_descriptors(transport, 0, spare, joined=False))
+    assert enough > 3
+
+
+@scenario()
+def descriptors_run_out_in_a_call(transport: str) -> None:
+    step = 3 if transport == "verbs" else 1
+    assert next(spare for spare in range(0, 40, step) if run_short_of_descriptors(transport, 1, spare, joined=True)) > 0

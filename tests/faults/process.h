@@ -1,0 +1,16 @@
+// What a rank does to its own process, and finds in it, apart from calling Tutti.
+#pragma once
+
+#include <string>
+
+namespace faults {
+
+// "descriptors=3 threads=1 mappings=0 handlers=0 heap=81920", where the mappings are those of Tutti's shared memory.
+std::string census();
+// Makes "memfd_create", or else access to other processes, fail with EPERM, as a container's filter would.
+void deny(const std::string& what);
+// From now on a signal that restarts no system call comes every 200 microseconds.
+void start_signals();
+long signals_taken();
+
+}  // namespace faults

@@ -1,0 +1,164 @@
+#!/usr/bin/env python3
+"""Kills, stops, pauses, misleads or aborts a random rank at a random moment, in a job that makes random calls.
+
+A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or anything
+left over. Its seed fixes everything but the timing. Run it from the build folder.
+"""
+
+import argparse
+import collections
+import contextlib
+import io
+import random
+import signal
+import sys
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+
+from job import SLACK, Job, Rank, Status, answers, leave, now, random_calls, ranks_named, succeed, tell
+from recovery import regroup
+
+DEADLINE = 1 + SLACK
+
+
+class Run:
+    """Each fault gives the longest time that a survivor took to report it."""
+
+    def __init__(self, seed: int, transports: list[str], most_ranks: int) -> None:
+        self.seed, self.dice = seed, random.Random(seed)
+        self.transport = self.dice.choice(transports)
+        self.fault = self.dice.choices([self.kill, self.mislead, self.stop, self.pause, self.abort], [4, 3, 2, 1, 1])[0]
+        self.job = Job(self.transport, self.dice.randint(2, most_ranks))
+        self.most_bytes = self.dice.choice([100, 30000, 300000, 1000000])
+        self.slowness = 10 if self.transport == "verbs" else 1
+
+    def __call__(self) -> float:
+        with self.job as job:
+            for number in range(job.size):
+                job.start(number, HOST_ID=self.dice.choice("ab") if self.transport == "auto" else "", PROGRESS_THREAD=int(self.dice.random() < 0.2))
+            self.victim = self.dice.choice(job.ranks)
+            self.others = job.but(self.victim)
+            tell(job.ranks, "init")
+            return self.fault()
+
+    def joined(self) -> None:
+        for answer in answers(self.job.ranks):
+            answer.ok()
+
+    def delay(self, longest: float) -> float:
+        return longest * self.slowness * 1000 ** -self.dice.random()
+
+    def calls(self, **how: int) -> str:
+        return random_calls(self.seed, most_bytes=self.most_bytes, **how)
+
+    def recover(self, left: list[Rank]) -> None:
+        """Sometimes another rank dies while they shrink."""
+        second = self.dice.choice(left) if len(left) > 1 and self.dice.random() < 0.4 else None
+        succeed(left, "timeout 0")
+        if second:
+            tell(left, "shrink")
+            time.sleep(self.delay(0.005))
+            second.kill()
+            left = [rank for rank in left if rank is not second]
+        regroup(left, told=bool(second))
+        leave(left)
+
+    def kill(self) -> float:
+        """From the moment that the victim has joined, when others may still be in init."""
+        tell(self.job.ranks, self.calls())
+        self.victim.answer().ok()
+        time.sleep(self.delay(0.3))
+        moment = self.victim.kill()
+        inits, calls = answers(self.others), answers(self.others)
+        errors = [init if init.status else call for init, call in zip(inits, calls)]
+        for error in errors:
+            error.blames(self.victim.number).within(1, moment)
+        (leave if any(init.status for init in inits) else self.recover)(self.others)
+        return max(error.ended for error in errors) - moment
+
+    def mislead(self) -> float:
+        self.joined()
+        moment = now()
+        tell(self.job.ranks, self.calls(misled=self.dice.randrange(6), culprit=self.victim.number))
+        errors = answers(self.job.ranks)
+        for error in errors:
+            error.has(Status.MISMATCH, "called .*, but .* called")
+            assert self.victim.number in ranks_named(error.text), error
+        self.recover(self.job.ranks)
+        return max(error.ended for error in errors) - moment
+
+    def stop(self) -> float:
+        self.joined()
+        tell(self.job.ranks, f"timeout {DEADLINE * 1000:.0f}", self.calls())
+        self.joined()
+        time.sleep(self.delay(0.3))
+        moment = self.victim.stop()
+        errors = answers(self.others)
+        for error in errors:
+            error.blames(self.victim.number, Status.TIMEOUT).within(DEADLINE + 1, moment)
+        succeed(self.others, "timeout 0")
+        regroup(self.others)
+        self.victim.resume()
+        assert self.victim.answer().status in (Status.TIMEOUT, Status.PEER)
+        succeed(self.others, self.calls(cases=2))
+        leave(self.job.ranks)
+        return max(error.ended for error in errors) - moment - DEADLINE
+
+    def pause(self) -> float:
+        self.joined()
+        tell(self.job.ranks, self.calls(cases=8))
+        time.sleep(self.delay(0.05))
+        self.victim.stop()
+        time.sleep(self.dice.uniform(0, 1.5))
+        self.victim.resume()
+        self.joined()
+        leave(self.job.ranks)
+        return 0
+
+    def abort(self) -> float:
+        self.joined()
+        delay = self.delay(0.3)
+        moment = self.victim.do(f"abort-in {delay * 1000:.0f}").ended + delay
+        tell(self.job.ranks, self.calls())
+        errors = answers(self.job.ranks)
+        for error in errors:
+            error.blames(self.victim.number, Status.ABORTED).within(1, moment)
+        self.recover(self.job.ranks)
+        return max(error.ended for error in errors) - moment
+
+
+def attempt(seed: int, transports: list[str], most_ranks: int) -> tuple[str, float | None]:
+    run = Run(seed, transports, most_ranks)
+    with contextlib.redirect_stdout(io.StringIO()) as said:
+        try:
+            return run.fault.__name__, run()
+        except (AssertionError, OSError):
+            title = f"seed {seed}: {run.fault.__name__} among {run.job.size} ranks on {run.transport}"
+            print(title, said.getvalue(), traceback.format_exc(), sep="\n", file=sys.stderr)
+            return run.fault.__name__, None
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="of the first run; the others count up from it")
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--at-once", type=int, default=4)
+    parser.add_argument("--most-ranks", type=int, default=7)
+    parser.add_argument("--transports", nargs="+", default=["shm", "tcp", "auto"], help="auto plays two hosts")
+    given = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("timed out"))
+    delays = collections.defaultdict(list)
+    with ProcessPoolExecutor(given.at_once) as pool:
+        seeds = range(given.seed, given.seed + given.runs)
+        for fault, delay in pool.map(attempt, seeds, [given.transports] * given.runs, [given.most_ranks] * given.runs):
+            delays["failed" if delay is None else fault].append(delay or 0)
+    failed = len(delays.pop("failed", []))
+    for fault, times in sorted(delays.items()):
+        print(f"{fault}: {len(times)} runs; median {sorted(times)[len(times) // 2]:.3f} s, longest {max(times):.3f} s")
+    print(f"{given.runs - failed} of {given.runs} runs were clean")
+    return failed > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
