@@ -31,6 +31,7 @@ void Inbox::discard_strays(Stream& stream) {
 
 void Inbox::forget(Stream& stream) {
   discard_strays(stream);
+  forgotten_[forgettings_++ % forgotten_.size()] = stream.id;
   streams_.erase(uint64_t{stream.id});
 }
 
@@ -48,8 +49,10 @@ void Inbox::dispatch(Peer& peer, const Arrival& arrival) {
     if (inlet) inlet->count_placed(header.sequence);
     return parcel.release();
   }
-  // A credit can outlast its communicator, and must not bring its stream back.
-  Stream* known = header.kind == Kind::credit ? find(header.stream) : &stream(header.stream);
+  // A message can outlast its communicator, and must not bring its stream back.
+  Stream* known = find(header.stream);
+  if (!known && header.kind != Kind::credit && !std::ranges::count(forgotten_, header.stream))
+    known = &stream(header.stream);
   if (!known || (known->communicator && known->communicator->failed())) return parcel.release();
   // A call that is still waiting for links is not ready for its messages either.
   const Run* run = known->find(header.sequence);

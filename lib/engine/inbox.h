@@ -92,6 +92,8 @@ class Inbox {
 
   Engine& engine_;
   std::unordered_map<uint64_t, Stream> streams_;
+  std::array<uint64_t, 512> forgotten_{};  // the latest streams to end
+  size_t forgettings_ = 0;
 };
 
 }  // namespace tutti::core

@@ -62,6 +62,7 @@ template <bool kBulk>
     }
     engine_.inbox.dispatch(*inlet.contact->peer, arrival);
     if (inlet.arrived > block) return true;
+    if (owner->failed()) break;  // that message showed a mismatch in an earlier call
   }
 }
 
