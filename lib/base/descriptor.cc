@@ -1,5 +1,6 @@
 #include "lib/base/descriptor.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -41,6 +42,11 @@ Descriptor::Descriptor(const std::function<int()>& open) {
   const std::lock_guard lock(all.mutex);
   born_ = fork_depth;
   fd_ = open();
+  // In a program that has closed a standard stream, whatever it printed would go to a peer.
+  if (const int low = fd_; low >= 0 && low <= STDERR_FILENO) {
+    fd_ = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(low);
+  }
   if (fd_ < 0) return;
   if (all.open.size() <= static_cast<size_t>(fd_)) all.open.resize(fd_ + 1);
   all.open[fd_] = true;
