@@ -14,17 +14,32 @@ bool Shrink::gone(int member) const {
   return peer && peer->state != Peer::State::present;
 }
 
-void Shrink::coordinate(const Communicator& communicator, Ballot& ballot, bool overdue) {
+void Shrink::decide(uint64_t communicator, std::vector<int> survivors) {
+  Ballot& ballot = ballots_[communicator];
+  ballot.decided = std::move(survivors);
+  for (const int voter : std::exchange(ballot.voters, {}))
+    if (voter != engine_.job.roster.rank) engine_.mesh.send(voter, message::Decision{communicator, ballot.decided});
+}
+
+void Shrink::follow(const Communicator& communicator, int coordinator) {
+  ballots_[communicator.id].coordinator = coordinator;
+  if (coordinator != engine_.job.roster.rank) return engine_.mesh.send(coordinator, message::Vote{communicator.id});
+  for (const int member : communicator.members)
+    if (member != coordinator) engine_.mesh.send(member, message::Poll{communicator.id});
+}
+
+// Decides, or gives a member whose vote is lacking.
+int Shrink::coordinate(const Communicator& communicator, bool overdue) {
+  const Ballot& ballot = ballots_[communicator.id];
   std::vector<int> survivors = ballot.reported;
   for (const int member : ballot.reported.empty() ? communicator.members : std::vector<int>()) {
     if (overdue && !gone(member) && !ballot.voters.contains(member)) engine_.failures.expel(member, kAbsent);
     if (gone(member)) continue;
-    if (!ballot.voters.contains(member)) return;
+    if (!ballot.voters.contains(member)) return member;
     survivors.push_back(member);
   }
-  ballot.decided = std::move(survivors);
-  for (const int voter : ballot.voters)
-    if (voter != engine_.job.roster.rank) engine_.mesh.send(voter, message::Decision{communicator.id, ballot.decided});
+  decide(communicator.id, std::move(survivors));
+  return -1;
 }
 
 std::vector<int> Shrink::agree(Communicator& communicator) {
@@ -38,30 +53,26 @@ std::vector<int> Shrink::agree(Communicator& communicator) {
   communicator.aborted = false;
   ballot.voters.insert(self);
 
-  int coordinator = -1;
-  Time since;
+  Time since = Clock::now();
+  bool warned = false;
   engine_.waiting.until(
       [&] {
         if (gone(self))
           fail(TUTTI_ERR_PEER, "cannot shrink: this is ", communicator.describe_self(), ", which ",
                engine_.peers[self].fate);
         if (communicator.aborted) fail(TUTTI_ERR_ABORTED, "shrink was aborted");
-        // A coordinator that decided and then left in order is still to be believed.
-        if (const auto offer = ballot.offered.find(coordinator); offer != ballot.offered.end())
-          ballot.decided = offer->second;
         if (!ballot.decided.empty()) return true;
-        if (const int first = *std::ranges::find_if(communicator.members, [&](int member) { return !gone(member); });
-            first != coordinator) {
-          coordinator = first;
+        const int first = *std::ranges::find_if(communicator.members, [&](int member) { return !gone(member); });
+        if (first != ballot.coordinator) {
+          follow(communicator, first);
           since = Clock::now();
-          if (first != self) engine_.mesh.send(first, message::Vote{communicator.id});
-          for (const int member : first == self ? communicator.members : std::vector<int>())
-            if (member != self) engine_.mesh.send(member, message::Poll{communicator.id});
         }
-        if (coordinator == self)
-          coordinate(communicator, ballot, Clock::now() - since > communicator.timeout);
-        else if (Clock::now() - since > 2 * communicator.timeout)
-          engine_.failures.expel(coordinator, kAbsent);
+        const Duration waited = Clock::now() - since;
+        const int awaited = first == self ? coordinate(communicator, waited > communicator.timeout) : first;
+        if (first != self && waited > 2 * communicator.timeout) engine_.failures.expel(first, kAbsent);
+        if (awaited >= 0 && waited > engine_.settings.stall_warning && !std::exchange(warned, true))
+          engine_.log.warn("shrink has waited ", duration_text(waited), " for ", communicator.describe(awaited),
+                           first == self ? "" : ", which gathers the others and names any that is absent");
         return !ballot.decided.empty();
       },
       &communicator);
@@ -83,7 +94,9 @@ void Shrink::on(int peer, const message::Vote& vote) {
 }
 
 void Shrink::on(int peer, const message::Decision& decision) {
-  ballots_[decision.communicator].offered[peer] = decision.survivors;
+  // At once, so that a poll which comes with the same news finds this rank decided.
+  if (const Ballot& ballot = ballots_[decision.communicator]; peer == ballot.coordinator && ballot.decided.empty())
+    decide(decision.communicator, decision.survivors);
 }
 
 }  // namespace tutti::core

@@ -25,14 +25,16 @@ class Shrink {
  private:
   // Kept after the communicator has gone, to answer those who are still deciding.
   struct Ballot {
+    int coordinator = -1;
     std::set<int> voters;
-    std::vector<int> reported;                // a decision that a voter holds
-    std::map<int, std::vector<int>> offered;  // decisions, by the rank that sent them
+    std::vector<int> reported;  // a decision that a voter holds
     std::vector<int> decided;
   };
 
   bool gone(int member) const;
-  void coordinate(const Communicator& communicator, Ballot& ballot, bool overdue);
+  void decide(uint64_t communicator, std::vector<int> survivors);
+  void follow(const Communicator& communicator, int coordinator);
+  int coordinate(const Communicator& communicator, bool overdue);
 
   Engine& engine_;
   std::unordered_map<uint64_t, Ballot> ballots_;
