@@ -6,6 +6,7 @@ namespace tutti::core {
 namespace {
 
 constexpr Duration kTimeToFence = 3s;
+constexpr size_t kMostUnclaimed = 1024;
 
 }  // namespace
 
@@ -54,7 +55,8 @@ void Failures::blame_death(Communicator& communicator, const Peer& peer) {
 }
 
 void Failures::catch_up(Communicator& communicator) {
-  if (const auto found = revoked_.find(communicator.id); found != revoked_.end()) mark(communicator, found->second);
+  for (const message::Revoke& revoke : unclaimed_)
+    if (revoke.communicator == communicator.id) mark(communicator, {revoke.status, revoke.cause, revoke.culprit});
   for (const Peer* peer : dead_) blame_death(communicator, *peer);
 }
 
@@ -76,9 +78,10 @@ void Failures::on(const message::Death& death) {
 }
 
 void Failures::on(const message::Revoke& revoke) {
-  const Communicator::Failure failure{revoke.status, revoke.cause, revoke.culprit};
-  revoked_.emplace(revoke.communicator, failure);
-  if (Communicator* communicator = engine_.communicator(revoke.communicator)) mark(*communicator, failure);
+  if (Communicator* communicator = engine_.communicator(revoke.communicator))
+    return mark(*communicator, {revoke.status, revoke.cause, revoke.culprit});
+  if (unclaimed_.size() == kMostUnclaimed) unclaimed_.pop_front();
+  unclaimed_.push_back(revoke);
 }
 
 void Failures::on(int peer, const message::Fence& fence) {
@@ -131,7 +134,11 @@ bool Failures::drained(Drain& drain) {
       }
     }
   }
-  if (!holdouts.empty() && Clock::now() < drain.deadline) return false;
+  // A rank that was itself suspended has yet to read the answers, and one that has been expelled will get none.
+  const Time now = Clock::now();
+  if (now - std::exchange(drain.looked, now) > kGrace) drain.deadline = std::max(drain.deadline, now + kGrace);
+  const bool expelled = engine_.peers[engine_.job.roster.rank].state == Peer::State::dead;
+  if (!holdouts.empty() && now < drain.deadline && !expelled) return false;
   for (const int rank : holdouts) expel(rank, "stopped responding, and was expelled from the job");
   for (Run* run : runs) run->end(communicator->failure.status, communicator->failure.cause);
   return true;

@@ -5,6 +5,7 @@
 // that does not answer is expelled from the job: its link is destroyed, and memory that it has mapped is moved.
 #pragma once
 
+#include <deque>
 #include <list>
 #include <set>
 
@@ -42,6 +43,7 @@ class Failures {
     uint64_t communicator;
     Time deadline;
     std::set<int> unfenced;
+    Time looked = Clock::now();
   };
   struct OwedFence {
     uint64_t communicator;
@@ -60,8 +62,8 @@ class Failures {
   std::list<Drain> drains_;
   std::list<OwedFence> owed_;
   std::set<Peer*> suspects_;
-  std::vector<Peer*> dead_;  // in the order of the news
-  std::unordered_map<uint64_t, Communicator::Failure> revoked_;
+  std::vector<Peer*> dead_;                // in the order of the news
+  std::deque<message::Revoke> unclaimed_;  // the latest for communicators that this rank does not have, or not yet
 };
 
 }  // namespace tutti::core

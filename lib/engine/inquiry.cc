@@ -13,7 +13,9 @@ constexpr const char* kSilent = "is not responding: it is stopped, or its host i
 void Inquiry::watch(Run& run, Time now) {
   Stall& stall = run.stall;
   Communicator& communicator = *run.owner;
-  if (stall.moves != run.moves()) stall = {run.moves(), now};
+  if (stall.moves != run.moves()) stall = {run.moves(), now, now};
+  // Time in which this process was itself suspended is not held against the others.
+  if (run.waiters) stall.since += std::max<Duration>(now - stall.watched - kPeriod, 0s);
   stall.watched = now;
   const Peer* peer = run.awaited();
   if (!peer || communicator.failed()) return;
@@ -27,20 +29,20 @@ void Inquiry::watch(Run& run, Time now) {
 
   const Duration period = std::min({kPeriod, communicator.timeout / 3, engine_.settings.stall_warning / 3});
   if (stalled < period) return;
-  if (stall.asked_whom != peer->rank || now - stall.asked >= period) {
+  // A stopped rank is asked once, so that questions do not pile up in its socket.
+  if (stall.asked_whom != peer->rank || (stall.answered && now - stall.asked >= period)) {
     if (stall.asked_whom < 0) stall.first_asked = now;
-    if (stall.asked_whom != peer->rank || !stall.answered) blame(run, peer->rank, kSilent);
-    // A stopped rank is asked once, so that questions do not pile up in its socket.
-    if (stall.asked_whom != peer->rank || stall.answered) {
-      const Signature& call = run.signature();
-      engine_.mesh.send(peer->rank,
-                        message::Inquiry{communicator.id, run.stream().id, call.shape, run.sequence(), call.call});
-    }
+    if (stall.asked_whom != peer->rank) blame(run, peer->rank, kSilent);
+    const Signature& call = run.signature();
+    engine_.mesh.send(peer->rank,
+                      message::Inquiry{communicator.id, run.stream().id, call.shape, run.sequence(), call.call});
     stall.asked = now;
     stall.asked_whom = peer->rank;
     stall.answered = false;
+  } else if (!stall.answered && now - stall.asked >= 2 * period) {
+    blame(run, peer->rank, kSilent);
   }
-  // A rank that has itself been paused must ask before it judges.
+  // There is no verdict until an answer has had time to come.
   if (now - stall.first_asked < period) return;
   const auto verdict = [&] { return text(communicator.describe(stall.culprit), " ", stall.what); };
   if (stalled >= communicator.timeout)
@@ -51,11 +53,15 @@ void Inquiry::watch(Run& run, Time now) {
     engine_.log.warn(run.title(), " has made no progress for ", duration_text(stalled), ": ", verdict());
 }
 
+void Inquiry::forget_old_askers() {
+  std::erase_if(askers_, [now = Clock::now()](const auto& asker) { return now - asker.second.first > 2 * kPeriod; });
+}
+
 void Inquiry::blame(Run& run, int culprit, std::string what) {
   if (run.stall.culprit == culprit && run.stall.what == what) return;
   run.stall.culprit = culprit;
   run.stall.what = std::move(what);
-  std::erase_if(askers_, [now = Clock::now()](const auto& asker) { return now - asker.second.first > 2 * kPeriod; });
+  forget_old_askers();
   for (const auto& [who, asker] : askers_) answer(who.first, asker.second);
 }
 
@@ -102,6 +108,7 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
 }
 
 void Inquiry::on(int peer, const message::Inquiry& inquiry) {
+  forget_old_askers();
   askers_[{peer, inquiry.stream}] = {Clock::now(), inquiry};
   answer(peer, inquiry);
 }

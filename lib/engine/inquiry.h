@@ -23,6 +23,7 @@ class Inquiry {
   void on(int peer, const message::Answer& answer);
 
  private:
+  void forget_old_askers();
   void blame(Run& run, int culprit, std::string what);
   void answer(int peer, const message::Inquiry& inquiry);
   const Stall* fresh_blame(const Run& run) const;
