@@ -3,9 +3,10 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "lib/base/clock.h"
-#include "lib/base/error.h"
+#include "lib/base/log.h"
 
 namespace tutti::core {
 
@@ -26,8 +27,14 @@ struct Hooks {
 // A wait inside tutti_init.
 struct Patience {
   Hooks hooks;
-  Duration timeout;
+  Duration timeout, warn_after;
+  Log log;
   Time start = Clock::now();
+  bool warned = false;
+
+  // True once.
+  bool warning_due() { return Clock::now() - start > warn_after && !std::exchange(warned, true); }
+  void warn(const std::string& whom) const { log.warn("init has waited ", duration_text(warn_after), " for ", whom); }
 
   bool spent() const {
     if (const char* reason = hooks.interruption()) fail(TUTTI_ERR_ABORTED, "this rank ", reason);

@@ -71,7 +71,12 @@ class Rounds {
   template <class Record>
   std::vector<Record> gather(const Record& mine) {
     std::vector<Record> all(bootstrap_.size());
-    std::memcpy(static_cast<void*>(all.data()), bootstrap_.allgather(bytes_of(mine)).data(), all.size() * sizeof mine);
+    try {
+      bootstrap_.allgather(bytes_of(mine)).copy(reinterpret_cast<char*>(all.data()), all.size() * sizeof mine);
+    } catch (const Error&) {
+      if (trouble_) throw Error(*trouble_);
+      throw;
+    }
     return all;
   }
 

@@ -25,20 +25,17 @@ std::string rank_list(const std::vector<int>& ranks) {
 class Party : public Bootstrap {
  protected:
   explicit Party(const Meeting& meeting)
-      : Bootstrap(meeting.rank, meeting.size), meeting_(meeting), patience_{meeting.hooks, meeting.settings.timeout} {}
+      : Bootstrap(meeting.rank, meeting.size),
+        meeting_(meeting),
+        patience_{meeting.hooks,
+                  meeting.settings.timeout,
+                  meeting.settings.stall_warning,
+                  {meeting.settings.log, meeting.rank}} {}
 
   Identity identity() const { return {Purpose::rendezvous, rank(), size()}; }
-  bool warning_due() {
-    return Clock::now() - patience_.start > meeting_.settings.stall_warning && !std::exchange(warned_, true);
-  }
-  void warn(const std::string& whom) const {
-    Log{meeting_.settings.log, rank()}.warn("init has waited ", duration_text(meeting_.settings.stall_warning), " for ",
-                                            whom);
-  }
 
   Meeting meeting_;
   Patience patience_;
-  bool warned_ = false;
 };
 
 class Host : public Party {
@@ -126,10 +123,10 @@ class Host : public Party {
     }
     if (std::ssize(shares) == size() && !over) return true;
     std::vector<int> absent;
-    const bool warns = warning_due();
+    const bool warns = patience_.warning_due();
     for (int rank = 1; (over || warns) && rank < size(); ++rank)
       if (!shares.contains(rank)) absent.push_back(rank);
-    if (warns) warn(rank_list(absent));
+    if (warns) patience_.warn(rank_list(absent));
     if (!over || absent.empty()) return over;
     const int strangers = door_ ? door_->turned_away() : 0;
     fail(TUTTI_ERR_TIMEOUT, rank_list(absent), " did not join within ", duration_text(Clock::now() - patience_.start),
@@ -138,7 +135,8 @@ class Host : public Party {
 
   void announce(const Error& error) {
     const bool own_doing = error.status() == TUTTI_ERR_ABORTED && std::string_view(error.what()).starts_with("this");
-    const std::string verdict = frame(error.status(), own_doing ? "rank 0 gave up during init" : error.what());
+    const std::string whose = error.status() == TUTTI_ERR_RESOURCE ? "rank 0 cannot start: " : "";
+    const std::string verdict = frame(error.status(), own_doing ? "rank 0 gave up during init" : whose + error.what());
     for (auto& guest : guests_) guest.second.send(verdict);
     if (own_doing || error.status() == TUTTI_ERR_TIMEOUT) return;
     size_t told = std::exchange(guests_, {}).size() + 1;
@@ -182,6 +180,7 @@ class Guest : public Party {
       }
       if (channel_->closed())
         fail(TUTTI_ERR_PEER, "rank 0", channel_->error() == ETIMEDOUT ? " fell silent" : " exited", " during init");
+      if (patience_.warning_due()) patience_.warn("the other ranks; rank 0, if it is running, says which are absent");
       if (spent() && !asked) {
         channel_->send(frame(TUTTI_ERR_TIMEOUT, ""));
         asked = Clock::now();
@@ -211,14 +210,14 @@ class Guest : public Party {
 
   // One attempt. Gives the errno that ended it.
   int call(const Address& address) {
-    if (warning_due()) warn("rank 0 at " + address.text());
+    if (patience_.warning_due()) patience_.warn("rank 0 at " + address.text());
     channel_.reset();
     Descriptor socket = dial(address);
     if (!socket) return errno;
     keep_alive(socket, meeting_.settings.keepalive);
     channel_.emplace(std::move(socket), meeting_.key, identity(), true, kLongestShare * size());
     for (channel_->pump(); !channel_->open() && !channel_->closed() && !patience_.spent(); channel_->pump()) {
-      if (warning_due()) warn("rank 0 at " + address.text());
+      if (patience_.warning_due()) patience_.warn("rank 0 at " + address.text());
       rest();
     }
     return channel_->error();

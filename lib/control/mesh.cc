@@ -10,6 +10,7 @@ namespace {
 // A rank that refuses a call has gone, perhaps because another failed first: this is the time for that news to arrive.
 constexpr Duration kRedial = 100ms;
 constexpr int kAttempts = 4;
+constexpr Duration kTimeToTell = 2s;  // neighbours that are slow to join, of a death
 
 }  // namespace
 
@@ -43,44 +44,55 @@ void Mesh::request_service() {
 
 std::optional<int> Mesh::missing_neighbour() {
   const int size = roster_.size();
+  const auto lacks = [&](int peer, bool Neighbour::*connection) {
+    return !(neighbours_[peer].*connection) && !neighbours_[peer].gone;
+  };
   for (int distance = 1; distance < size; distance *= 2) {
-    if (const int ahead = (roster_.rank + distance) % size; !neighbours_[ahead].reached) return ahead;
-    if (const int behind = (roster_.rank + size - distance) % size; !neighbours_[behind].heard_from) return behind;
+    if (const int ahead = (roster_.rank + distance) % size; lacks(ahead, &Neighbour::reached)) return ahead;
+    if (const int behind = (roster_.rank + size - distance) % size; lacks(behind, &Neighbour::heard_from))
+      return behind;
   }
   return {};
 }
 
-void Mesh::join(const Patience& patience, std::function<bool()> service) {
+// Why this rank cannot go on waiting for a neighbour, if it cannot. The others are told.
+std::optional<Error> Mesh::obstacle(Patience& patience, int missing) {
+  try {
+    for (const Event& event : events_)
+      if (const auto* error = std::get_if<Error>(&event.what)) throw Error(*error);
+    if (patience.warning_due()) patience.warn(roster_.describe(missing));
+    if (patience.spent() && deaths_.empty()) {
+      note_death({missing, false, text("did not respond within ", duration_text(patience.timeout), " during init")});
+      return Error(TUTTI_ERR_TIMEOUT, text(roster_.describe(missing), " ", deaths_[0].how));
+    }
+  } catch (const Error& own) {
+    note_death({roster_.rank, true, text("could not start: ", own.what())});
+    return own;
+  }
+  return {};
+}
+
+void Mesh::join(Patience patience, std::function<bool()> service) {
   if (roster_.size() == 1) return;
   for (int distance = 1; distance < roster_.size(); distance *= 2)
     start_call((roster_.rank + distance) % roster_.size(), Purpose::control, false);
   std::vector<pollfd> interests;
   std::optional<Error> failure;
-  // After a death this rank stays a moment, so that neighbours who are still joining hear of the right one.
-  for (Time leave = Time::max(); Clock::now() < leave;) {
+  // After a death this rank still meets its neighbours, so that they hear of the right one, and so that the survivors
+  // can shrink.
+  for (Time leave = Time::max();; bell_.clear()) {
     const Duration rest = turn(interests);
     const auto missing = missing_neighbour();
-    if (!missing && !failure) {
-      joined_ = true;
-      service_ = std::move(service);
-      thread_ = quiet_thread("tutti-control", [this] { run(); });
-      return;
-    }
-    if (!failure) {
-      for (const Event& event : events_)
-        if (const auto* error = std::get_if<Error>(&event.what)) failure = *error;
-      if (failure)
-        note_death({roster_.rank, true, text("could not start: ", failure->what())});
-      else if (!deaths_.empty())
-        failure.emplace(TUTTI_ERR_PEER, text(roster_.describe(deaths_[0].rank), " ", deaths_[0].how));
-      else if (patience.spent())
-        note_death({*missing, false, text("did not respond within ", duration_text(patience.timeout), " during init")});
-      if (failure) leave = Clock::now() + 3 * kRedial;
-    }
+    if (!failure && missing && (failure = obstacle(patience, *missing))) leave = Clock::now() + 3 * kRedial;
+    if (!deaths_.empty()) leave = std::min(leave, Clock::now() + kTimeToTell);
+    if (!missing || Clock::now() > leave) break;
     wait_for(interests, std::min(rest, patience.hooks.nap()));
-    bell_.clear();
   }
-  throw Error(*failure);
+  if (failure) throw Error(*failure);
+  if (missing_neighbour()) fail(TUTTI_ERR_PEER, roster_.describe(deaths_[0].rank), " ", deaths_[0].how);
+  joined_ = true;
+  service_ = std::move(service);
+  thread_ = quiet_thread("tutti-control", [this] { run(); });
 }
 
 void Mesh::run() {
@@ -121,16 +133,22 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
 
   Duration rest = doors_open ? 10s : kRedial;
   interests.assign(1, {bell_.descriptor(), POLLIN});
-  for (const Door& door : doors_)
+  for (const Door& door : doors_) {
     if (doors_open) door.add_interests(interests);
+    if (door.has_callers()) rest = std::min(rest, kRedial);
+  }
   for (const Call& call : calls_) {
     if (call.channel)
       interests.push_back(call.channel->interest());
     else
       rest = std::min(rest, call.due - now);
   }
-  for (const auto& entry : neighbours_)
-    for (const Connection& connection : entry.second.connections) interests.push_back(connection.channel.interest());
+  for (const auto& entry : neighbours_) {
+    for (const Connection& connection : entry.second.connections) {
+      interests.push_back(connection.channel.interest());
+      if (connection.unacknowledged) rest = std::min(rest, kRedial);
+    }
+  }
   return rest;
 }
 
@@ -142,7 +160,8 @@ void Mesh::start_call(int peer, Purpose purpose, bool over_tcp) {
 
 // True when the call is over, one way or the other.
 bool Mesh::advance(Call& call, Time now) {
-  if (neighbours_[call.peer].gone && joined_) return true;
+  // A peer may have accepted a link, sent its data and left, before this end has read its proof.
+  if (neighbours_[call.peer].gone && !(call.channel && call.purpose == Purpose::link)) return true;
   if (!call.channel) {
     if (now < call.due) return false;
     Descriptor socket =
@@ -210,6 +229,11 @@ void Mesh::read(int peer, Neighbour& neighbour) {
       else if (message && !neighbour.gone)
         hear(peer, std::move(*message));
     }
+    if (at->unacknowledged) {
+      const auto silence = silence_while_sending(channel.socket());
+      at->unacknowledged = silence.has_value();
+      if (silence > roster_.keepalive) channel.close(ETIMEDOUT);
+    }
     if (!channel.closed()) {
       ++at;
       continue;
@@ -271,9 +295,10 @@ void Mesh::tell(int peer, std::string frame) {
     if (!neighbour.calling) start_call(peer, Purpose::control, false);
     return;
   }
-  Channel& channel = neighbour.connections.front().channel;
-  channel.send(frame);
-  if (!channel.flushed()) bell_.ring();
+  Connection& connection = neighbour.connections.front();
+  connection.channel.send(frame);
+  connection.unacknowledged = !roster_.nearby(peer);
+  if (connection.unacknowledged || !connection.channel.flushed()) bell_.ring();
 }
 
 void Mesh::dial_link(int peer, bool over_tcp) {

@@ -38,7 +38,7 @@ class Mesh {
 
   // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, and
   // every millisecond for as long as that returns true.
-  void join(const Patience& patience, std::function<bool()> service);
+  void join(Patience patience, std::function<bool()> service);
   // Stops the thread, and says goodbye.
   void leave();
   // Has the thread call `service` within a millisecond.
@@ -58,7 +58,7 @@ class Mesh {
  private:
   struct Connection {
     Channel channel;
-    bool said_goodbye = false;
+    bool said_goodbye = false, unacknowledged = false;
   };
   struct Call {  // a connection that this rank is making
     int peer;
@@ -90,6 +90,7 @@ class Mesh {
   void dial_link(int peer, bool over_tcp);
   void post(Event event);
   std::optional<int> missing_neighbour();
+  std::optional<Error> obstacle(Patience& patience, int missing);
 
   const Roster& roster_;
   const size_t longest_frame_;

@@ -27,7 +27,7 @@ std::unique_ptr<Communicator> Engine::start(const tutti_options& options, Hooks 
     if (!options.allgather || !options.size) throw;
     trouble = error;  // the others are in the callback, where they would wait for ever
   }
-  const auto bootstrap = make_bootstrap(options, settings, hooks);
+  auto bootstrap = make_bootstrap(options, settings, hooks);
   const Log log{settings.log, bootstrap->rank()};
   for (const std::string& warning : settings.warnings) log.warn(warning);
   std::unique_ptr<Trace> trace;
@@ -37,12 +37,14 @@ std::unique_ptr<Communicator> Engine::start(const tutti_options& options, Hooks 
     trouble = error;
   }
   Job job = agree_on_job(*bootstrap, settings, log, trouble);
+  std::vector<int> everyone(bootstrap->size());
+  bootstrap.reset();  // rank 0 has held a descriptor for every rank
 
   auto engine = std::make_shared<Engine>(settings, std::move(job), std::move(hooks), std::move(trace));
-  std::vector<int> everyone(bootstrap->size());
   std::iota(everyone.begin(), everyone.end(), 0);
   auto world = std::make_unique<Communicator>(engine, 1, std::move(everyone), settings.timeout);
-  engine->mesh.join({engine->hooks, settings.timeout}, [raw = engine.get()] { return raw->service(); });
+  engine->mesh.join({engine->hooks, settings.timeout, settings.stall_warning, log},
+                    [raw = engine.get()] { return raw->service(); });
   if (settings.progress_thread) {
     const std::lock_guard lock(engine->token);
     engine->waiting.start_progress_thread();

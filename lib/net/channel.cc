@@ -1,7 +1,10 @@
 #include "lib/net/channel.h"
 
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "lib/base/error.h"
@@ -11,8 +14,13 @@ namespace {
 
 constexpr std::array<char, 4> kMagic{'T', 'u', 't', 'i'};
 // A rank that is dropped by either limit dials again.
-constexpr Duration kTimeToProve = 30s;
-constexpr size_t kMostCallers = 256;
+constexpr Duration kTimeToProve = 10s;
+
+size_t most_callers() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::clamp<rlim_t>(descriptors.rlim_cur / 8, 4, 1024);
+}
 
 }  // namespace
 
@@ -68,11 +76,12 @@ void Channel::pump() {
     proved_ = true;
   };
   write();
+  if (state_ == State::greeting && fill(kMagic.size()) && !in_.starts_with(bytes_of(kMagic))) return close(EPROTO);
   if (state_ == State::greeting && fill(sizeof theirs_)) {
     in_.copy(reinterpret_cast<char*>(&theirs_), sizeof theirs_);
     in_.clear();
     // A TCP socket that dials a free port of its own host can be connected to itself.
-    if (theirs_.magic != kMagic || theirs_.nonce == mine_.nonce) return close(EPROTO);
+    if (theirs_.nonce == mine_.nonce) return close(EPROTO);
     state_ = State::proof;
     if (dialled_)
       give_proof();
@@ -106,37 +115,59 @@ std::optional<std::string> Channel::receive() {
   return std::exchange(in_, {}).substr(sizeof length);
 }
 
+Door::Door(Descriptor listener, const Key& key, Identity mine, size_t longest_frame)
+    : listener_(std::move(listener)), key_(key), mine_(mine), longest_frame_(longest_frame) {
+  keep_spare();
+}
+
+void Door::keep_spare() {
+  if (!spare_ && callers_.empty()) spare_ = Descriptor([] { return eventfd(0, EFD_CLOEXEC); });
+}
+
 void Door::add_interests(std::vector<pollfd>& descriptors) const {
   descriptors.push_back({listener_.get(), POLLIN});
   for (const auto& caller : callers_) descriptors.push_back(caller.second.interest());
 }
 
+// Drops the oldest caller that has had this long to greet, or a second to prove itself. False if there is none.
+bool Door::evict(Time now, Duration least_age) {
+  const auto idle = std::ranges::find_if(callers_, [&](const auto& caller) {
+    return !caller.second.open() && now - caller.first >= (caller.second.greeted() ? 1s : least_age);
+  });
+  if (idle == callers_.end()) return false;
+  callers_.erase(idle);
+  return true;
+}
+
+// False if there is no point in trying again now.
+bool Door::accept(Time now) {
+  if (Descriptor socket = accept_from(listener_)) {
+    if (callers_.size() >= most_callers()) evict(now, 0s);
+    callers_.emplace_back(now, Channel(std::move(socket), key_, mine_, false, longest_frame_)).second.pump();
+    return true;
+  }
+  pollfd waiting{listener_.get(), POLLIN};
+  if ((errno != EMFILE && errno != ENFILE) || poll(&waiting, 1, 0) <= 0) return false;
+  if (!callers_.empty()) return evict(now, 100ms);
+  if (!spare_) fail_system("accept a connection", EMFILE);
+  spare_ = {};
+  return true;
+}
+
 std::list<Channel> Door::admit() {
   const Time now = Clock::now();
-  for (size_t taken = 0; taken < kMostCallers / 4; ++taken) {
-    if (Descriptor socket = accept_from(listener_)) {
-      callers_.emplace_back(now, Channel(std::move(socket), key_, mine_, false, longest_frame_));
-    } else if (errno != EMFILE && errno != ENFILE) {
-      break;
-    } else if (pollfd waiting{listener_.get(), POLLIN}; poll(&waiting, 1, 0) <= 0) {
-      break;
-    } else if (!callers_.empty() && now - callers_.front().first > 100ms) {
-      callers_.pop_front();
-    } else if (callers_.empty()) {
-      fail_system("accept a connection", EMFILE);
-    }
-  }
+  for (int taken = 0; taken < 64 && accept(now); ++taken) continue;
   std::list<Channel> admitted;
   for (auto caller = callers_.begin(); caller != callers_.end();) {
     Channel& channel = caller->second;
     channel.pump();
-    const Duration age = now - caller->first;
-    const bool open = channel.open(), stale = age > kTimeToProve || (callers_.size() > kMostCallers && age > 1s);
+    const bool open = channel.open(), stale = now - caller->first > kTimeToProve;
     turned_away_ += channel.error() == EKEYREJECTED;
     const bool over = open || stale || channel.closed();
     if (open) admitted.push_back(std::move(channel));
     caller = over ? callers_.erase(caller) : std::next(caller);
   }
+  keep_spare();
   return admitted;
 }
 

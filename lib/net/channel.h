@@ -29,6 +29,7 @@ class Channel {
 
   bool open() const { return state_ == State::open; }
   bool closed() const { return state_ == State::closed; }
+  bool greeted() const { return state_ == State::proof || open(); }
   bool dialled() const { return dialled_; }
   bool proved() const { return proved_; }  // this end has given its proof, so frames may follow
   int error() const { return error_; }     // why it closed: an errno, or 0 at the end of the stream
@@ -41,6 +42,7 @@ class Channel {
   void send(std::string_view frame);
   bool flushed() const { return out_.empty(); }
   std::optional<std::string> receive();
+  void close(int error);
   Descriptor release() && { return std::move(socket_); }
 
  private:
@@ -53,7 +55,6 @@ class Channel {
 
   bool fill(size_t bytes);
   void write();
-  void close(int error);
   std::string statement(bool by_dialler) const;
 
   Descriptor socket_;
@@ -69,16 +70,21 @@ class Channel {
 // A listener with the callers that have not yet proved themselves. Strangers are dropped, and delay nobody.
 class Door {
  public:
-  Door(Descriptor listener, const Key& key, Identity mine, size_t longest_frame)
-      : listener_(std::move(listener)), key_(key), mine_(mine), longest_frame_(longest_frame) {}
+  Door(Descriptor listener, const Key& key, Identity mine, size_t longest_frame);
 
   void add_interests(std::vector<pollfd>& descriptors) const;
   // The callers that have been admitted since the last time. Throws if descriptors have run out.
   std::list<Channel> admit();
+  bool has_callers() const { return !callers_.empty(); }
   int turned_away() const { return turned_away_; }  // callers that held another key
 
  private:
+  bool accept(Time now);
+  bool evict(Time now, Duration least_age);
+  void keep_spare();
+
   Descriptor listener_;
+  Descriptor spare_;  // given up to find out who calls when the process has no other
   Key key_;
   Identity mine_;
   size_t longest_frame_;

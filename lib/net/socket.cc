@@ -1,7 +1,9 @@
 #include "lib/net/socket.h"
 
+#include <linux/sockios.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -119,6 +121,16 @@ void keep_alive(const Descriptor& socket, Duration silence) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, milliseconds / 2000));
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
   set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+}
+
+std::optional<Duration> silence_while_sending(const Descriptor& socket) {
+  int unacknowledged = 0;
+  tcp_info state{};
+  socklen_t size = sizeof state;
+  if (ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0 ||
+      getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size) != 0)
+    return {};
+  return std::min(state.tcpi_last_ack_recv, state.tcpi_last_data_recv) * 1ms;
 }
 
 void wait_for(std::span<pollfd> descriptors, Duration longest) {

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -55,6 +56,9 @@ bool same_user(const Descriptor& socket);
 // Has the kernel end a TCP connection whose other host is silent for this long. A stopped process's kernel still
 // answers.
 void keep_alive(const Descriptor& socket, Duration silence);
+// The kernel starts that time afresh when there is something to send. So while a TCP socket's output is not yet
+// acknowledged, this gives how long its other host has been silent.
+std::optional<Duration> silence_while_sending(const Descriptor& socket);
 
 // poll(), for which a signal is only an early return.
 void wait_for(std::span<pollfd> descriptors, Duration longest);
