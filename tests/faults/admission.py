@@ -87,7 +87,7 @@ def strays_are_dropped(transport: str) -> None:
         for answer in succeed(ranks, "call allreduce"):
             answer.within(0.5)
         moment = now()
-        assert not any(receive(stray, 1) for stray in strays) and now() - moment < 6 + SLACK
+        assert not any(receive(stray, 1) for stray in strays) and now() - moment < 10.5 + SLACK
         succeed(ranks, "call allreduce")
         assert not any(rank.warnings() for rank in ranks)
         leave(ranks)

@@ -79,6 +79,7 @@ tutti_status Calls::run(tutti_comm* comm, const Case& what, const std::string& f
 }
 
 tutti_status Calls::make(tutti_comm* comm, std::istream& words) {
+  if (!comm) return TUTTI_ERR_ARGUMENT;
   std::map<std::string, std::string> given{{"count", "1"},      {"type", "float32"},  {"op", "sum"},  {"root", "0"},
                                            {"memory", "mixed"}, {"form", "blocking"}, {"times", "1"}, {"varied", "0"}};
   std::string call;
@@ -96,7 +97,7 @@ tutti_status Calls::make(tutti_comm* comm, std::istream& words) {
 
 tutti_status Calls::make_random(tutti_comm* comm, uint64_t seed, int cases, size_t most_bytes, int misled,
                                 int culprit) {
-  if (!comm) return tutti_barrier(comm);
+  if (!comm) return TUTTI_ERR_ARGUMENT;
   std::mt19937_64 random(seed);
   for (int index = 0; index < cases; ++index) {
     Case what = random_case(random, tutti_size(comm), most_bytes);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import time
 
@@ -131,3 +132,24 @@ def a_host_falls_silent_in_a_call(_: str) -> None:
 @scenario("tcp")
 def a_host_falls_silent_between_calls(transport: str) -> None:
     cut_link(transport, busy=False)
+
+
+@scenario("guests")
+def a_guest_falls_silent(_: str) -> None:
+    """Both guests of scripts/rdma-vm run this, with one rank each. Guest 1 cuts the link."""
+    index = int(os.environ["RDMA_VM_INDEX"])
+    with Job("verbs", 2, RENDEZVOUS=os.environ["RDMA_VM_ADDR0"] + ":7000", KEEPALIVE="3s") as job:
+        rank = job.start(index)
+        rank.tell("init")
+        rank.has_spoken(300)  # the other guest may have had more to do
+        rank.answer().ok()
+        rank.do("call barrier").ok()
+        rank.tell(f"call allreduce count=100000 memory=allocated times={FOREVER}")
+        assert not rank.has_spoken(1)
+        if index == 1:
+            subprocess.run(["ip", "link", "set", "dev", "eth0", "down"], check=True, timeout=HANG)
+        moment = now()
+        rank.answer().blames(1 - index, Status.PEER, "fell silent").within(3 + 1, moment)
+        rank.do("call barrier").blames(1 - index).within(0)
+        regroup([rank])
+        rank.leave()

@@ -70,7 +70,7 @@ def shared_memory_runs_out_later(transport: str) -> None:
 
 
 def run_short_of_descriptors(transport: str, number: int, spare: int, joined: bool) -> bool:
-    """True if the job worked. Otherwise every rank has named the limit."""
+    """True if the job worked. Otherwise every rank has named the limit, or in init at least the rank that met it."""
     with Job(transport, 3) as job:
         ranks = job.joined(linked=False) if joined else job.start_all()
         ranks[number].census()
@@ -78,8 +78,9 @@ def run_short_of_descriptors(transport: str, number: int, spare: int, joined: bo
         commands = ["init"] * (not joined) + ["call alltoall", "call barrier"]
         tell(ranks, *commands)
         failures = [next((one for one in [rank.answer() for _ in commands] if one.status), None) for rank in ranks]
-        for failure in filter(None, failures):
-            assert "ulimit -n" in failure.text, f"with {spare} to spare on rank {number}: {failure}"
+        for rank, failure in zip(ranks, failures):
+            words = "ulimit -n" if joined or rank.number == number else f"rank {number} "
+            assert not any(failures) or (failure and words in failure.text), f"with {spare} to spare: {failures}"
         lift_limit(ranks[number])
         leave(ranks)
         return not any(failures)

@@ -38,9 +38,9 @@ std::string census() {
 
 void deny(const std::string& what) {
   std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
-  for (const unsigned call : what == "memfd_create"
-                                 ? std::vector<unsigned>{SYS_memfd_create}
-                                 : std::vector<unsigned>{SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {
+  for (const unsigned call :
+       what == "memfd_create" ? std::vector<unsigned>{SYS_memfd_create}
+                              : std::vector<unsigned>{SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {
     filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
     filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM));
   }

@@ -1,6 +1,7 @@
 // A rank that does what each line of its input says, and answers each with a line:
 //   STATUS BEGAN ENDED CPU TEXT
-// The times are seconds on the monotonic clock. The status is Tutti's, or -1 where a check has failed. job.py drives it.
+// The times are seconds on the monotonic clock. The status is Tutti's, or -1 where a check has failed. job.py drives
+// it.
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>

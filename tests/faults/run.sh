@@ -9,7 +9,6 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/../checks.sh"
 cd "${1:?usage: run.sh BUILD_DIR}"
 make -s tests/faults/rank examples/shrink >/dev/null
-export PYTHONDONTWRITEBYTECODE=1
 results=$(mktemp -d)
 trap 'rm -rf "$results"' EXIT
 

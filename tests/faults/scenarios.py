@@ -11,7 +11,7 @@ import sys
 
 from job import SCENARIOS, Unavailable
 
-for topic in "hosts", "tenancy", "stalls", "admission", "starts", "limits", "recovery", "mismatches", "deaths":
+for topic in "admission", "hosts", "tenancy", "stalls", "starts", "limits", "recovery", "mismatches", "deaths":
     importlib.import_module(topic)
 
 

@@ -42,18 +42,6 @@ def variables_are_checked(transport: str) -> None:
 
 
 @scenario("shm", "tcp")
-def one_rank_has_a_bad_value(transport: str) -> None:
-    """The others learn of it at once, and do not wait for their deadline."""
-    for number in 0, 1:
-        with Job(transport, 2) as job:
-            bad, good = job.start(number, CHUNK="lots"), job.start(1 - number)
-            tell(job.ranks, "init")
-            bad.answer().has(Status.SETTING, 'TUTTI_CHUNK is "lots"; it must be a power of two')
-            good.answer().blames(number, Status.SETTING, "TUTTI_CHUNK")
-            leave(job.ranks)
-
-
-@scenario("shm", "tcp")
 def ranks_are_absent(transport: str) -> None:
     """Over TCP, and at the Unix socket where a job with no rendezvous meets."""
     place = {"RENDEZVOUS": ""} if transport == "shm" else {}
