@@ -62,7 +62,7 @@ template <bool kBulk>
     }
     engine_.inbox.dispatch(*inlet.contact->peer, arrival);
     if (inlet.arrived > block) return true;
-    if (owner->failed()) break;  // that message showed a mismatch in an earlier call
+    if (owner->failed()) return false;  // that message showed a mismatch in an earlier call
   }
 }
 
