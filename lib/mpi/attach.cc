@@ -2,12 +2,14 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "lib/mpi/bootstrap.h"
 
@@ -39,12 +41,26 @@ int detach(MPI_Comm mpi, int /*key*/, void* /*value*/, void* /*context*/) {
   return MPI_SUCCESS;
 }
 
+thread_local std::vector<MPI_Comm> being_freed;
+
+// The destructor of another attribute may make collectives, which must not attach a communicator that is going away.
+int release(MPI_Comm* mpi, int (*host_free)(MPI_Comm*)) {
+  if (!mpi || *mpi == MPI_COMM_WORLD || *mpi == MPI_COMM_SELF) return host_free(mpi);  // for MPI to refuse
+  detach(*mpi, 0, nullptr, nullptr);
+  being_freed.push_back(*mpi);
+  const int code = host_free(mpi);
+  being_freed.pop_back();
+  return code;
+}
+
 // A rank that waits in Tutti may be what another's send or receive is waiting for. A probe turns MPI's engine only if
 // it finds nothing, and only on a communicator with other ranks.
 int keep_mpi_moving(void* /*context*/) {
-  constexpr int kUnlikelyTag = 32761;
+  constexpr int kTags = 32768;  // that every MPI has
+  static thread_local int tag = kTags - 1;
   int found = 0;
-  PMPI_Iprobe(MPI_ANY_SOURCE, kUnlikelyTag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  PMPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  if (found) tag = (tag + 1) % kTags;
   return 0;
 }
 
@@ -55,18 +71,16 @@ bool logs_info() {
 
 }  // namespace
 
-Attached& attach(MPI_Comm mpi) {
-  static Attached unserved;
+Attached* attach(MPI_Comm mpi) {
   Registry& known = registry();
   {
     const std::lock_guard lock(known.mutex);
-    if (const auto found = known.all.find(mpi); found != known.all.end()) return found->second;
-    if (known.finalizing) return unserved;
+    if (const auto found = known.all.find(mpi); found != known.all.end()) return &found->second;
+    if (known.finalizing || std::ranges::count(being_freed, mpi)) return nullptr;
   }
   int initialized = 0, inter = 0;
   PMPI_Initialized(&initialized);
-  if (!initialized || mpi == MPI_COMM_NULL || PMPI_Comm_test_inter(mpi, &inter) != MPI_SUCCESS || inter)
-    return unserved;
+  if (!initialized || mpi == MPI_COMM_NULL || PMPI_Comm_test_inter(mpi, &inter) != MPI_SUCCESS || inter) return nullptr;
 
   Attached fresh;
   PMPI_Comm_rank(mpi, &fresh.rank);
@@ -83,7 +97,7 @@ Attached& attach(MPI_Comm mpi) {
   std::call_once(known.once, [&] { PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, detach, &known.key, nullptr); });
   PMPI_Comm_set_attr(mpi, known.key, nullptr);
   const std::lock_guard lock(known.mutex);
-  return known.all[mpi] = fresh;
+  return &(known.all[mpi] = fresh);
 }
 
 int report(MPI_Comm mpi, tutti_status status) {
@@ -94,6 +108,9 @@ int report(MPI_Comm mpi, tutti_status status) {
 }
 
 }  // namespace tutti::mpi
+
+extern "C" TUTTI_API int MPI_Comm_free(MPI_Comm* comm) { return tutti::mpi::release(comm, PMPI_Comm_free); }
+extern "C" TUTTI_API int MPI_Comm_disconnect(MPI_Comm* comm) { return tutti::mpi::release(comm, PMPI_Comm_disconnect); }
 
 // Collectives that attribute destructors make inside PMPI_Finalize go to MPI, on every rank alike.
 extern "C" TUTTI_API int MPI_Finalize() {

@@ -14,8 +14,8 @@ struct Attached {
   uint64_t handled = 0;
 };
 
-// Collective the first time.
-Attached& attach(MPI_Comm mpi);
+// Collective the first time. Null for a communicator that gets no record, such as an intercommunicator.
+Attached* attach(MPI_Comm mpi);
 
 // Whenever a communicator is freed, because MPI may reuse its handle.
 inline std::atomic<uint64_t> detachments{0};
@@ -29,8 +29,8 @@ inline Attached* attached(MPI_Comm mpi) {
   } last __attribute__((tls_model("initial-exec")));
   const uint64_t now = detachments.load(std::memory_order_acquire);
   if (!last.attached || last.mpi != mpi || last.detachments != now) [[unlikely]]
-    last = {mpi, now, &attach(mpi)};
-  return last.attached->comm ? last.attached : nullptr;
+    last = {mpi, now, attach(mpi)};
+  return last.attached && last.attached->comm ? last.attached : nullptr;
 }
 
 inline std::atomic<uint64_t> passed_to_mpi{0};

@@ -1,6 +1,7 @@
 #include "lib/mpi/datatypes.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
 
@@ -53,10 +54,11 @@ const Known* find(MPI_Datatype type) {
 
 // Whether the bytes of an item lie in the order of its signature, with no gaps. Other derived types may too.
 bool plain(MPI_Datatype type) {
-  int integers = 0, addresses = 0, types = 0, combiner = 0, size = 0;
+  int integers = 0, addresses = 0, types = 0, combiner = 0;
+  MPI_Count size = 0;
   MPI_Aint lower = 0, extent = 0;
   PMPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner);
-  PMPI_Type_size(type, &size);
+  PMPI_Type_size_x(type, &size);
   PMPI_Type_get_extent(type, &lower, &extent);
   if (lower != 0 || extent != size) return false;
   if (combiner != MPI_COMBINER_CONTIGUOUS && combiner != MPI_COMBINER_DUP) return combiner == MPI_COMBINER_NAMED;
@@ -67,6 +69,24 @@ bool plain(MPI_Datatype type) {
   PMPI_Type_get_envelope(inner, &integers, &addresses, &types, &combiner);
   if (combiner != MPI_COMBINER_NAMED) PMPI_Type_free(&inner);
   return result;
+}
+
+void require(int code) {
+  if (code != MPI_SUCCESS) throw Refusal{code};
+}
+
+// The caller frees it.
+MPI_Datatype packed_item(size_t bytes) {
+  constexpr int kBlock = 1 << 30;
+  const std::array lengths{static_cast<int>(bytes / kBlock), static_cast<int>(bytes % kBlock)};
+  const std::array<MPI_Aint, 2> starts{0, MPI_Aint{lengths[0]} * kBlock};
+  std::array<MPI_Datatype, 2> types{MPI_DATATYPE_NULL, MPI_PACKED};
+  MPI_Datatype item = MPI_DATATYPE_NULL;
+  PMPI_Type_contiguous(kBlock, MPI_PACKED, types.data());
+  PMPI_Type_create_struct(2, lengths.data(), starts.data(), types.data(), &item);
+  PMPI_Type_commit(&item);
+  PMPI_Type_free(types.data());
+  return item;
 }
 
 }  // namespace
@@ -95,19 +115,23 @@ bool Bytes::measure() {
   }
   MPI_Count size = 0;
   MPI_Aint lower = 0;
+  char nothing = 0;
+  int position = 0;
+  require(PMPI_Pack(&nothing, 0, type_, &nothing, 0, &position, comm_));  // MPI's own check of the type
   PMPI_Type_size_x(type_, &size);
   PMPI_Type_get_extent(type_, &lower, &extent_);
   item_bytes_ = size;
   return plain(type_);
 }
 
-Bytes::Bytes(const void* data, int count, MPI_Datatype type, int parts)
-    : data_(static_cast<char*>(const_cast<void*>(data))), type_(type), parts_(parts), count_(count) {
+Bytes::Bytes(MPI_Comm comm, const void* data, int count, MPI_Datatype type, int parts)
+    : comm_(comm), data_(static_cast<char*>(const_cast<void*>(data))), type_(type), parts_(parts), count_(count) {
   if (parts && count && !measure()) packed_.resize(part_bytes() * parts);
 }
 
-Bytes::Bytes(const void* data, const int* counts, const int* displacements, MPI_Datatype type, int parts)
-    : data_(static_cast<char*>(const_cast<void*>(data))),
+Bytes::Bytes(MPI_Comm comm, const void* data, const int* counts, const int* displacements, MPI_Datatype type, int parts)
+    : comm_(comm),
+      data_(static_cast<char*>(const_cast<void*>(data))),
       type_(type),
       parts_(parts),
       counts_(counts),
@@ -123,19 +147,31 @@ Bytes::Bytes(const void* data, const int* counts, const int* displacements, MPI_
   if (!in_order || lowest < 0) packed_.resize(total);
 }
 
+void Bytes::convert_items(bool packing, char* items, int count, char* packed) const {
+  // MPI_Pack counts bytes in an int, and MPICH's refuses MPI_BOTTOM. A collective of one rank is a copy that does both.
+  if (item_bytes_ > INT_MAX || items == MPI_BOTTOM) {
+    MPI_Datatype item = packed_item(item_bytes_);
+    const int code = packing ? PMPI_Allgather(items, count, type_, packed, count, item, MPI_COMM_SELF)
+                             : PMPI_Allgather(packed, count, item, items, count, type_, MPI_COMM_SELF);
+    PMPI_Type_free(&item);
+    return require(code);
+  }
+  const auto bytes = static_cast<int>(count * item_bytes_);
+  int position = 0;
+  require(packing ? PMPI_Pack(items, count, type_, packed, bytes, &position, comm_)
+                  : PMPI_Unpack(packed, bytes, &position, items, count, type_, comm_));
+}
+
 Bytes& Bytes::convert(bool packing, int only) {
   char* packed = packed_.data();
-  const auto most = static_cast<int>(std::max<size_t>(1, INT_MAX / item_bytes_));  // MPI counts packed bytes in an int
+  const auto most = static_cast<int>(std::max<size_t>(1, INT_MAX / item_bytes_));
   for (int part = 0; part < parts_; ++part) {
     char* items = data_ + (displacements_ ? displacements_[part] : static_cast<MPI_Aint>(part) * count_) * extent_;
     for (int left = counts_ ? counts_[part] : count_; left > 0;) {
-      const int count = std::min(left, most), bytes = static_cast<int>(count * item_bytes_);
-      int position = 0;
-      if (packing && (only < 0 || only == part))
-        PMPI_Pack(items, count, type_, packed, bytes, &position, MPI_COMM_SELF);
-      if (!packing) PMPI_Unpack(packed, bytes, &position, items, count, type_, MPI_COMM_SELF);
+      const int count = std::min(left, most);
+      if (only < 0 || only == part) convert_items(packing, items, count, packed);
       items += count * extent_;
-      packed += bytes;
+      packed += count * item_bytes_;
       left -= count;
     }
   }

@@ -19,17 +19,27 @@ struct Reduction {
 };
 std::optional<Reduction> reduction_of(MPI_Datatype type, MPI_Op op);
 
+// Thrown once MPI has refused a datatype, and has called the communicator's error handler.
+struct Refusal {
+  int code;
+};
+
 // A buffer of one or more parts, as bytes.
 class Bytes {
  public:
   // `parts` parts of `count` items each, one after another.
-  Bytes(const void* data, int count, MPI_Datatype type, int parts = 1);
-  Bytes(const void* data, const int* counts, const int* displacements, MPI_Datatype type, int parts);
+  Bytes(MPI_Comm comm, const void* data, int count, MPI_Datatype type, int parts = 1);
+  Bytes(MPI_Comm comm, const void* data, const int* counts, const int* displacements, MPI_Datatype type, int parts);
 
   char* data() { return packed_.empty() ? data_ : packed_.data(); }
   size_t part_bytes() const { return item_bytes_ * count_; }
   const size_t* counts() const { return byte_counts_.data(); }
   const size_t* offsets() const { return packed_.empty() ? byte_offsets_.data() : nullptr; }
+
+  // Tutti takes one address for both buffers to mean in place. To MPI, displacements may still keep them apart.
+  void keep_apart_from(Bytes& other) {
+    if (data() == other.data()) packed_.resize(part_bytes());
+  }
 
   // Between the caller's buffer and data(), if they differ: one part, or with -1 all.
   Bytes& pack(int part = -1) { return packed_.empty() ? *this : convert(true, part); }
@@ -38,7 +48,9 @@ class Bytes {
  private:
   bool measure();
   Bytes& convert(bool packing, int only);
+  void convert_items(bool packing, char* items, int count, char* packed) const;
 
+  MPI_Comm comm_;
   char* data_;
   MPI_Datatype type_;
   int parts_, count_ = 0;

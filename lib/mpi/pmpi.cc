@@ -21,6 +21,8 @@ template <class Work, class Pass>
       ++on->handled;
       return status == TUTTI_OK ? MPI_SUCCESS : report(mpi, status);
     }
+  } catch (const Refusal& refusal) {
+    return refusal.code;
   } catch (const std::bad_alloc&) {
     PMPI_Comm_call_errhandler(mpi, MPI_ERR_NO_MEM);
     return MPI_ERR_NO_MEM;
@@ -56,7 +58,7 @@ TUTTI_API int MPI_Barrier(MPI_Comm comm) {
 TUTTI_API int MPI_Bcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
   return INTERCEPT(valid(count, type), PMPI_Bcast(data, count, type, root, comm), {
     if (!is_rank(on, root)) return kDecline;
-    Bytes bytes(data, count, type);
+    Bytes bytes(comm, data, count, type);
     if (on.rank == root) return tutti_broadcast(on.comm, bytes.pack().data(), bytes.part_bytes(), kByte, root);
     return then_unpack(tutti_broadcast(on.comm, bytes.data(), bytes.part_bytes(), kByte, root), bytes);
   });
@@ -100,7 +102,7 @@ TUTTI_API int MPI_Allgather(const void* in, int in_count, MPI_Datatype in_type, 
   const bool in_place = in == MPI_IN_PLACE;
   return INTERCEPT(valid(out_count, out_type) && (in_place || valid(in_count, in_type)),
                    PMPI_Allgather(in, in_count, in_type, out, out_count, out_type, comm), {
-                     Bytes own(in, in_count, in_type, !in_place), all(out, out_count, out_type, on.size);
+                     Bytes own(comm, in, in_count, in_type, !in_place), all(comm, out, out_count, out_type, on.size);
                      if (!in_place && own.part_bytes() != all.part_bytes()) return kDecline;
                      const char* mine = in_place ? all.pack(on.rank).data() : own.pack().data();
                      return then_unpack(tutti_allgather(on.comm, mine, all.data(), all.part_bytes(), kByte), all);
@@ -110,29 +112,31 @@ TUTTI_API int MPI_Allgather(const void* in, int in_count, MPI_Datatype in_type, 
 TUTTI_API int MPI_Allgatherv(const void* in, int in_count, MPI_Datatype in_type, void* out, const int counts[],
                              const int displacements[], MPI_Datatype out_type, MPI_Comm comm) {
   const bool in_place = in == MPI_IN_PLACE;
-  return INTERCEPT(displacements && (in_place || valid(in_count, in_type)),
-                   PMPI_Allgatherv(in, in_count, in_type, out, counts, displacements, out_type, comm), {
-                     if (!valid(counts, on.size, out_type)) return kDecline;
-                     Bytes own(in, in_count, in_type, !in_place), all(out, counts, displacements, out_type, on.size);
-                     if (!in_place && own.part_bytes() != all.counts()[on.rank]) return kDecline;
-                     const char* mine = in_place ? all.pack(on.rank).data() : own.pack().data();
-                     return then_unpack(tutti_allgatherv(on.comm, mine, all.data(), all.counts(), all.offsets(), kByte),
-                                        all);
-                   });
+  return INTERCEPT(
+      displacements && (in_place || valid(in_count, in_type)),
+      PMPI_Allgatherv(in, in_count, in_type, out, counts, displacements, out_type, comm), {
+        if (!valid(counts, on.size, out_type)) return kDecline;
+        Bytes own(comm, in, in_count, in_type, !in_place), all(comm, out, counts, displacements, out_type, on.size);
+        if (!in_place && own.part_bytes() != all.counts()[on.rank]) return kDecline;
+        own.keep_apart_from(all);
+        const char* mine = in_place ? all.pack(on.rank).data() : own.pack().data();
+        return then_unpack(tutti_allgatherv(on.comm, mine, all.data(), all.counts(), all.offsets(), kByte), all);
+      });
 }
 
 TUTTI_API int MPI_Alltoall(const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
                            MPI_Datatype out_type, MPI_Comm comm) {
   const bool in_place = in == MPI_IN_PLACE;
-  return INTERCEPT(
-      valid(out_count, out_type) && (in_place || valid(in_count, in_type)),
-      PMPI_Alltoall(in, in_count, in_type, out, out_count, out_type, comm), {
-        Bytes sent(in, in_count, in_type, in_place ? 0 : on.size), received(out, out_count, out_type, on.size);
-        Bytes& source = in_place ? received : sent;
-        if (source.part_bytes() != received.part_bytes()) return kDecline;
-        return then_unpack(tutti_alltoall(on.comm, source.pack().data(), received.data(), received.part_bytes(), kByte),
-                           received);
-      });
+  return INTERCEPT(valid(out_count, out_type) && (in_place || valid(in_count, in_type)),
+                   PMPI_Alltoall(in, in_count, in_type, out, out_count, out_type, comm), {
+                     Bytes sent(comm, in, in_count, in_type, in_place ? 0 : on.size),
+                         received(comm, out, out_count, out_type, on.size);
+                     Bytes& source = in_place ? received : sent;
+                     if (source.part_bytes() != received.part_bytes()) return kDecline;
+                     return then_unpack(
+                         tutti_alltoall(on.comm, source.pack().data(), received.data(), received.part_bytes(), kByte),
+                         received);
+                   });
 }
 
 TUTTI_API int MPI_Alltoallv(const void* in, const int in_counts[], const int in_displacements[], MPI_Datatype in_type,
@@ -144,8 +148,8 @@ TUTTI_API int MPI_Alltoallv(const void* in, const int in_counts[], const int in_
       PMPI_Alltoallv(in, in_counts, in_displacements, in_type, out, out_counts, out_displacements, out_type, comm), {
         if (!valid(out_counts, on.size, out_type) || (!in_place && !valid(in_counts, on.size, in_type)))
           return kDecline;
-        Bytes sent(in, in_counts, in_displacements, in_type, in_place ? 0 : on.size);
-        Bytes received(out, out_counts, out_displacements, out_type, on.size);
+        Bytes sent(comm, in, in_counts, in_displacements, in_type, in_place ? 0 : on.size);
+        Bytes received(comm, out, out_counts, out_displacements, out_type, on.size);
         Bytes& source = (in_place ? received : sent).pack();
         return then_unpack(tutti_alltoallv(on.comm, source.data(), source.counts(), source.offsets(), received.data(),
                                            received.counts(), received.offsets(), kByte),
@@ -156,16 +160,16 @@ TUTTI_API int MPI_Alltoallv(const void* in, const int in_counts[], const int in_
 TUTTI_API int MPI_Gather(const void* in, int in_count, MPI_Datatype in_type, void* out, int out_count,
                          MPI_Datatype out_type, int root, MPI_Comm comm) {
   const bool in_place = in == MPI_IN_PLACE;
-  return INTERCEPT(in_place || valid(in_count, in_type),
-                   PMPI_Gather(in, in_count, in_type, out, out_count, out_type, root, comm), {
-                     const bool is_root = on.rank == root;
-                     if (!is_rank(on, root) || (is_root ? !valid(out_count, out_type) : in_place)) return kDecline;
-                     Bytes own(in, in_count, in_type, !in_place), all(out, out_count, out_type, is_root ? on.size : 0);
-                     if (is_root && !in_place && own.part_bytes() != all.part_bytes()) return kDecline;
-                     const char* mine = in_place ? all.pack(root).data() : own.pack().data();
-                     return then_unpack(
-                         tutti_gather(on.comm, mine, all.data(), (is_root ? all : own).part_bytes(), kByte, root), all);
-                   });
+  return INTERCEPT(
+      in_place || valid(in_count, in_type), PMPI_Gather(in, in_count, in_type, out, out_count, out_type, root, comm), {
+        const bool is_root = on.rank == root;
+        if (!is_rank(on, root) || (is_root ? !valid(out_count, out_type) : in_place)) return kDecline;
+        Bytes own(comm, in, in_count, in_type, !in_place), all(comm, out, out_count, out_type, is_root ? on.size : 0);
+        if (is_root && !in_place && own.part_bytes() != all.part_bytes()) return kDecline;
+        const char* mine = in_place ? all.pack(root).data() : own.pack().data();
+        return then_unpack(tutti_gather(on.comm, mine, all.data(), (is_root ? all : own).part_bytes(), kByte, root),
+                           all);
+      });
 }
 
 TUTTI_API int MPI_Gatherv(const void* in, int in_count, MPI_Datatype in_type, void* out, const int counts[],
@@ -177,7 +181,9 @@ TUTTI_API int MPI_Gatherv(const void* in, int in_count, MPI_Datatype in_type, vo
         const bool is_root = on.rank == root;
         if (!is_rank(on, root) || (is_root ? !displacements || !valid(counts, on.size, out_type) : in_place))
           return kDecline;
-        Bytes own(in, in_count, in_type, !in_place), all(out, counts, displacements, out_type, is_root ? on.size : 0);
+        Bytes own(comm, in, in_count, in_type, !in_place),
+            all(comm, out, counts, displacements, out_type, is_root ? on.size : 0);
+        if (is_root) own.keep_apart_from(all);
         const char* mine = in_place ? all.pack(root).data() : own.pack().data();
         const size_t bytes = in_place ? all.counts()[root] : own.part_bytes();
         return then_unpack(tutti_gatherv(on.comm, mine, bytes, all.data(), all.counts(), all.offsets(), kByte, root),
@@ -192,7 +198,8 @@ TUTTI_API int MPI_Scatter(const void* in, int in_count, MPI_Datatype in_type, vo
                    PMPI_Scatter(in, in_count, in_type, out, out_count, out_type, root, comm), {
                      const bool is_root = on.rank == root;
                      if (!is_rank(on, root) || (is_root ? !valid(in_count, in_type) : in_place)) return kDecline;
-                     Bytes all(in, in_count, in_type, is_root ? on.size : 0), own(out, out_count, out_type, !in_place);
+                     Bytes all(comm, in, in_count, in_type, is_root ? on.size : 0),
+                         own(comm, out, out_count, out_type, !in_place);
                      if (is_root && !in_place && own.part_bytes() != all.part_bytes()) return kDecline;
                      return then_unpack(tutti_scatter(on.comm, all.pack().data(), (in_place ? all : own).data(),
                                                       (is_root ? all : own).part_bytes(), kByte, root),
@@ -209,7 +216,9 @@ TUTTI_API int MPI_Scatterv(const void* in, const int counts[], const int displac
         const bool is_root = on.rank == root;
         if (!is_rank(on, root) || (is_root ? !displacements || !valid(counts, on.size, in_type) : in_place))
           return kDecline;
-        Bytes all(in, counts, displacements, in_type, is_root ? on.size : 0), own(out, out_count, out_type, !in_place);
+        Bytes all(comm, in, counts, displacements, in_type, is_root ? on.size : 0),
+            own(comm, out, out_count, out_type, !in_place);
+        if (is_root) own.keep_apart_from(all);
         const size_t bytes = in_place ? all.counts()[root] : own.part_bytes();
         return then_unpack(tutti_scatterv(on.comm, all.pack().data(), all.counts(), all.offsets(),
                                           (in_place ? all : own).data(), bytes, kByte, root),
