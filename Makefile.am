@@ -14,34 +14,40 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 pkginclude_HEADERS =
 pkgconfig_DATA =
-dist_man_MANS =
+dist_man_MANS = man/tutti-bench.1 man/tutti-info.1
 TESTS =
 CLEANFILES = $(EXTRA_PROGRAMS)
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md docs examples scripts
+DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.
 noinst_LTLIBRARIES += libcore.la
 core_sources =
 libcore_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS)
 if UNITY
-libcore_la_SOURCES = lib/reduce/kernels.cc
-nodist_libcore_la_SOURCES = unity_data.cc unity_setup.cc unity_verbs.cc
+libcore_la_SOURCES = $(apart)
+nodist_libcore_la_SOURCES = $(units)
 else
 libcore_la_SOURCES = $(core_sources)
 endif
 
-# Three large units compile in a third of the time of the small ones.
-unity_data = $(filter lib/api/% lib/engine/% lib/transport/shm/% lib/transport/tcp/% %/reducer.cc,$(core_sources))
-unity_verbs = $(filter lib/topology/% lib/transport/verbs/% lib/verbs/%,$(core_sources))
-unity_setup = $(filter-out $(unity_data) $(unity_verbs) %/kernels.cc,$(core_sources))
-unity_data.cc unity_setup.cc unity_verbs.cc: Makefile
-	$(AM_V_GEN)printf '#include "%s"\n' $(filter %.cc,$($(basename $@))) >$@
-CLEANFILES += unity_data.cc unity_setup.cc unity_verbs.cc
+# A few large units compile in a third of the time of the small ones. Highway compiles the kernels once for each target,
+# and tests replace the locked-memory limit when they link, so those two stay apart.
+apart = lib/reduce/kernels.cc lib/verbs/locked_memory.cc
+units = unity_data.cc unity_plans.cc unity_setup.cc unity_verbs.cc
+unity_data = $(filter lib/api/% lib/engine/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
+unity_plans = $(filter collectives/% lib/topology/% lib/verbs/%,$(core_sources))
+unity_verbs = $(filter lib/transport/verbs/%,$(core_sources))
+unity_setup = $(filter-out $(unity_data) $(unity_plans) $(unity_verbs),$(core_sources))
+$(units): Makefile
+	$(AM_V_GEN)printf '#include "%s"\n' $(filter-out %.h $(apart),$($(basename $@))) >$@
+CLEANFILES += $(units)
 
 include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/verbs/Makefile.inc
 include lib/mpi/Makefile.inc
+include lib/cmake/Makefile.inc
 include tools/Makefile.inc
 include bench/Makefile.inc
 include tests/Makefile.inc

@@ -24,7 +24,7 @@ PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([HIGHWAY], [libhwy >= 1.0])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
 TUTTI_MPI
-PKG_CHECK_MODULES([GTEST], [gtest_main], [have_gtest=yes], [have_gtest=no])
+PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_CONFIG_FILES([Makefile tutti.pc:lib/tutti.pc.in tutti-mpi.pc:lib/mpi/tutti-mpi.pc.in])

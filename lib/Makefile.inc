@@ -4,7 +4,7 @@ nodist_EXTRA_libtutti_la_SOURCES = link_as_cxx.cc
 libtutti_la_LIBADD = libcore.la
 libtutti_la_LDFLAGS = -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,--version-script=$(srcdir)/lib/tutti.map
 EXTRA_libtutti_la_DEPENDENCIES = lib/tutti.map
-EXTRA_DIST += lib/tutti.map
+EXTRA_DIST += lib/tutti.abi lib/tutti.constants lib/tutti.map
 pkginclude_HEADERS += include/tutti/tutti.h include/tutti/tutti.hpp
 pkgconfig_DATA += tutti.pc
 

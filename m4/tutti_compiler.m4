@@ -18,7 +18,7 @@ AC_DEFUN([TUTTI_COMPILER], [
   AS_IF([test "${with_sanitizer:-no}" != no],
     [TUTTI_FLAGS="$TUTTI_FLAGS -fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
   AM_CONDITIONAL([SANITIZED], [test "${with_sanitizer:-no}" != no])
-  AC_ARG_ENABLE([unity], [AS_HELP_STRING([--enable-unity], [compile the library in a few large units, which is quicker])])
-  AM_CONDITIONAL([UNITY], [test "$enable_unity" = yes])
+  AC_ARG_ENABLE([unity], [AS_HELP_STRING([--disable-unity], [compile each file by itself, for quick rebuilds])])
+  AM_CONDITIONAL([UNITY], [test "$enable_unity" != no])
   AC_SUBST([TUTTI_FLAGS])
 ])

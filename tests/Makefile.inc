@@ -4,13 +4,23 @@ tests_libsupport_la_SOURCES = \
   tests/support/reference.cc tests/support/reference.h tests/support/trial.cc tests/support/trial.h \
   tests/support/world.cc tests/support/world.h
 
+# Assertions take the optimiser longer than they take to run.
+%_test.o: CXXFLAGS += -O0
+tests/settings_test.o: CPPFLAGS += -DSOURCE_DIR='"$(abs_srcdir)"'
+
 if HAVE_GTEST
 test_libs = tests/libsupport.la libcore.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/unit_test tests/calls_test
 TESTS += tests/unit_test tests/calls_test
-tests_unit_test_SOURCES = bench/replay.cc tests/checker.cc tests/checker.h tests/kernels_test.cc tests/plans_test.cc
+tests_unit_test_SOURCES = bench/replay.cc tests/api_test.cc tests/checker.cc tests/checker.h tests/cxx_test.cc \
+  tests/kernels_test.cc tests/plans_test.cc tests/settings_test.cc
 tests_unit_test_LDADD = $(test_libs)
 tests_calls_test_SOURCES = tests/calls_test.cc
 tests_calls_test_LDADD = $(test_libs)
+else
+check-local:
+	@echo "SKIP: GoogleTest and GoogleMock were not found, so no test was built"
 endif
+
+EXTRA_DIST += tests/checks.sh tests/data tests/cross.sh tests/install.sh tests/tools.sh

@@ -27,7 +27,7 @@ std::string ports_text(ibv_device* entry) {
 }
 
 std::string choice_text(const Survey& survey) {
-  if (survey.usable.empty()) return text("problem: ", survey.complaint(), "\n");
+  if (survey.usable.empty()) return text("PROBLEM: ", survey.complaint(), "\n");
   const char* reason = survey.usable.front().named ? "named by TUTTI_VERBS_DEVICE"
                        : survey.usable.size() == 1 ? "the only usable port"
                                                    : "the nearest of the fastest ports";
@@ -48,7 +48,7 @@ std::string verbs_report(const VerbsSettings& settings) {
     for (ibv_device* entry : devices) lines += ports_text(entry);
     lines += choice_text(survey_ports(devices, settings, 0));
   } catch (const std::runtime_error& error) {
-    lines += text("problem: ", error.what(), "\n");
+    lines += text("PROBLEM: ", error.what(), "\n");
   }
   const LockedMemory locked = LockedMemory::now();
   if (!locked.limit) return lines + "locked memory: unlimited\n";

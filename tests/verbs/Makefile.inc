@@ -22,14 +22,14 @@ check_PROGRAMS += tests/verbs/layer_test
 TESTS += tests/verbs/layer_test
 tests_verbs_layer_test_SOURCES = tests/verbs/device_test.cc tests/verbs/layer_test.cc tests/verbs/topology_test.cc \
   tests/verbs/algorithms_test.cc tests/verbs/rounds.h
-tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la -lgmock $(GTEST_LIBS)
+tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/verbs/strict_test
 TESTS += tests/verbs/strict_test
 tests_verbs_strict_test_SOURCES = tests/verbs/choice_test.cc tests/verbs/link_pair.h tests/verbs/link_test.cc \
   tests/verbs/collectives_test.cc tests/verbs/rounds.h tests/verbs/strict_job.h $(STRICT_DEVICE)
 tests_verbs_strict_test_LDFLAGS = $(STRICT_WRAP)
-tests_verbs_strict_test_LDADD = tests/libsupport.la libcore.la -lgmock $(GTEST_LIBS)
+tests_verbs_strict_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)
 
 # For strict.sh: the same tests on a damaged copy of the transport, which lies under $(MUTANT).
 verbs-mutant: tests/verbs/strict_test$(EXEEXT)
@@ -37,7 +37,7 @@ verbs-mutant: tests/verbs/strict_test$(EXEEXT)
 	  -c $(MUTANT)/all.cc -o $(MUTANT)/all.o
 	$(CXXLD) $(AM_CXXFLAGS) $(STRICT_WRAP) $(LDFLAGS) -Wl,-S -o $(MUTANT)/test $(MUTANT)/all.o \
 	  $(tests_verbs_strict_test_OBJECTS) tests/.libs/libsupport.a .libs/libcore.a \
-	  $(libcore_la_LIBADD) -lgmock $(GTEST_LIBS)
+	  $(libcore_la_LIBADD) $(GTEST_LIBS)
 endif
 
 EXTRA_DIST += tests/checks.sh tests/verbs/guest.sh tests/verbs/in_guest.sh tests/verbs/instructions.sh \

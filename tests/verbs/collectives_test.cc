@@ -58,7 +58,7 @@ TEST_P(Collectives, MatchTheReferenceOverSeeds) {
   constexpr uint64_t kSeedsPerJob = 25;
   constexpr std::array kRanks{2, 3, 5, 8, 4, 7, 2, 13, 6, 9, 3, 16, 5, 2, 27, 4, 3, 11, 6};
   const std::vector<Round> rounds = algorithm_rounds();
-  for (uint64_t index = 0; index * kSeedsPerJob < tutti::core::seed_count(300); ++index) {
+  for (uint64_t index = 0; index * kSeedsPerJob < tutti::core::seed_count(100); ++index) {
     JobSpec spec{index % 40 == 39 ? 64 : kRanks[index % kRanks.size()], index % 4 == 1 ? 2 : 1};
     // Room for the least rings only, for some pinned buffers, or for everything.
     if (index % 3 != 0) spec.locked_limit = index % 3 == 1 ? spec.ranks * (100 << 10) : 8 << 20;

@@ -57,12 +57,19 @@ two_devices() {
     rdma link add rxe1 type rxe netdev eth1 && sends rxe1 500 sends rxe0 500 job 2 $rank allreduce 8
 }
 
+under_mpirun() {
+  prints '^1048576,.*,verbs,pass' timeout 200 mpirun -np 4 -x TUTTI_TRANSPORT --mca btl self,vader ./tutti-bench allreduce \
+    -m 16:1M -f 16 -i 2 --validate --csv
+}
+
 never_not_ready() { [ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/{rcvd,send}_rnr_err | sort -u)" = 0 ]; }
 
 one_guest() {
   check "the verbs layer: every operation" gtest timeout 100 tests/verbs/layer_test --gtest_filter='OnADevice.*'
   check "the example over a socket" example
   check "every algorithm, 2 to 5 ranks" gtest timeout 400 tests/verbs/layer_test --gtest_filter='EveryAlgorithm.*'
+  check "tutti-bench under mpirun, 4 ranks" sends rxe0 $((3 * 6 * (1 << 20) / 4096)) under_mpirun
+  check "tutti-info names the device and the choice" prints 'rxe0:1, GID 1 .RoCE v2, 192.0.2.1' ./tutti-info
   check "counters of a 64 MiB allreduce" sends rxe0 $((2 * (64 << 20) / 4096)) efficient
   check "256 MiB, unprivileged, under a limit of 8 MiB" beyond_the_limit
   check "a limit of 64 KiB is refused with its remedy" below_the_least
@@ -103,6 +110,8 @@ two_guests() {
     check "guest $RDMA_VM_INDEX: $1" "${@:2}"
   }
   together "addresses exchanged" connects_by 'RoCE v2, 192.0.2.1'
+  together "tutti-bench, two ranks on each" sends rxe0 $((3 * (1 << 20) / 4096)) \
+    job 2 ./tutti-bench allreduce -m 16:1M -f 16 -i 2 --validate
   together "through rdma_cm" connects_by 'through rdma_cm' TUTTI_VERBS_CONNECT=cm
   together "link-local IPv6" connects_by 'RoCE v2, fe80::' TUTTI_VERBS_GID=0
   together "the example through rdma_cm" managed_example

@@ -2,9 +2,9 @@
 // well.
 //
 //   rank random CALLS     random calls on mixed buffers
-//   rank allreduce MIB    one allreduce on registered buffers, after a first that connects; prints what the counters
-//   gain rank fork             allreduces while children come and go rank sleep            rank 0 is late, and the
-//   others must not spin
+//   rank allreduce MIB    one allreduce on registered buffers, once connected; prints what the counters gain
+//   rank fork             allreduces while children come and go
+//   rank sleep            rank 0 is late, and the others must not spin
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -170,7 +170,7 @@ class TcpTransport final : public Transport {
   explicit TcpTransport(Counters& counters) : counters_(counters) {}
 
   const LinkTraits& traits() const override {
-    static constexpr LinkTraits kTraits{"tcp", 4, 1, SIZE_MAX, false};
+    static constexpr LinkTraits kTraits{"tcp", 8, 1, SIZE_MAX, false};
     return kTraits;
   }
   std::unique_ptr<Link> open(LinkRequest request) override {

@@ -1,0 +1,216 @@
+// The C interface apart from the results of collectives: refusals, options, requests, memory and statistics.
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <future>
+#include <numeric>
+#include <thread>
+
+#include "tests/support/trial.h"
+#include "tests/support/world.h"
+
+using namespace support;
+using namespace std::chrono_literals;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+namespace {
+
+void refused(tutti_status status, const char* because) {
+  EXPECT_EQ(status, TUTTI_ERR_ARGUMENT) << because;
+  EXPECT_THAT(tutti_last_error(), HasSubstr(because));
+}
+
+// The second round comes after a good call of each kind, whose plan is then cached.
+TEST(Arguments, BadOnesAreRefusedAndTouchNothing) {
+  World(2).run([](tutti_comm* comm, int rank) {
+    for (int round = 0; round < 2; ++round) {
+      std::vector<float> all(16, 7);
+      float *in = all.data(), *out = in + 8;
+      const std::array<size_t, 2> counts{2, 2}, same_place{0, 1}, far{0, SIZE_MAX};
+      refused(tutti_allreduce(nullptr, in, out, 4, TUTTI_FLOAT32, TUTTI_SUM), "the communicator is NULL");
+      refused(tutti_allreduce(comm, nullptr, out, 4, TUTTI_FLOAT32, TUTTI_SUM), "the input buffer is NULL");
+      refused(tutti_allreduce(comm, in, nullptr, 4, TUTTI_FLOAT32, TUTTI_SUM), "the output buffer is NULL");
+      refused(tutti_allreduce(comm, in, in + 3, 4, TUTTI_FLOAT32, TUTTI_SUM), "overlap");
+      refused(tutti_allreduce(comm, in + 1, in, 4, TUTTI_FLOAT32, TUTTI_SUM), "overlap");
+      refused(tutti_allreduce(comm, in, out, 4, 13, TUTTI_SUM), "13 is not a type");
+      refused(tutti_allreduce(comm, in, out, 4, 256 + TUTTI_FLOAT32, TUTTI_SUM), "266 is not a type");
+      refused(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, -1), "-1 is not an op");
+      refused(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, INT32_MAX), "is not an op");
+      refused(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, TUTTI_BXOR), "bxor has no meaning for float32");
+      refused(tutti_allreduce(comm, in, out, 4, TUTTI_INT32, TUTTI_AVG), "avg has no meaning for int32");
+      refused(tutti_allreduce(comm, in, out, SIZE_MAX / 2, TUTTI_FLOAT32, TUTTI_SUM), "too large");
+      refused(tutti_allgather(comm, in, out, size_t{1} << 39, TUTTI_FLOAT32), "too large");
+      refused(tutti_allgather(comm, out + 1, out, 4, TUTTI_FLOAT32), "overlap");
+      refused(tutti_broadcast(comm, in, 4, TUTTI_FLOAT32, 2), "the root is 2, but the ranks are 0 to 1");
+      refused(tutti_broadcast(comm, in, 4, TUTTI_FLOAT32, -1), "the root is -1");
+      refused(tutti_broadcast(comm, nullptr, 4, TUTTI_FLOAT32, 0), "buffer is NULL");
+      refused(tutti_allgatherv(comm, in, out, nullptr, nullptr, TUTTI_FLOAT32), "counts is NULL");
+      refused(tutti_allgatherv(comm, in, out, counts.data(), same_place.data(), TUTTI_FLOAT32), "overlap each other");
+      refused(tutti_allgatherv(comm, in, out, counts.data(), far.data(), TUTTI_FLOAT32), "part 1");
+      refused(tutti_gatherv(comm, in, 3, out, counts.data(), nullptr, TUTTI_FLOAT32, rank), "sends itself 3");
+      refused(tutti_send(comm, in, 4, TUTTI_FLOAT32, rank, 0), "this rank itself");
+      refused(tutti_recv(comm, in, 4, TUTTI_FLOAT32, 1 - rank, -5), "the tag is -5");
+      refused(tutti_ibarrier(comm, nullptr), "the request is NULL");
+      tutti_comm* part = nullptr;
+      refused(tutti_split(comm, -2, 0, &part), "the color is -2");
+      EXPECT_THAT(all, Each(7));
+
+      EXPECT_EQ(tutti_broadcast(comm, in, 4, TUTTI_FLOAT32, 0), TUTTI_OK);
+      EXPECT_EQ(tutti_allgather(comm, in, out, 4, TUTTI_FLOAT32), TUTTI_OK);
+      EXPECT_EQ(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, TUTTI_SUM), TUTTI_OK);
+      EXPECT_THAT(std::vector(out, out + 5), ElementsAre(14, 14, 14, 14, 7));
+    }
+    EXPECT_EQ(tutti_allreduce(comm, nullptr, nullptr, 0, TUTTI_INT8, TUTTI_SUM), TUTTI_OK);
+  });
+}
+
+TEST(Arguments, ACallLikeTheLastMayBeInPlaceOrNot) {
+  World(3).run([](tutti_comm* comm, int /*rank*/) {
+    for (int call = static_cast<int>(Call::allreduce); call <= static_cast<int>(Call::scatter); ++call)
+      for (const bool in_place : {false, false, true, true, false})
+        ASSERT_EQ(Trial(comm, {.call = static_cast<Call>(call), .count = 5, .root = 1, .in_place = in_place}).run(),
+                  "");
+  });
+}
+
+TEST(Options, MayGrowButMustBeSetUp) {
+  struct {
+    tutti_options known = TUTTI_OPTIONS_INIT;
+    int64_t future = 0;
+  } longer;
+  longer.known.struct_size = sizeof longer;
+  longer.known.size = 1;
+  tutti_comm* comm = nullptr;
+  ASSERT_EQ(tutti_init(&longer.known, &comm), TUTTI_OK) << tutti_last_error();
+  EXPECT_STREQ(tutti_transport(comm, 0), "self");
+  tutti_destroy(comm);
+  longer.future = 1;
+  refused(tutti_init(&longer.known, &comm), "does not have");
+  const tutti_options zeros{};
+  refused(tutti_init(&zeros, &comm), "TUTTI_OPTIONS_INIT");
+  EXPECT_EQ(comm, nullptr);
+}
+
+TEST(Memory, MisuseIsRefused) {
+  void* data = nullptr;
+  EXPECT_EQ(tutti_alloc(SIZE_MAX - 100, &data), TUTTI_ERR_RESOURCE);
+  ASSERT_EQ(tutti_alloc(100, &data), TUTTI_OK);
+  refused(tutti_free(static_cast<char*>(data) + 1), "not from tutti_alloc");
+  tutti_region *whole = nullptr, *part = nullptr;
+  ASSERT_EQ(tutti_register(data, 100, &whole), TUTTI_OK);
+  ASSERT_EQ(tutti_register(data, 10, &part), TUTTI_OK);
+  EXPECT_EQ(tutti_deregister(whole), TUTTI_OK);
+  refused(tutti_deregister(whole), "not registered");
+  EXPECT_EQ(tutti_deregister(part), TUTTI_OK);
+  refused(tutti_register(data, SIZE_MAX, &part), "passes the end");
+  EXPECT_EQ(tutti_free(data), TUTTI_OK);
+  refused(tutti_free(data), "has been freed");
+}
+
+TEST(UserOps, ReduceWithEveryAlgorithmUntilDestroyed) {
+  const auto common_divisor = [](const void* in, void* inout, size_t count, tutti_dtype /*dtype*/, void* calls) {
+    ++*static_cast<std::atomic<int>*>(calls);
+    for (size_t i = 0; i < count; ++i)
+      static_cast<int*>(inout)[i] = std::gcd(static_cast<const int*>(in)[i], static_cast<int*>(inout)[i]);
+  };
+  for (const std::string algorithm : {"one_shot", "two_shot", "circulant", "ring", "tree"}) {
+    std::atomic<int> calls{0};
+    World(3, "TUTTI_ALGORITHM=allreduce:" + algorithm).run([&](tutti_comm* comm, int rank) {
+      tutti_op op = 0;
+      ASSERT_EQ(tutti_op_create(common_divisor, &calls, &op), TUTTI_OK);
+      std::vector<int> data(50000), expected(data.size());
+      std::iota(expected.begin(), expected.end(), 1);
+      for (size_t i = 0; i < data.size(); ++i) data[i] = expected[i] * std::array{6, 10, 15}.at(rank);
+      ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_INT32, op), TUTTI_OK);
+      EXPECT_TRUE(data == expected) << algorithm;
+      ASSERT_EQ(tutti_op_destroy(op), TUTTI_OK);
+      refused(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_INT32, op), "is not an op");
+    });
+    EXPECT_GT(calls, 0);
+  }
+}
+
+TEST(Requests, APersistentOneRunsAgainOnNewData) {
+  World(3).run([](tutti_comm* comm, int rank) {
+    int value = 0, sum = 0;
+    tutti_request* request = nullptr;
+    ASSERT_EQ(tutti_allreduce_init(comm, &value, &sum, 1, TUTTI_INT32, TUTTI_SUM, &request), TUTTI_OK);
+    for (int round = 0; round < 40; ++round) {
+      value = round * rank;
+      ASSERT_EQ(tutti_start(request), TUTTI_OK);
+      for (int done = 0; !done; std::this_thread::yield()) ASSERT_EQ(tutti_test(request, &done), TUTTI_OK);
+      EXPECT_EQ(sum, 3 * round);
+    }
+    EXPECT_EQ(counter(comm, "calls"), 40);
+    tutti_request_free(request);
+  });
+}
+
+TEST(Requests, TheProgressThreadFinishesACallAndCallsBack) {
+  for (const std::string transport : {"shm", "tcp"}) {
+    World(3, "TUTTI_PROGRESS_THREAD=1;TUTTI_TRANSPORT=" + transport).run([](tutti_comm* comm, int /*rank*/) {
+      std::promise<tutti_status> ended;
+      Trial trial(comm, {.count = 1 << 19});
+      ASSERT_EQ(trial.start(Form::nonblocking), TUTTI_OK);
+      const auto fulfil = [](tutti_status status, void* to) { static_cast<decltype(ended)*>(to)->set_value(status); };
+      auto future = ended.get_future();
+      ASSERT_EQ(tutti_on_completion(trial.request(), fulfil, &ended), TUTTI_OK);
+      ASSERT_EQ(future.wait_for(30s), std::future_status::ready);
+      EXPECT_EQ(future.get(), TUTTI_OK);
+      EXPECT_EQ(trial.verify(), "");
+    });
+  }
+}
+
+TEST(Requests, OneThatIsRunningOutlivesItsCommunicatorWithItsOwnError) {
+  World world(2);
+  tutti_request* request = nullptr;
+  ASSERT_EQ(tutti_ibarrier(world.comm(0), &request), TUTTI_OK);
+  refused(tutti_start(request), "still running");
+  EXPECT_STREQ(tutti_request_error(request), "");
+  tutti_destroy(std::exchange(world.comm(0), nullptr));
+  EXPECT_EQ(tutti_wait(request), TUTTI_ERR_ABORTED);
+  refused(tutti_start(request), "has been destroyed");
+  EXPECT_THAT(tutti_request_error(request), HasSubstr("barrier #1 failed: rank 0"));
+  EXPECT_EQ(tutti_request_free(request), TUTTI_OK);
+}
+
+TEST(Communicators, SplitOrdersByKeyAndSharesLinks) {
+  World(5).run([](tutti_comm* comm, int rank) {
+    ASSERT_EQ(Trial(comm, {.call = Call::alltoall}).run(), "");
+    tutti_comm* part = comm;
+    ASSERT_EQ(tutti_split(comm, rank == 2 ? TUTTI_NO_COLOR : rank % 2, -rank, &part), TUTTI_OK);
+    ASSERT_EQ(part == nullptr, rank == 2);
+    if (!part) return;
+    std::array<int, 2> members{};
+    ASSERT_EQ(tutti_allgather(part, &rank, members.data(), 1, TUTTI_INT32), TUTTI_OK);
+    EXPECT_EQ(members, (rank % 2 ? std::array{3, 1} : std::array{4, 0}));
+    EXPECT_EQ(counter(part, "links"), 4);
+    tutti_destroy(part);
+  });
+}
+
+TEST(Statistics, AStragglerStandsOut) {
+  std::atomic<int> waiting{0};
+  World(3, "TUTTI_ALGORITHM=allreduce:one_shot").run([&](tutti_comm* comm, int rank) {
+    const auto waited = [&](int peer) {
+      double seconds = -1;
+      EXPECT_EQ(tutti_wait_time(comm, peer, &seconds), TUTTI_OK);
+      return seconds;
+    };
+    ASSERT_EQ(Trial(comm, {}).run(), "");
+    const double before = waited(2);
+    for (++waiting; waiting < 3;) std::this_thread::yield();
+    if (rank == 2) std::this_thread::sleep_for(1s);
+    ASSERT_EQ(Trial(comm, {}).run(), "");
+    if (rank == 2) return;
+    EXPECT_GT(waited(2) - before, 0.3);
+    EXPECT_GT(waited(2), waited(1 - rank));
+    uint64_t value = 0;
+    refused(tutti_counter(comm, "bytes", &value), "there is no counter \"bytes\"");
+  });
+}
+
+}  // namespace

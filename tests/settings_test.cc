@@ -1,0 +1,113 @@
+// What people type: settings and tuning files.
+#include "lib/settings/settings.h"
+
+#include <gmock/gmock.h>
+
+#include "lib/settings/tuning.h"
+#include "lib/settings/values.h"
+#include "tests/support/world.h"
+
+using namespace tutti::core;
+using testing::HasSubstr;
+
+namespace {
+
+auto complains(const std::string& words) { return testing::ThrowsMessage<Error>(HasSubstr(words)); }
+
+TEST(Values, SizesAndTimesParseInEveryUsualSpelling) {
+  for (const char* size : {"64M", "64MiB", "64m", " 64M ", "\t64 MB\r", "65536k", "67108864", "0.0625G"})
+    EXPECT_EQ(parse_size(size), 64 << 20) << size;
+  for (const char* size : {"", "M", "-1", "64X", "64Mi", "1.5", "1,024", "1e30", "nan", "64 M M"})
+    EXPECT_EQ(parse_size(size), std::nullopt) << size;
+  for (const char* time : {"90s", "1.5m", " 90000 MS ", "1.5min"}) EXPECT_EQ(parse_duration(time), 90s) << time;
+  for (const char* time : {"90", "0s", "-1s", "s", "1 day"}) EXPECT_EQ(parse_duration(time), std::nullopt) << time;
+  EXPECT_EQ(parse_duration("Off"), kForever);
+}
+
+TEST(Settings, OptionsOverrideTheEnvironment) {
+  const std::array<const char*, 5> environment{"TUTTI_CHUNK= 64kib ", "TUTTI_TIMEOUT=1s", "TUTTI_LOG=", "PATH=/"};
+  const Settings settings = read_settings(environment.data(), " TUTTI_TIMEOUT = 2h ;TUTTI_TRANSPORT=TCP;");
+  EXPECT_EQ(settings.chunk, 64 << 10);
+  EXPECT_EQ(settings.timeout, 2h);
+  EXPECT_EQ(settings.transport, TransportChoice::tcp);
+  EXPECT_EQ(settings.log, Level::warn);
+  EXPECT_EQ(settings.given.at("TUTTI_TIMEOUT").source, "options");
+  EXPECT_TRUE(settings.warnings.empty());
+}
+
+TEST(Settings, ABadValueIsRefusedWithTheAcceptedForms) {
+  int strict = 0;
+  for (const Setting& setting : all_settings()) {
+    if (Settings any; setting.parse(any, "?")) continue;
+    ++strict;
+    EXPECT_THAT([&] { read_settings(nullptr, text(setting.name, "=?")); },
+                complains(text(setting.name, " is \"?\"; it must be ", setting.forms)));
+  }
+  EXPECT_GE(strict, 17);
+  for (const char* entry :
+       {"TUTTI_CHUNK=5000", "TUTTI_ALGORITHM=barrier:ring", "TUTTI_ALGORITHM=all:ring", "TUTTI_RADIX=1"})
+    EXPECT_THAT([&] { read_settings(nullptr, entry); }, complains("it must be")) << entry;
+}
+
+TEST(Settings, AMisspeltNameGetsAWarningWithTheNearest) {
+  testing::internal::CaptureStderr();
+  const support::World world(1, "TUTTI_TIMOUT=5s");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            "tutti[0]: warning: TUTTI_TIMOUT is not a setting; did you mean TUTTI_TIMEOUT?\n");
+  EXPECT_EQ(world.init_error(0), "");
+}
+
+TEST(Settings, OneRanksBadValueEndsEveryRanksInit) {
+  const support::World world(3, "", [](int rank, auto& /*options*/, std::string& settings) {
+    if (rank == 1) settings += ";TUTTI_TRANSPORT=rdma";
+  });
+  for (int rank = 0; rank < 3; ++rank) EXPECT_THAT(world.init_error(rank), HasSubstr("auto, shm, verbs or tcp"));
+  EXPECT_THAT(world.init_error(2), HasSubstr("rank 1 cannot start"));
+}
+
+// Every later release must read this file to these values.
+TEST(Tuning, Version1LoadsWhole) {
+  const tutti::plan::Costs costs = load_tuning(SOURCE_DIR "/tests/data/version1.tuning");
+  int index = 0;
+  for (const auto& link : {costs.shm, costs.tcp, costs.verbs}) {
+    EXPECT_DOUBLE_EQ(link.latency, (index + 1.5) * 1e-6);
+    EXPECT_DOUBLE_EQ(link.overhead, (index + 0.25) * 1e-6);
+    EXPECT_DOUBLE_EQ(link.per_byte, 1e-9 / (index + 10));
+    EXPECT_DOUBLE_EQ(link.per_reduced_byte, 1e-9 / (index + 20));
+    ++index;
+  }
+  EXPECT_EQ(tuning_text(parse_tuning(tuning_text(costs), "")), tuning_text(costs));
+}
+
+TEST(Tuning, EditorsMakeNoDifference) {
+  for (const char* contents : {"version = 1\ntcp.latency_us = 7\n", "\xef\xbb\xbfversion=1\r\n\r\ntcp.latency_us=7",
+                               "# ours\n\n\tTCP.Latency_us  =  7.0  # measured\rversion = 1"}) {
+    const tutti::plan::Costs costs = parse_tuning(contents, "");
+    EXPECT_DOUBLE_EQ(costs.tcp.latency, 7e-6);
+    EXPECT_EQ(costs.shm.latency, tutti::plan::Costs().shm.latency);
+  }
+}
+
+TEST(Tuning, ABadLineIsNamed) {
+  for (const auto& [line, words] :
+       std::map<std::string, std::string>{{"tcp.latency_us 7", "expected name = value"},
+                                          {"tcp.latency_us = 1,5", "expected a positive number"},
+                                          {"tcp.latency_us = 0", "expected a positive number"},
+                                          {"tcp.latency = 7", "unknown name; did you mean tcp.latency_us?"},
+                                          {"version = 1", "already set on line 1"}}) {
+    const std::string contents = "version = 1\r\n\r\n" + line;
+    EXPECT_THAT([&] { parse_tuning(contents, "ours"); }, complains(text("ours line 3, \"", line, "\": ", words)));
+  }
+  EXPECT_THAT([] { parse_tuning("version = 2", ""); }, complains("this release reads version 1"));
+  EXPECT_THAT([] { parse_tuning("", ""); }, complains("not a tuning file"));
+  EXPECT_THAT([] { load_tuning("/nonexistent"); }, complains("cannot read"));
+}
+
+TEST(Tuning, RanksMustLoadTheSameValues) {
+  const support::World world(2, "", [](int rank, auto& /*options*/, std::string& settings) {
+    if (rank == 1) settings += ";TUTTI_TUNING=" SOURCE_DIR "/tests/data/version1.tuning";
+  });
+  for (int rank = 0; rank < 2; ++rank) EXPECT_THAT(world.init_error(rank), HasSubstr("TUTTI_TUNING is a file with"));
+}
+
+}  // namespace
