@@ -53,5 +53,6 @@ include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc
 include tests/faults/Makefile.inc
+include tests/fuzz/Makefile.inc
 include tests/mpi/Makefile.inc
 include python/Makefile.inc

@@ -264,6 +264,8 @@ void Mesh::hear(int peer, message::Any message) {
     note_revoke(*revoke);
   else if (const auto* dial_me = std::get_if<message::DialMe>(&message))
     dial_link(peer, dial_me->over_tcp);
+  else if (std::holds_alternative<message::Probe>(message))
+    tell(peer, encode(message::Any(message::Alive{})));
   else
     post({peer, std::move(message)});
 }

@@ -31,6 +31,13 @@ struct DialMe {
 
 // ---- Failure ----
 
+// "Our link has failed: are you still there?"
+struct Probe {
+  auto fields() { return std::tie(); }
+};
+struct Alive {
+  auto fields() { return std::tie(); }
+};
 // Flooded: the communicator has failed.
 struct Revoke {
   uint64_t communicator;
@@ -85,7 +92,8 @@ struct Decision {
   auto fields() { return std::tie(communicator, survivors); }
 };
 
-using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision>;
+using Any =
+    std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision, Probe, Alive>;
 
 std::string encode(Any message);
 // Nothing, unless the frame is exactly one message and every rank in it is below `size`.

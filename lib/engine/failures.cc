@@ -144,10 +144,21 @@ bool Failures::drained(Drain& drain) {
   return true;
 }
 
-// A link fails when its peer dies, so it is blamed only if no death follows. True once that is settled.
-bool Failures::judge(Peer& peer) {
+void Failures::suspect(Peer& peer) {
+  if (suspects_.emplace(&peer, peer.fault_judged).second && !peer.fault_judged)
+    engine_.mesh.send(peer.rank, message::Probe{});
+}
+
+void Failures::on(int peer, const message::Alive& /*alive*/) {
+  if (const auto found = suspects_.find(&engine_.peers[peer]); found != suspects_.end()) found->second = true;
+}
+
+// A link fails when its peer dies or its host falls silent, so it is blamed only once the peer has answered, or has had
+// the time to be found dead. True when that is settled.
+bool Failures::judge(Peer& peer, bool alive) {
   if (peer.state != Peer::State::present) return true;
-  if (peer.fault_status != TUTTI_ERR_RESOURCE && Clock::now() - peer.troubled_since < kGrace) return false;
+  const Duration patience = alive ? kGrace : engine_.settings.keepalive + 2 * kGrace;
+  if (peer.fault_status != TUTTI_ERR_RESOURCE && Clock::now() - peer.troubled_since < patience) return false;
   peer.fault_judged = true;
   for (const auto& [id, communicator] : engine_.communicators)
     if (communicator->rank_of(peer.rank) >= 0)
@@ -158,7 +169,7 @@ bool Failures::judge(Peer& peer) {
 }
 
 void Failures::tend() {
-  std::erase_if(suspects_, [&](Peer* peer) { return judge(*peer); });
+  std::erase_if(suspects_, [&](const auto& suspect) { return judge(*suspect.first, suspect.second); });
   stop_runs();
   if (!drains_.empty() || !owed_.empty()) engine_.peers.sweep();
   owed_.remove_if([&](OwedFence& fence) {

@@ -25,12 +25,13 @@ class Failures {
   void mismatch(const Stream& stream, uint32_t sequence, std::optional<Signature> mine, int peer, Signature theirs);
   void fail_everything(const Error& own);
   void expel(int member, const std::string& why);
-  void suspect(Peer& peer) { suspects_.insert(&peer); }
+  void suspect(Peer& peer);
   // Applies what is already known to a new communicator.
   void catch_up(Communicator& communicator);
 
   void on(const message::Death& death);
   void on(const message::Revoke& revoke);
+  void on(int peer, const message::Alive& alive);
   void on(int peer, const message::Fence& fence);
   void on(int peer, const message::Fenced& fenced);
 
@@ -55,13 +56,13 @@ class Failures {
   void blame_death(Communicator& communicator, const Peer& peer);
   void stop_runs();
   bool drained(Drain& drain);
-  bool judge(Peer& peer);
+  bool judge(Peer& peer, bool alive);
 
   Engine& engine_;
   bool urgent_ = false;
   std::list<Drain> drains_;
   std::list<OwedFence> owed_;
-  std::set<Peer*> suspects_;
+  std::map<Peer*, bool> suspects_;         // whose links have failed, and whether they have answered since
   std::vector<Peer*> dead_;                // in the order of the news
   std::deque<message::Revoke> unclaimed_;  // the latest for communicators that this rank does not have, or not yet
 };

@@ -9,6 +9,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/../checks.sh"
 cd "${1:?usage: run.sh BUILD_DIR}"
 make -s tests/faults/rank examples/shrink >/dev/null
+python=$(python3 -c 'import sys; print(sys.executable)') # past any wrapper, as it starts a hundred times
 results=$(mktemp -d)
 trap 'rm -rf "$results"' EXIT
 
@@ -36,8 +37,8 @@ start() {
 
 start "soak, 40 runs" "$here/soak.py" --runs 40 --at-once 2
 for transport in tcp shm; do
-  names=$("$here/scenarios.py" $transport)
-  for name in $names; do start "$transport: ${name//_/ }" "$here/scenarios.py" $transport "$name"; done
+  names=$("$python" -S "$here/scenarios.py" $transport)
+  for name in $names; do start "$transport: ${name//_/ }" "$python" -S "$here/scenarios.py" $transport "$name"; done
 done
 wait
 grep -q ^PASS "$results/verdicts" && ! grep -q ^FAIL "$results/verdicts"

@@ -10,9 +10,11 @@ cd "${1:?usage: guest.sh BUILD_DIR}" || exit
 . "$here/../checks.sh"
 
 # MPI itself keeps to shared memory, so every packet that the device counts is Tutti's.
+# Open MPI and hwloc are spared the search for hardware, which is slow under emulation.
 in_guest() {
+  export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm OMPI_MCA_coll=basic,self,libnbc HWLOC_PLUGINS_PATH=/none
   prints 'all correct' prints 'verbs to the last rank' prints 'tutti: [1-9][0-9]* collectives handled, 0 passed' \
-    timeout -k 5 400 mpiexec.openmpi -n 2 --mca pml ob1 --mca btl self,vader --mca osc sm \
+    timeout -k 5 400 mpiexec.openmpi -n 2 \
     -x LD_PRELOAD="$PWD/.libs/libtutti-pmpi.so" -x TUTTI_TRANSPORT=verbs -x TUTTI_LOG=info \
     /usr/bin/python3 -m mpi4py "$here/with_mpi4py.py" &&
     (($(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts) > 1000))
@@ -26,8 +28,8 @@ if [ -n "${RDMA_VM_INDEX:-}" ]; then
   exit
 elif ! grep -q '^MPI_CFLAGS = .*/openmpi' Makefile; then
   skip "$name" "the build is not against Open MPI"
-elif ! /usr/bin/python3 -c 'import mpi4py, numpy' 2>/dev/null; then
-  skip "$name" "python3-mpi4py or python3-numpy is not installed"
+elif ! /usr/bin/python3 -c 'import mpi4py' 2>/dev/null; then
+  skip "$name" "python3-mpi4py is not installed"
 elif ! command -v qemu-system-x86_64 >/dev/null; then
   skip "$name" "QEMU is not installed"
 else

@@ -90,11 +90,11 @@ with_openmpi() {
     preloaded 2 TUTTI_TRANSPORT=pigeon "$programs/semantics" progress
   check "$mpi: nothing is printed by default" silent
   if command -v hpcc >/dev/null; then check "hpcc" hpcc_passes; else skip "hpcc" "it is not installed"; fi
-  if /usr/bin/python3 -c 'import mpi4py, numpy' 2>/dev/null; then
+  if /usr/bin/python3 -c 'import mpi4py' 2>/dev/null; then
     check "mpi4py" prints 'all correct' prints "$handled, 0 passed" \
       preloaded 3 /usr/bin/python3 -m mpi4py "$here/with_mpi4py.py"
   else
-    skip "mpi4py" "python3-mpi4py or python3-numpy is not installed"
+    skip "mpi4py" "python3-mpi4py is not installed"
   fi
 }
 

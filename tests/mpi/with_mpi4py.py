@@ -1,6 +1,8 @@
 """Collectives of arrays and of objects through mpi4py. Rank 0 prints "all correct" at the end."""
 
-import numpy as np
+from array import array
+from collections.abc import Callable, Iterable
+
 from mpi4py import MPI
 
 world = MPI.COMM_WORLD
@@ -8,35 +10,40 @@ rank, size = world.rank, world.size
 peers = range(size)
 
 
-def data(owner: int, count: int) -> np.ndarray:
-    return (np.arange(count) * (owner + 3) % 101).astype(np.float64)
+def collectives(repeats: int) -> None:
+    """Without NumPy, which takes an emulated guest longer to import than all of this."""
+
+    def fold(parts: Iterable[int], owners: Iterable[int], op: Callable[[Iterable[int]], int] = sum) -> array:
+        result = array("d")
+        for part in parts:
+            period = [op((index + part) * (owner + 3) % 101 for owner in owners) for index in range(101)]
+            result += array("d", period) * repeats
+        return result
+
+    mine, own_part = fold(peers, [rank]), fold([rank], [rank])
+    world.Allreduce(mine, out := mine[:])
+    assert out == fold(peers, peers)
+    world.Allreduce(MPI.IN_PLACE, out := mine[:], MPI.MAX)
+    assert out == fold(peers, peers, max)
+    world.Reduce(mine, out := mine[:], root=1)
+    assert out == (fold(peers, peers) if rank == 1 else mine)
+    world.Reduce_scatter_block(mine, out := own_part[:])
+    assert out == fold([rank], peers)
+    world.Bcast(out := mine[:], root=1)
+    assert out == fold(peers, [1])
+    world.Alltoall(mine, out := mine[:])
+    assert out == sum((fold([rank], [peer]) for peer in peers), array("d"))
+    world.Scatter(mine, out := own_part[:], root=0)
+    assert out == fold([rank], [0])
+    diagonal = sum((fold([peer], [peer]) for peer in peers), array("d"))
+    world.Allgather(own_part, out := mine[:])
+    assert out == diagonal
+    world.Gather(own_part, out := mine[:], root=0)
+    assert out == (diagonal if rank == 0 else mine)
 
 
-def same(got: np.ndarray, wanted: np.ndarray) -> None:
-    assert np.array_equal(got, wanted), f"rank {rank} got {got}, and wanted {wanted}"
-
-
-for count in 3, 40_000:
-    everyone = np.stack([data(peer, count * size) for peer in peers])
-    mine, total, part = everyone[rank], everyone.sum(axis=0), slice(rank * count, (rank + 1) * count)
-    world.Allreduce(mine, out := np.empty_like(mine))
-    same(out, total)
-    world.Allreduce(MPI.IN_PLACE, out := mine.copy(), MPI.MAX)
-    same(out, everyone.max(axis=0))
-    world.Reduce(mine, out := mine.copy(), root=1)
-    same(out, total if rank == 1 else mine)
-    world.Reduce_scatter_block(mine, out := np.empty(count))
-    same(out, total[part])
-    world.Bcast(out := mine.copy(), root=1)
-    same(out, everyone[1])
-    world.Allgather(mine, out := np.empty_like(everyone))
-    same(out, everyone)
-    world.Alltoall(mine, out := np.empty((size, count)))
-    same(out, everyone[:, part])
-    world.Gather(mine, out := np.zeros_like(everyone), root=0)
-    same(out, everyone * (rank == 0))
-    world.Scatter(everyone, out := np.empty_like(mine), root=0)
-    same(out, mine)
+collectives(1)
+collectives(400)
 
 # mpi4py sends objects with the v forms.
 things = [{"rank": peer, "text": "x" * 999 * peer} for peer in peers]
