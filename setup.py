@@ -34,7 +34,9 @@ def torch_flags() -> list[str]:
     preprocessor = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}", "-DNDEBUG"]
     preprocessor += [f"-isystem{path}" for path in includes]
     # No run path: tutti_torch imports torch first, which loads these.
-    libraries = [str(Path(torch.__file__).parent / f"lib/lib{name}.so") for name in ("c10", "torch_cpu", "torch_python")]
+    libraries = [
+        str(Path(torch.__file__).parent / f"lib/lib{name}.so") for name in ("c10", "torch_cpu", "torch_python")
+    ]
     return [f"TORCH_CPPFLAGS={shlex.join(preprocessor)}", f"TORCH_LIBS={shlex.join(libraries)}"]
 
 

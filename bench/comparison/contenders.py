@@ -19,7 +19,9 @@ class Programs:
             if not (CONDA / name / "bin").is_dir():
                 raise RuntimeError(f"the peer {name} is not installed; it needs micromamba")
         self._timing("openmpi4", "mpicc.openmpi")
-        self._timing("native", "mpicc.openmpi", "-DNATIVE", f"-I{TOP}/include", *linked(self.libraries, "tutti-mpi", "tutti"))
+        self._timing(
+            "native", "mpicc.openmpi", "-DNATIVE", f"-I{TOP}/include", *linked(self.libraries, "tutti-mpi", "tutti")
+        )
         for name in ("openmpi5", "ucc", "mpich"):
             self._timing(name, "gcc", f"-I{CONDA / name}/include", *linked(CONDA / name / "lib", "mpi"))
         self._timing("impi", "gcc", f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12"))
@@ -36,12 +38,26 @@ class Programs:
         return [launcher, *words, *more, f"{self.folder}/{name}"]
 
     def _preloaded(self, ranks: int, options: str) -> Command:
-        return self._open_mpi("openmpi4", ranks, options, "-x", f"LD_PRELOAD={self.libraries}/libtutti-pmpi.so", "-x", f"LD_LIBRARY_PATH={self.libraries}")
+        return self._open_mpi(
+            "openmpi4",
+            ranks,
+            options,
+            "-x",
+            f"LD_PRELOAD={self.libraries}/libtutti-pmpi.so",
+            "-x",
+            f"LD_LIBRARY_PATH={self.libraries}",
+        )
 
     def on_shared_memory(self, ranks: int) -> dict[str, Command]:
         vader = "--mca pml ob1 --mca btl self,vader"
         ucc = "-x UCX_TLS=sm,self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-        intel = ["env", f"I_MPI_ROOT={CONDA}/impi", f"PATH={CONDA}/impi/bin:{os.environ['PATH']}", f"LD_LIBRARY_PATH={CONDA}/impi/lib", "I_MPI_FABRICS=shm"]
+        intel = [
+            "env",
+            f"I_MPI_ROOT={CONDA}/impi",
+            f"PATH={CONDA}/impi/bin:{os.environ['PATH']}",
+            f"LD_LIBRARY_PATH={CONDA}/impi/lib",
+            "I_MPI_FABRICS=shm",
+        ]
         intel += [f"{CONDA}/impi/bin/mpiexec", "-n", str(ranks), f"{self.folder}/impi"]
         mpich = ["env", "UCX_TLS=sm,self", f"{CONDA}/mpich/bin/mpiexec", "-bind-to", "core", "-n", str(ranks)]
         return {
@@ -64,7 +80,15 @@ class Programs:
         }
 
     def tutti_bench(self, options: str, ranks: int = 2) -> Command:
-        return [f"{self.build}/tutti-bench", "allreduce", "--local", str(ranks), "--validate", "--csv", *options.split()]
+        return [
+            f"{self.build}/tutti-bench",
+            "allreduce",
+            "--local",
+            str(ranks),
+            "--validate",
+            "--csv",
+            *options.split(),
+        ]
 
 
 def linked(folder: Path, *libraries: str) -> list[str]:

@@ -39,7 +39,9 @@ def load(samples: Path) -> dict[Group, Scores]:
     times: dict[tuple[Group, str, int], list[float]] = defaultdict(list)
     with samples.open() as file:
         for row in csv.DictReader(file):
-            times[(row["case"], row["call"], row["inputs"]), row["contender"], int(row["bytes"])].append(float(row["us"]))
+            times[(row["case"], row["call"], row["inputs"]), row["contender"], int(row["bytes"])].append(
+                float(row["us"])
+            )
     groups: dict[Group, Scores] = defaultdict(lambda: defaultdict(dict))
     for (group, contender, size), values in times.items():
         score = sorted(values)[len(values) > 2]
@@ -77,7 +79,9 @@ def plot(groups: dict[Group, Scores], path: Path) -> None:
         fastest = [result.theirs.us for result in compare(scores, PRELOAD)]
         for name in sorted(set(scores) - {CONTROL}, key=lambda name: (name not in SUBJECTS, name)):
             speeds = [best / scores[name][size].us for size, best in zip(sizes, fastest, strict=True)]
-            axes.plot(sizes, speeds, label=name, marker="o" if name in SUBJECTS else None, lw=2.2 if name in SUBJECTS else 1)
+            axes.plot(
+                sizes, speeds, label=name, marker="o" if name in SUBJECTS else None, lw=2.2 if name in SUBJECTS else 1
+            )
         axes.set_xscale("log", base=2)
         axes.set_xticks(sizes[::2], [size_text(size) for size in sizes[::2]])
         axes.set_title(f"float allreduce, 2 ranks, shared memory, inputs {inputs}", size=10)
@@ -91,20 +95,33 @@ def plot(groups: dict[Group, Scores], path: Path) -> None:
 def write(samples: Path, folder: Path) -> str:
     """Writes the report's files, and returns its summary."""
     groups = load(samples)
-    summary = ["| Case | Call | Inputs | Subject | Rival's time over subject's: geometric mean | Least | At |", "|---" * 7 + "|"]
+    summary = [
+        "| Case | Call | Inputs | Subject | Rival's time over subject's: geometric mean | Least | At |",
+        "|---" * 7 + "|",
+    ]
     details = []
     with (folder / "results.csv").open("w") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["case", "call", "inputs", "subject", "bytes", "us", "spread", "rival", "rival_us", "rival_spread", "ratio"])
+        writer.writerow(
+            ["case", "call", "inputs", "subject", "bytes", "us", "spread", "rival", "rival_us", "rival_spread", "ratio"]
+        )
         for group, scores in groups.items():
             for subject in (name for name in SUBJECTS if name in scores):
                 results = compare(scores, subject)
                 worst = min(results, key=lambda result: result.ratio)
                 mean = geometric_mean(result.ratio for result in results)
-                summary.append(f"| {' | '.join(group)} | {subject} | {mean:.2f} | {worst.ratio:.2f} | {size_text(worst.size)} |")
-                details += [f"\n## {', '.join(group)}: {subject}\n", "| Size | µs | Rival | µs | Ratio |", "|---" * 5 + "|"]
+                summary.append(
+                    f"| {' | '.join(group)} | {subject} | {mean:.2f} | {worst.ratio:.2f} | {size_text(worst.size)} |"
+                )
+                details += [
+                    f"\n## {', '.join(group)}: {subject}\n",
+                    "| Size | µs | Rival | µs | Ratio |",
+                    "|---" * 5 + "|",
+                ]
                 for one in results:
-                    details.append(f"| {size_text(one.size)} | {score_text(one.own)} | {one.rival} | {score_text(one.theirs)} | {one.ratio:.2f} |")
+                    details.append(
+                        f"| {size_text(one.size)} | {score_text(one.own)} | {one.rival} | {score_text(one.theirs)} | {one.ratio:.2f} |"
+                    )
                     own, theirs = ([score.us, round(score.spread, 3)] for score in (one.own, one.theirs))
                     writer.writerow([*group, subject, one.size, *own, one.rival, *theirs, round(one.ratio, 3)])
     (folder / "results.md").write_text("\n".join(summary + details) + "\n")

@@ -49,7 +49,9 @@ std::vector<size_t> split_counts(const at::Tensor& tensor, std::vector<int64_t> 
   return c10::fmap(rows, [&](int64_t some) { return some * row; });
 }
 
-bool all_equal(const std::vector<size_t>& counts) { return std::ranges::count(counts, counts[0]) == std::ssize(counts); }
+bool all_equal(const std::vector<size_t>& counts) {
+  return std::ranges::count(counts, counts[0]) == std::ssize(counts);
+}
 
 void allreduce_one(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& op) {
   const Flat all = call.update(tensor);

@@ -10,8 +10,8 @@ at::Tensor gather_rows(const Comm& comm, const at::Tensor& mine, const std::vect
   at::Tensor all = at::empty(shape, mine.options());
   Call call(comm, true);
   const Flat in = call.read(mine), out = call.write(all);
-  check(tutti_allgatherv(comm.get(), in.data, out.data, counts_of(all.split_with_sizes(rows)).data(), nullptr,
-                         in.dtype));
+  check(
+      tutti_allgatherv(comm.get(), in.data, out.data, counts_of(all.split_with_sizes(rows)).data(), nullptr, in.dtype));
   return all;
 }
 

@@ -111,7 +111,9 @@ def passes(check: Check) -> bool:
             print(f"PASS: {name} ({time.monotonic() - start:.0f} s)", flush=True)
             return True
         log.seek(0)
-        print(f"FAIL: {name}", f"the ranks ended with {codes}", *log.read().splitlines()[-60:], sep="\n    ", flush=True)
+        print(
+            f"FAIL: {name}", f"the ranks ended with {codes}", *log.read().splitlines()[-60:], sep="\n    ", flush=True
+        )
         return False
 
 

@@ -7,8 +7,23 @@ import subprocess
 import time
 
 from admission import listeners
-from job import FOREVER, HANG, PROGRAM, Job, Rank, Status, Unavailable, answers, leave, now, random_calls
-from job import ranks_named, scenario, succeed, tell
+from job import (
+    FOREVER,
+    HANG,
+    PROGRAM,
+    Job,
+    Rank,
+    Status,
+    Unavailable,
+    answers,
+    leave,
+    now,
+    random_calls,
+    ranks_named,
+    scenario,
+    succeed,
+    tell,
+)
 from recovery import regroup
 
 SETUP = """hostname {name} && mount -t tmpfs own /mnt &&
@@ -46,7 +61,9 @@ class Hosts:
         return ["nsenter", f"--target={self.holders[host].pid}", "--net", "--uts", "--mount", program]
 
     def ip(self, host: int, *commands: str) -> None:
-        subprocess.run([*self.on(host, "ip"), "-batch", "-"], input="\n".join(commands), text=True, check=True, timeout=HANG)
+        subprocess.run(
+            [*self.on(host, "ip"), "-batch", "-"], input="\n".join(commands), text=True, check=True, timeout=HANG
+        )
 
     def start(self, job: Job) -> list[Rank]:
         """Even ranks on the left, and odd ones on the right."""

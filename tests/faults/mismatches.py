@@ -34,9 +34,19 @@ def counts_differ(transport: str) -> None:
 def counts_differ_in_other_calls(transport: str) -> None:
     large = f"count={MIB} memory=allocated"
     differ(transport, f"allreduce {large}", "allreduce count=2", "(262144 x", "(2 x", size=7)
-    differ(transport, f"broadcast {large}", "broadcast count=262000 memory=allocated", "262144", "262000", only_send=True)
+    differ(
+        transport, f"broadcast {large}", "broadcast count=262000 memory=allocated", "262144", "262000", only_send=True
+    )
     differ(transport, "broadcast count=0", "broadcast count=1000", "(0 x", "(1000 x", only_send=True)
-    differ(transport, "alltoall count=90000 varied=1", "alltoall count=500 varied=1", "alltoallv", "alltoallv", size=2, only_send=True)
+    differ(
+        transport,
+        "alltoall count=90000 varied=1",
+        "alltoall count=500 varied=1",
+        "alltoallv",
+        "alltoallv",
+        size=2,
+        only_send=True,
+    )
 
 
 @scenario()

@@ -36,7 +36,11 @@ class Run:
     def __call__(self) -> float:
         with self.job as job:
             for number in range(job.size):
-                job.start(number, HOST_ID=self.dice.choice("ab") if self.transport == "auto" else "", PROGRESS_THREAD=int(self.dice.random() < 0.2))
+                job.start(
+                    number,
+                    HOST_ID=self.dice.choice("ab") if self.transport == "auto" else "",
+                    PROGRESS_THREAD=int(self.dice.random() < 0.2),
+                )
             self.victim = self.dice.choice(job.ranks)
             self.others = job.but(self.victim)
             tell(job.ranks, "init")

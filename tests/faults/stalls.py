@@ -3,7 +3,21 @@
 import time
 from collections.abc import Sequence
 
-from job import FOREVER, MIB, SLACK, Job, Rank, Status, answers, leave, random_calls, ranks_named, scenario, succeed, tell
+from job import (
+    FOREVER,
+    MIB,
+    SLACK,
+    Job,
+    Rank,
+    Status,
+    answers,
+    leave,
+    random_calls,
+    ranks_named,
+    scenario,
+    succeed,
+    tell,
+)
 
 # Long enough for a busy machine's live ranks to answer an inquiry.
 DEADLINE = 2 + SLACK
