@@ -177,6 +177,22 @@ TEST(Requests, OneThatIsRunningOutlivesItsCommunicatorWithItsOwnError) {
   EXPECT_EQ(tutti_request_free(request), TUTTI_OK);
 }
 
+// Rank 2 waits for rank 1, which has started the call but is waiting in another, for rank 0.
+TEST(Requests, ARankThatWaitsElsewhereIsNotBlamed) {
+  World world(3, "TUTTI_ALGORITHM=allreduce:ring");
+  std::array<std::array<int, 3>, 3> data{};
+  world.run([](tutti_comm* comm, int /*rank*/) { ASSERT_EQ(Trial(comm, {.call = Call::alltoall}).run(), ""); });
+  ASSERT_EQ(tutti_set_timeout(world.comm(2), 3000), TUTTI_OK);
+  world.run([&](tutti_comm* comm, int rank) {
+    if (rank == 0) return;
+    tutti_request* request = nullptr;
+    ASSERT_EQ(tutti_iallreduce(comm, &data.at(rank), &data.at(rank), 3, TUTTI_INT32, TUTTI_SUM, &request), TUTTI_OK);
+    EXPECT_EQ(rank == 1 ? tutti_recv(comm, data.data(), 1, TUTTI_INT32, 0, 0) : tutti_wait(request), TUTTI_ERR_TIMEOUT);
+    EXPECT_THAT(tutti_last_error(), testing::ContainsRegex("no progress for 3 s: rank 0 .* has not made this call"));
+    tutti_request_free(request);
+  });
+}
+
 TEST(Communicators, SplitOrdersByKeyAndSharesLinks) {
   World(5).run([](tutti_comm* comm, int rank) {
     ASSERT_EQ(Trial(comm, {.call = Call::alltoall}).run(), "");

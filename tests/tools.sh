@@ -71,8 +71,9 @@ slow_rank() {
 tuning() {
   prints 'bandwidth *\.\.\.\.\. [0-9.]+ GB/s' bench tune -n 2 -i 100 && grep '^shm.latency_us = ' tutti.tuning &&
     prints pass env TUTTI_TUNING=tutti.tuning tutti-bench allreduce -n 2 -m 8 -i 1 -c &&
-    printf 'version = 1\nshm.latency_us = 1e6\nshm.overhead_us = 1e6\n' >slow.tuning &&
-    prints ',radix,' env TUTTI_TUNING=slow.tuning tutti-bench allreduce -n 4 -m 32K -i 1 --csv
+    printf 'version = 1\nshm.latency_us = 1e6\n' >slow.tuning &&
+    prints ',two_shot,' bench allreduce -n 4 -m 1M -i 1 --csv &&
+    TUTTI_TUNING=slow.tuning prints ',one_shot,' bench allreduce -n 4 -m 1M -i 1 --csv
 }
 
 trace() {

@@ -119,9 +119,8 @@ def write(samples: Path, folder: Path) -> str:
                     "|---" * 5 + "|",
                 ]
                 for one in results:
-                    details.append(
-                        f"| {size_text(one.size)} | {score_text(one.own)} | {one.rival} | {score_text(one.theirs)} | {one.ratio:.2f} |"
-                    )
+                    cells = size_text(one.size), score_text(one.own), one.rival, score_text(one.theirs)
+                    details.append(f"| {' | '.join(cells)} | {one.ratio:.2f} |")
                     own, theirs = ([score.us, round(score.spread, 3)] for score in (one.own, one.theirs))
                     writer.writerow([*group, subject, one.size, *own, one.rival, *theirs, round(one.ratio, 3)])
     (folder / "results.md").write_text("\n".join(summary + details) + "\n")

@@ -142,7 +142,8 @@ void Workload::validate() {
   write_input();
   call();
   std::array wrong_rank{comm_.size()};
-  const bool has_result = comm_.rank() == options_.root || (kind_ != Kind::reduce && kind_ != Kind::gather);
+  const bool rooted = kind_ == Kind::reduce || kind_ == Kind::gather;
+  const bool has_result = kind_ != Kind::barrier && (!rooted || comm_.rank() == options_.root);
   std::vector<std::byte> period(std::min(count_, kPeriod) * width);
   for (size_t part = 0; has_result && part < parts; ++part) {
     for (size_t index = 0; index * width < period.size(); ++index)

@@ -84,19 +84,21 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
   const Run* elsewhere = nullptr;
   for (const Run* other : engine_.running)
     if (other != run && fresh_blame(*other) && (other->waiters || !elsewhere)) elsewhere = other;
-  if (!run && elsewhere && elsewhere->waiters && elsewhere->stall.culprit != peer) stall = &elsewhere->stall;
+  const bool waits_elsewhere = elsewhere && elsewhere->waiters;
+  if (!stall && waits_elsewhere && elsewhere->stall.culprit != peer) stall = &elsewhere->stall;
+  const auto other_call = [&] { return text(elsewhere->title(), ", ", elsewhere->signature().describe()); };
 
   if (stall && stall->culprit != peer) {
     reply.culprit = stall->culprit;
     reply.what = stall->what;
   } else if (run) {
-    reply.what =
-        stall ? "is in this call, and waiting too" : "has started this call, but is not waiting for it or testing it";
+    reply.what = stall             ? "is in this call, and waiting too"
+                 : waits_elsewhere ? "has started this call, and is waiting in " + other_call()
+                                   : "has started this call, but is not waiting for it or testing it";
   } else if (stream && stream->started(inquiry.sequence)) {
     reply.what = "has finished this call, but what it sent has not arrived";
-  } else if (elsewhere && elsewhere->waiters) {
-    reply.what =
-        text("has not made this call, and is waiting in ", elsewhere->title(), ", ", elsewhere->signature().describe());
+  } else if (waits_elsewhere) {
+    reply.what = "has not made this call, and is waiting in " + other_call();
   } else if (const Stream* last = communicator ? communicator->latest.stream : nullptr) {
     reply.what = text("has not made this call; its last call was #", Stream::call_number(last->next - 1), ", ",
                       last->recall(last->next - 1)->describe());

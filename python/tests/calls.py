@@ -199,7 +199,7 @@ def coalesced_calls(rank: int, size: int) -> None:
         ]:
             outs = [data(99, rows) for _ in seeds]
             with dist._coalescing_manager(async_ops=async_ops) as manager:
-                for out, seed in zip(outs, seeds):
+                for out, seed in zip(outs, seeds, strict=True):
                     function(out, data(seed + rank))
             manager.wait()
             same(torch.cat(outs), torch.cat(wanted))

@@ -1,4 +1,4 @@
-"""Shared memory is scarce or denied, or descriptors run out: a fallback with one warning, or an error with the limit."""
+"""Shared memory is scarce or denied, or descriptors run out: a fallback with one warning, or the limit is named."""
 
 import os
 import resource
@@ -78,7 +78,7 @@ def run_short_of_descriptors(transport: str, number: int, spare: int, joined: bo
         commands = ["init"] * (not joined) + ["call alltoall", "call barrier"]
         tell(ranks, *commands)
         failures = [next((one for one in [rank.answer() for _ in commands] if one.status), None) for rank in ranks]
-        for rank, failure in zip(ranks, failures):
+        for rank, failure in zip(ranks, failures, strict=True):
             words = "ulimit -n" if joined or rank.number == number else f"rank {number} "
             assert not any(failures) or (failure and words in failure.text), f"with {spare} to spare: {failures}"
         lift_limit(ranks[number])

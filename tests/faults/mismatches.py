@@ -15,7 +15,7 @@ def differ(transport: str, usual: str, odd: str, *shown: str, size: int = 3, onl
         results = answers(ranks)
         assert only_send or all(answer.status != Status.OK for answer in results), results
         tell(ranks, "call barrier")
-        for first, second in zip(results, answers(ranks)):
+        for first, second in zip(results, answers(ranks), strict=True):
             for answer in (second,) if first.status == Status.OK else (first, second):
                 answer.has(Status.MISMATCH, r"differ in call #2: ").within(2, moment)
                 calls = dict(re.findall(r"rank (\d+) \(.*?\) called (.*?)(?:, but |$)", answer.text))

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Kills, stops, pauses, misleads or aborts a random rank at a random moment, in a job that makes random calls.
 
-A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or anything
-left over. Its seed fixes everything but the timing. Run it from the build folder.
+A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or
+anything left over. Its seed fixes everything but the timing. Run it from the build folder.
 """
 
 import argparse
@@ -75,7 +75,7 @@ class Run:
         time.sleep(self.delay(0.3))
         moment = self.victim.kill()
         inits, calls = answers(self.others), answers(self.others)
-        errors = [init if init.status else call for init, call in zip(inits, calls)]
+        errors = [init if init.status else call for init, call in zip(inits, calls, strict=True)]
         for error in errors:
             error.blames(self.victim.number).within(1, moment)
         (leave if any(init.status for init in inits) else self.recover)(self.others)

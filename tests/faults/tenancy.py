@@ -86,7 +86,7 @@ def a_closed_stderr_is_not_reused(transport: str) -> None:
 def check_growth(job: Job, warm_up: list[str], work: list[str], most_bytes: int) -> None:
     before = succeed(job.ranks, *warm_up) and [rank.census() for rank in job.ranks]
     succeed(job.ranks, *work)
-    for rank, then in zip(job.ranks, before):
+    for rank, then in zip(job.ranks, before, strict=True):
         growth = {name: value - then[name] for name, value in rank.census().items()}
         print(growth)
         assert growth["descriptors"] <= 0 and growth["threads"] == 0 and growth["heap"] < most_bytes, growth
