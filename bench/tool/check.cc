@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "bench/tool/commands.h"
@@ -33,7 +34,7 @@ double median(std::vector<double> values) {
   return values[(values.size() - 1) / 2];
 }
 
-std::string rounded(double value) { return text(static_cast<double>(static_cast<int64_t>(value * 100 + 0.5)) / 100); }
+std::string rounded(double value) { return text(std::round(value * 100) / 100); }
 
 void validate_all(Communicator& comm, Options options, Report& report) {
   for (const std::string& name : Workload::names()) {

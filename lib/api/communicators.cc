@@ -55,7 +55,9 @@ tutti_status tutti_init(const tutti_options* options, tutti_comm** comm) {
 
 tutti_status tutti_destroy(tutti_comm* comm) {
   return guarded(__func__, [&] {
-    if (comm && !view(comm)->inherited()) delete view(comm);
+    if (!comm || view(comm)->inherited()) return;
+    unwrap(comm).end_calls();
+    delete view(comm);
   });
 }
 

@@ -22,7 +22,7 @@ Mesh::Mesh(const Roster& roster, Listeners listeners)
                           longest_frame_);
 }
 
-void Mesh::leave() {
+void Mesh::leave() noexcept try {
   if (stopping_.exchange(true)) return;
   bell_.ring();
   if (thread_.joinable()) thread_.join();
@@ -36,6 +36,7 @@ void Mesh::leave() {
       while (connection.channel.receive()) continue;
     }
   }
+} catch (...) {  // without a goodbye, the others take this for an exit
 }
 
 void Mesh::request_service() {

@@ -40,7 +40,7 @@ class Mesh {
   // every millisecond for as long as that returns true.
   void join(Patience patience, std::function<bool()> service);
   // Stops the thread, and says goodbye.
-  void leave();
+  void leave() noexcept;
   // Has the thread call `service` within a millisecond.
   void request_service();
 

@@ -33,13 +33,17 @@ Communicator::Communicator(std::shared_ptr<Engine> engine, uint64_t id, std::vec
   engine_->failures.catch_up(*this);
 }
 
-Communicator::~Communicator() {
+void Communicator::end_calls() {
   const std::lock_guard lock(engine_->token);
   const auto busy = [&] { return std::ranges::any_of(runs_, [](const auto& run) { return !run->ended(); }); };
   if (busy())
     engine_->failures.fail(*this, TUTTI_ERR_ABORTED,
                            describe_self() + " destroyed the communicator while calls were running");
   engine_->waiting.until([&] { return !busy() && !engine_->waiting.calling_back(); }, nullptr);
+}
+
+Communicator::~Communicator() {
+  const std::lock_guard lock(engine_->token);
   for (auto& run : runs_)
     if (run->taken) run.release()->owner = nullptr;  // the request's holder deletes it
   for (Stream* stream : streams_) engine_->inbox.forget(*stream);

@@ -12,7 +12,10 @@ class Communicator {
  public:
   // These two take the engine's token. `members` are ranks of the job.
   Communicator(std::shared_ptr<Engine> engine, uint64_t id, std::vector<int> members, Duration timeout);
+  // Once any call has been started, end_calls() must come first.
   ~Communicator();
+  // Fails the calls that are still running, and waits until they and their callbacks have ended.
+  void end_calls();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 

@@ -66,10 +66,11 @@ Engine::Engine(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace> t
 
 Engine::~Engine() {
   waiting.stop_progress_thread();
-  {
+  try {
     const std::lock_guard lock(token);
     attend();
     peers.close(Clock::now() + kTimeToClose);
+  } catch (...) {  // peers that lack something will be told that this rank has left
   }
   mesh.leave();
 }

@@ -96,7 +96,12 @@ Backend::Backend(const c10::intrusive_ptr<c10d::Store>& store, int rank, int siz
   init();
 }
 
-Backend::~Backend() { Backend::shutdown(); }
+Backend::~Backend() {
+  try {
+    Backend::shutdown();
+  } catch (...) {  // there is nobody to tell
+  }
+}
 
 void Backend::shutdown() {
   std::optional<pybind11::gil_scoped_release> released;

@@ -17,13 +17,11 @@
 #include "tests/faults/process.h"
 
 // The linker routes the library's own use of tutti_version here, so that a rank can play another release.
-// NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" const char* __real_tutti_version();
 extern "C" const char* __wrap_tutti_version() {
   const char* played = std::getenv("PLAYED_VERSION");
   return played ? played : __real_tutti_version();
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 namespace faults {
 namespace {

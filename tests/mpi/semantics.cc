@@ -82,6 +82,7 @@ void handled_mismatch() {
 void threads() {
   std::array comms{duplicate(), duplicate(), duplicate()};
   std::vector<std::jthread> running;
+  running.reserve(comms.size());
   for (int each = 1; MPI_Comm & comm : comms)
     running.emplace_back([&comm, each = each++] {
       for (int turn = 0; turn < 200; ++turn) expect_sum(comm, each * turn);

@@ -151,7 +151,6 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
   return 0;
 }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): libibverbs' own name
 int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* entry, uint32_t /*flags*/,
                       size_t /*size*/) {
   const auto& gids = card_of(context).spec.gids;
