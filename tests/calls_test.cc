@@ -172,7 +172,10 @@ TEST_P(Calls, TaggedMessagesMatchByTagAndInOrder) {
       ASSERT_EQ(tutti_recv(comm, got.data(), got.size(), TUTTI_INT32, previous, i % 2), TUTTI_OK) << tutti_last_error();
       EXPECT_TRUE(got == expected) << i;
     }
-    for (tutti_request* request : sends) EXPECT_EQ(tutti_wait(request), TUTTI_OK), tutti_request_free(request);
+    for (tutti_request* request : sends) {
+      EXPECT_EQ(tutti_wait(request), TUTTI_OK);
+      tutti_request_free(request);
+    }
     ASSERT_EQ(tutti_probe(comm, 1, &sender), TUTTI_OK);
     EXPECT_EQ(sender, -1);
   });
