@@ -17,7 +17,9 @@ pkgconfig_DATA =
 dist_man_MANS = man/tutti-bench.1 man/tutti-info.1
 TESTS =
 CLEANFILES = $(EXTRA_PROGRAMS)
-EXTRA_DIST = LICENSE README.md docs examples scripts
+# Not the folder of examples, as make dist would take the programs built there too.
+EXTRA_DIST = LICENSE README.md docs scripts \
+  examples/CMakeLists.txt examples/allreduce.c examples/job.slurm examples/overlap.cc
 DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.

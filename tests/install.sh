@@ -24,7 +24,8 @@ install_tarball() {
 }
 
 complete_tarball() {
-  git -C "$top" ls-files | grep -v '^\.' | while read -r file; do [ -e "source/$file" ] || echo "$file"; done | { ! grep .; }
+  git -C "$top" ls-files | grep -v '^\.' | while read -r file; do [ -e "source/$file" ] || echo "$file"; done | { ! grep .; } &&
+    ! tar -xOf "$build/dist.tar.gz" | grep -aq $'\177ELF'
 }
 
 only_the_interface() {
@@ -89,7 +90,7 @@ if [ "${2:-}" = --record ]; then
   record_abi >"$top/lib/tutti.abi" && constants >"$top/lib/tutti.constants"
   exit
 fi
-if git -C "$top" rev-parse 2>/dev/null; then check "the tarball has every file" complete_tarball; fi
+if git -C "$top" rev-parse 2>/dev/null; then check "the tarball has every file, and no program" complete_tarball; fi
 check "libtutti exports its header's functions, versioned, and links no MPI" only_the_interface
 check "the C ABI matches its baseline" same_abi
 check "that comparison sees a changed field" sees_a_break
