@@ -8,7 +8,7 @@ tests_faults_rank_LDADD = tests/libsupport.la libcore.la
 check_PROGRAMS += examples/shrink
 examples_shrink_SOURCES = examples/shrink.c
 # The sanitizers need their C++ runtime.
-nodist_EXTRA_examples_shrink_SOURCES = link_as_cxx.cc
+nodist_EXTRA_examples_shrink_SOURCES = tests/link_as_cxx.cc
 examples_shrink_LDADD = libtutti.la
 
 EXTRA_DIST += tests/faults/guest.sh tests/faults/in_guest.sh tests/faults/run.sh \
