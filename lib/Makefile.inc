@@ -18,7 +18,8 @@ core_sources += \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
   lib/engine/bind.cc lib/engine/communicator.cc lib/engine/communicator.h lib/engine/engine.cc lib/engine/engine.h \
-  lib/engine/failures.cc lib/engine/failures.h lib/engine/handshake.cc lib/engine/inbox.cc lib/engine/inbox.h \
+  lib/engine/failures.cc lib/engine/failures.h lib/engine/filler.h lib/engine/handshake.cc \
+  lib/engine/inbox.cc lib/engine/inbox.h \
   lib/engine/inquiry.cc lib/engine/inquiry.h lib/engine/peers.cc lib/engine/peers.h lib/engine/pipeline.cc \
   lib/engine/run.h lib/engine/shrink.cc lib/engine/shrink.h lib/engine/signature.cc lib/engine/signature.h \
   lib/engine/token.h lib/engine/trace.cc lib/engine/trace.h lib/engine/waiting.cc lib/engine/waiting.h \

@@ -74,7 +74,7 @@ void show_plan(const Question& question) {
   for (int rank = 0; rank < question.ranks; ++rank)
     labels[rank] = static_cast<int>(int64_t{rank} * hosts / question.ranks);
   const plan::Costs costs = load_tuning(settings.tuning);
-  const size_t chunk = default_chunk(cache_sizes().level1, (question.ranks + hosts - 1) / hosts,
+  const size_t chunk = default_chunk(cache_sizes().level2, (question.ranks + hosts - 1) / hosts,
                                      hosts == 1 ? 0
                                      : tcp      ? kTcpChunk
                                                 : kVerbsChunk);

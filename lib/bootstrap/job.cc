@@ -33,7 +33,7 @@ struct Card {
   Key nonce;
   std::array<uint64_t, 4> cpus;  // folded
   IpAddress own, root;
-  uint32_t level1_cache, has_shm;
+  uint32_t level2_cache, has_shm;
 };
 
 struct Port {
@@ -147,7 +147,7 @@ Card describe_self(const Settings& settings, const Bootstrap& bootstrap) {
     if (CPU_ISSET(cpu, &cpus)) card.cpus[cpu / 64 % card.cpus.size()] |= uint64_t{1} << cpu % 64;
   card.own = bootstrap.own_address();
   card.root = bootstrap.root_address();
-  card.level1_cache = static_cast<uint32_t>(cache_sizes().level1);
+  card.level2_cache = static_cast<uint32_t>(cache_sizes().level2);
   return card;
 }
 
@@ -213,10 +213,11 @@ bool share_cores(Job& job, const std::vector<Card>& cards) {
 
 }  // namespace
 
-size_t default_chunk(size_t level1_cache, int ranks_sharing_memory, size_t remote_limit) {
+size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit) {
   if (ranks_sharing_memory < 2 && remote_limit) return remote_limit;
-  // Each pair on a host has slots of this size, so it shrinks as the host fills.
-  size_t chunk = std::bit_floor(std::clamp<size_t>(level1_cache, 16 << 10, 64 << 10));
+  // The slots in flight should take half of a core's own cache. Each pair on a host has its own, so they shrink as the
+  // host fills.
+  size_t chunk = std::bit_floor(std::clamp<size_t>(level2_cache / 8, 16 << 10, 64 << 10));
   if (remote_limit) chunk = std::min<size_t>(remote_limit, 64 << 10);
   while (chunk > 8 << 10 && chunk * ranks_sharing_memory > 1 << 20) chunk /= 2;
   return chunk;
@@ -276,8 +277,8 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const auto weakest = std::ranges::min_element(ports, {}, &Port::verbs_payload);
   if (weakest->verbs_payload) job.between_hosts = TransportChoice::verbs;
   const size_t remote_limit = one_host ? 0 : weakest->verbs_payload ? weakest->verbs_payload : kTcpChunk;
-  const size_t level1 = std::ranges::min(cards, {}, &Card::level1_cache).level1_cache;
-  job.chunk = settings.chunk ? settings.chunk : default_chunk(level1, sharing, remote_limit);
+  const size_t level2 = std::ranges::min(cards, {}, &Card::level2_cache).level2_cache;
+  job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);
   if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
   // Where ranks take turns on a core, every round costs a switch between processes.
   if (share_cores(job, cards)) job.costs.shm.latency *= 10;

@@ -27,7 +27,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
 
 // The most bytes in a message, unless TUTTI_CHUNK says otherwise. A limit of 0 stands for a transport that is not in
 // use.
-size_t default_chunk(size_t level1_cache, int ranks_sharing_memory, size_t remote_limit);
-inline constexpr size_t kTcpChunk = 256 << 10;
+size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit);
+inline constexpr size_t kTcpChunk = 512 << 10;
 
 }  // namespace tutti::core

@@ -143,7 +143,8 @@ class Binder {
     const size_t footprint = call_.in_place ? run_.bytes_[1] : run_.bytes_[0] + run_.bytes_[1];
     const bool last_use = fresh && stage.sink.buffer == Buffer::output && !step.read_again;
     if (footprint > caches_.level2) stage.hints = kFar;
-    if (last_use && footprint > run_.engine_.job.cache_share && streaming_pays()) stage.hints |= kStream;
+    if (last_use && footprint > run_.engine_.job.cache_share / 2) stage.hints |= kStream;
+    stage.hints &= useful_hints();
   }
 
   Run& run_;

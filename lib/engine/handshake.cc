@@ -54,7 +54,7 @@ bool Run::link_up() {
       Stage& stage = *inlet->stage;
       if (traits.maps && !contact.outlets.empty() && stage.sources.size() <= 2 &&
           stage.elements(0) * inlet->width >= kWorthHints)
-        stage.hints |= inlet == stage.sources[0].inlet ? kClaimFirst : kClaimSecond;
+        stage.hints |= (inlet == stage.sources[0].inlet ? kClaimFirst : kClaimSecond) & useful_hints();
     }
     for (Outlet* outlet : contact.outlets) {
       pace(*outlet);

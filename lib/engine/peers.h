@@ -5,6 +5,7 @@
 #include <map>
 
 #include "lib/control/mesh.h"
+#include "lib/engine/filler.h"
 #include "lib/settings/settings.h"
 #include "lib/transport/link.h"
 
@@ -34,6 +35,7 @@ struct Peer {
   std::vector<Inlet*> tickets;  // by the grants that are open
   unsigned next_ticket = 0;
   int congested_sweeps = 0;
+  Filler filler;
 
   bool requested = false;
   std::unique_ptr<Link> forming;

@@ -96,7 +96,7 @@ template <bool kBulk>
   ++engine_.counters.data_messages;
   if constexpr (kBulk) {
     if (outlet.way == Outlet::Way::mapped) {
-      if (outlet.room != value) copy_with_hints(outlet.room, value, bytes, stage.hints & kFar);
+      if (outlet.room != value) copy(outlet.room, value, bytes, stage.hints & kFar);
       unannounced_ = true;
       if (++outlet.unannounced == kBlocksPerNotice || block + 1 == stage.blocks) announce(outlet);
       return;
@@ -112,7 +112,10 @@ template <bool kBulk>
   }
   outlet.header.sequence = sequence_;
   if (kBulk && outlet.maps && outlet.room != value) {
-    copy_with_hints(outlet.room, value, bytes, stage.hints & kFar);
+    if (outlet.contact->inlets.empty())
+      outlet.contact->peer->filler.fill(outlet.room, value, bytes, stage.hints & kFar);
+    else
+      copy(outlet.room, value, bytes, stage.hints & kFar);
     engine_.counters.bytes_copied += bytes;
     value = outlet.room;
   }

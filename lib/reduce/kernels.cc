@@ -1,6 +1,7 @@
 #include "lib/reduce/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
@@ -76,15 +77,41 @@ struct Logical {
   }
 };
 
-HWY_INLINE void fetch(const std::byte* line, bool for_writing) {
-  for_writing ? fetch_for_writing(line) : __builtin_prefetch(line, 0, 2);
-}
+// The loops decide what to fetch and how to store once for each strip, as tests for each line would halve their speed.
+constexpr size_t kStrip = 4 * kLine, kAhead = 6 * kStrip;
+
+// The arrays of a loop that are worth fetching ahead, by the state in which it needs their lines.
+class Fetcher {
+ public:
+  HWY_INLINE Fetcher(const void* out, const void* also, const void* a, const void* b, Hints hints) {
+    const auto add = [](std::array<const char*, 4>& list, const void* array) {
+      *std::ranges::find(list, nullptr) = static_cast<const char*>(array);
+    };
+    if (hints & (kClaimFirst | kFar)) add(hints & kClaimFirst ? written_ : read_, a);
+    if (hints & (kClaimSecond | kFar)) add(hints & kClaimSecond ? written_ : read_, b);
+    if ((hints & (kFar | kStream)) == kFar) add(written_, out);
+    if (hints && also != a && also != b) add(written_, also);
+  }
+
+  HWY_INLINE void fetch_strip(size_t offset) const {
+    for (size_t at = 0; at < 2 && read_[at]; ++at)
+      each_line(read_[at] + offset, [](const char* line) { __builtin_prefetch(line, 0, 2); });
+    for (size_t at = 0; at < 4 && written_[at]; ++at) each_line(written_[at] + offset, fetch_for_writing);
+  }
+
+ private:
+  template <class Fetch>
+  static HWY_INLINE void each_line(const char* strip, Fetch fetch) {
+    fetch(strip), fetch(strip + kLine), fetch(strip + 2 * kLine), fetch(strip + 3 * kLine);
+  }
+
+  std::array<const char*, 4> read_{}, written_{};
+};
 
 // Stores `compute(tag, index)` for a range of elements. Nothing is fetched from beyond the range, where another core
 // may be at work.
 template <class T, class Compute>
 HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, Hints hints, Compute compute) {
-  constexpr size_t kPerLine = kLine / sizeof(T), kAhead = 24 * kPerLine;
   const hn::ScalableTag<T> d;
   const hn::CappedTag<T, 1> one;
   const auto put = [&](auto tag, size_t i) HWY_ATTR {
@@ -92,24 +119,31 @@ HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, H
     hn::StoreU(result, tag, out + i);
     if (also) hn::StoreU(result, tag, also + i);
   };
-  const auto look_ahead = [&](size_t i) HWY_ATTR {
-    const auto at = [i](const T* array) { return reinterpret_cast<const std::byte*>(array + i); };
-    if (hints & (kClaimFirst | kFar)) fetch(at(a), hints & kClaimFirst);
-    if (b && hints & (kClaimSecond | kFar)) fetch(at(b), hints & kClaimSecond);
-    if ((hints & (kFar | kStream)) == kFar) fetch(at(out), true);
-    if (also && also != a && also != b) fetch(at(also), true);
-  };
   size_t i = 0;
-  for (; hints & kStream && i < count && reinterpret_cast<uintptr_t>(out + i) % kLine; ++i) put(one, i);
-  for (size_t early = 0; hints && early < std::min(count, kAhead); early += kPerLine) look_ahead(early);
-  for (; i + kPerLine <= count; i += kPerLine) {
-    if (hints && i + kAhead < count) look_ahead(i + kAhead);
-    for (size_t lane = 0; lane < kPerLine; lane += hn::Lanes(d)) {
-      const auto result = compute(d, i + lane);
-      (hints & kStream) ? hn::Stream(result, d, out + i + lane) : hn::StoreU(result, d, out + i + lane);
-      if (also) hn::StoreU(result, d, also + i + lane);
+  const auto strip = [&](auto store) HWY_ATTR {
+#pragma GCC unroll 2
+    for (size_t lane = 0; lane < kStrip / sizeof(T); lane += hn::Lanes(d)) store(compute(d, i + lane), i + lane);
+  };
+  if (also || hints) {
+    for (; hints & kStream && i < count && reinterpret_cast<uintptr_t>(out + i) % kLine; ++i) put(one, i);
+    const Fetcher fetcher(out, also, a, b, hints);
+    const size_t end = count * sizeof(T);
+    for (size_t fetched = i * sizeof(T); i * sizeof(T) + kStrip <= end; i += kStrip / sizeof(T)) {
+      for (; hints && fetched <= std::min(i * sizeof(T) + kAhead, end - kStrip); fetched += kStrip)
+        fetcher.fetch_strip(fetched);
+      if (hints & kStream)
+        strip([&](auto result, size_t at) HWY_ATTR {
+          hn::Stream(result, d, out + at);
+          if (also) hn::StoreU(result, d, also + at);
+        });
+      else if (also)
+        strip([&](auto result, size_t at)
+                  HWY_ATTR { hn::StoreU(result, d, out + at), hn::StoreU(result, d, also + at); });
+      else
+        strip([&](auto result, size_t at) HWY_ATTR { hn::StoreU(result, d, out + at); });
     }
   }
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) put(d, i);
   for (; i < count; ++i) put(one, i);
   if (hints & kStream) hwy::FlushStream();
 }
@@ -259,13 +293,15 @@ void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hi
   HWY_DYNAMIC_DISPATCH(copy)(out, in, bytes, hints);
 }
 
-// Skylake's server cores and their two successors keep too few streaming stores in flight.
-bool streaming_pays() {
+// Skylake's server cores and their two successors keep too few streaming stores in flight. AMD's cores fetch ahead by
+// themselves, and asking them to costs a tenth to a fifth.
+Hints useful_hints() {
 #if HWY_ARCH_X86
-  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") && !__builtin_cpu_is("cooperlake");
-#else
-  return true;
+  if (__builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") || __builtin_cpu_is("cooperlake"))
+    return ~kStream;
+  if (__builtin_cpu_is("amd")) return kStream;
 #endif
+  return ~Hints{0};
 }
 
 const char* vector_target() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }

@@ -34,8 +34,8 @@ Kernels find_kernels(tutti_dtype dtype, tutti_op op);
 
 void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hints);
 
-// False on the CPUs where one core writes to memory faster through its cache than past it.
-bool streaming_pays();
+// Those that make this CPU faster.
+Hints useful_hints();
 
 const char* vector_target();
 
