@@ -46,7 +46,7 @@ class Lane {
   size_t busy_bytes() const { return busy() ? busy_bytes_ : 0; }
 
   // Posts one write at once. Nothing may be queued.
-  void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Notice notice) {
+  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Notice notice) {
     verbs::Flags<verbs::SendFlag> flags;
     if (from.size() <= inline_bytes_ && from.size() != 0) flags = verbs::SendFlag::inline_data;
     if (++posted_ - signaled_ >= kSignalEvery) {
@@ -63,7 +63,7 @@ class Lane {
 
   // Calls `on_notice` for each notice that has arrived, and frees send slots.
   template <class OnNotice>
-  void poll(OnNotice on_notice) {
+  [[gnu::always_inline]] void poll(OnNotice on_notice) {
     std::array<verbs::Completion, kBatch> batch;
     for (;;) {
       const verbs::Polled polled = completions_.poll(batch);

@@ -46,20 +46,26 @@ inline bool VerbsLink::has_room(size_t bytes) const {
 }
 
 std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
-  if (!has_room(bytes)) [[unlikely]] {
-    poll();
-    if (!has_room(bytes)) return nullptr;
-  }
+  if (!has_room(bytes)) [[unlikely]]
+    return make_room(bytes);
   return outgoing_ + outflow_.offset() + sizeof(Header);
+}
+
+[[gnu::noinline]] std::byte* VerbsLink::make_room(size_t bytes) {
+  poll();
+  return has_room(bytes) ? reserve(bytes, nullptr) : nullptr;
 }
 
 inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket) {
   return {type, outflow_.take(record), &lane == first_ ? inflow_.tell() : 0, ticket};
 }
 
-void VerbsLink::send(const Header& header) {
-  if (header.bytes >= kBulkBytes) return queue_message(header, *connection_.lanes[bulk_lane()], nullptr, nullptr);
-  if (first_->queued() != 0) return queue_message(header, *first_, nullptr, nullptr);
+[[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
+  queue_message(header, header.bytes >= kBulkBytes ? *connection_.lanes[bulk_lane()] : *first_, nullptr, nullptr);
+}
+
+[[gnu::always_inline]] inline void VerbsLink::send_staged(const Header& header) {
+  if (header.bytes >= kBulkBytes || first_->queued() != 0) return queue_staged(header);
   const uint32_t offset = outflow_.offset(), bytes = sizeof header + header.bytes;
   std::memcpy(outgoing_ + offset, &header, sizeof header);
   first_->post_alone({outgoing_ + offset, bytes, first_->local_key}, first_->peer_ring.slice(offset, bytes),
@@ -67,15 +73,21 @@ void VerbsLink::send(const Header& header) {
   check(*first_);
 }
 
+void VerbsLink::send(const Header& header) { send_staged(header); }
+
+[[gnu::noinline]] bool VerbsLink::send_pinned(const Header& header, const std::byte* payload, Region& region) {
+  Lane& lane = *connection_.lanes[bulk_lane()];
+  auto source = host_.pin(region, lane.card(), max_payload_);
+  if (!source) return false;
+  queue_message(header, lane, payload, std::move(source));
+  return true;
+}
+
 void VerbsLink::send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) {
-  if (region && header.bytes >= kBulkBytes) {
-    Lane& lane = *connection_.lanes[bulk_lane()];
-    if (auto source = host_.pin(*region, lane.card(), max_payload_))
-      return queue_message(header, lane, payload, std::move(source));
-  }
+  if (region && header.bytes >= kBulkBytes && send_pinned(header, payload, *region)) return;
   stage(room, payload, header.bytes);
   host_.counters.bytes_copied += header.bytes;
-  send(header);
+  send_staged(header);
 }
 
 bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& window) {
@@ -152,7 +164,7 @@ void VerbsLink::settle() {
 
 // ---- Receiving ----
 
-inline void VerbsLink::poll(Lane& lane) {
+[[gnu::always_inline]] inline void VerbsLink::poll(Lane& lane) {
   lane.poll([&](Notice notice) {
     if (&lane == first_) outflow_.credit(notice.retired());
     if (notice.type() == Notice::Type::goodbye)

@@ -46,8 +46,12 @@ class VerbsLink final : public Link {
   };
 
   bool has_room(size_t bytes) const;
+  std::byte* make_room(size_t bytes);
   size_t bulk_lane();
   Notice number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket = 0);
+  void send_staged(const Header& header);
+  void queue_staged(const Header& header);
+  bool send_pinned(const Header& header, const std::byte* payload, Region& region);
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,
                      std::shared_ptr<const verbs::MemoryRegion> source);
   void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source);
