@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -33,6 +34,8 @@ def torch_flags() -> list[str]:
     includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     preprocessor = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}", "-DNDEBUG"]
     preprocessor += [f"-isystem{path}" for path in includes]
+    # conda keeps some of the headers in its own prefix, which PyTorch overlooks from inside a virtual environment.
+    preprocessor += [f"-idirafter{sys.base_prefix}/include{part}" for part in ("", "/torch/csrc/api/include")]
     # No run path: tutti_torch imports torch first, which loads these.
     libraries = [
         str(Path(torch.__file__).parent / f"lib/lib{name}.so") for name in ("c10", "torch_cpu", "torch_python")

@@ -19,6 +19,7 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
+"$python" -m venv --system-site-packages --without-pip venv && python=$scratch/venv/bin/python
 export PYTHONPATH=$scratch/site PYTHONDONTWRITEBYTECODE=1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
 
 configured() { sed -n "s/^$1 = //p" "$build/Makefile"; }
