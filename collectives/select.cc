@@ -16,7 +16,9 @@ size_t best_chunk(const Call& call, const Cluster& cluster, const Estimate& esti
   if (estimate.stages == 0 || cluster.chunk <= kLeastChunk) return cluster.chunk;
   const LinkCost link = cluster.flat();
   const auto bytes = static_cast<double>(call.count * call.width());
-  const auto best = static_cast<size_t>(std::sqrt(bytes * 2 * link.overhead / (estimate.stages * link.per_byte)));
+  // In shared memory, a block also waits for the first lines of its slot.
+  const double per_block = link.overhead * (cluster.hosts.size() > 1 ? 2 : 8);
+  const auto best = static_cast<size_t>(std::sqrt(bytes * per_block / (estimate.stages * link.per_byte)));
   // Over a network, the sender has no copy to overlap.
   if (cluster.hosts.size() > 1 && estimate.stages <= 1) return cluster.chunk;
   return std::clamp(std::bit_ceil(best), kLeastChunk, cluster.chunk);

@@ -14,6 +14,8 @@ namespace tutti::core {
 
 class Filler {
  public:
+  static constexpr size_t kWorthTiming = 4096;  // bytes
+
   void fill(std::byte* slot, const std::byte* block, size_t bytes, Hints hints) {
     const bool on_trial = trial_ && bytes >= kWorthTiming;
     const bool streams = on_trial ? --trial_ % 2 : leaning_ > 0;
@@ -26,7 +28,6 @@ class Filler {
   }
 
  private:
-  static constexpr size_t kWorthTiming = 4096;
   static constexpr unsigned kShortRest = 8, kLongRest = 128;
   // Streaming must win by this much, because it leaves the reader to fetch from memory.
   static constexpr float kMargin = 1.5;

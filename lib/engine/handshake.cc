@@ -59,6 +59,7 @@ bool Run::link_up() {
     for (Outlet* outlet : contact.outlets) {
       pace(*outlet);
       outlet->awaits_clear &= outlet->direct && !traits.maps;
+      bulk_ |= traits.maps && contact.inlets.empty() && outlet->window_bytes() >= 2 * Filler::kWorthTiming;
     }
     bulk_ |= contact.must_clear;
   }

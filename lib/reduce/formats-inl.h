@@ -38,11 +38,19 @@ HWY_INLINE V settle(D d, V v) {
 template <class T>
 struct Plain {
   using Stored = T;
+  using Tag = hn::ScalableTag<T>;
   template <class Op, class D, class V>
   static HWY_INLINE V combine(D d, V a, V b) {
     return settle(d, Op::apply(d, a, b));
   }
 };
+
+// The same for 16-bit floats as bits, given those of `v` without their sign.
+template <class D, class V>
+HWY_INLINE V settle_bits(D d, V magnitude, V v, int16_t infinity, uint16_t nan) {
+  const hn::RebindToSigned<D> s;
+  return hn::IfThenElse(hn::RebindMask(d, hn::Gt(hn::BitCast(s, magnitude), hn::Set(s, infinity))), hn::Set(d, nan), v);
+}
 
 // Combines 16-bit lanes through float32, half a vector at a time.
 template <class Format, class Op, class D, class V>
@@ -51,7 +59,7 @@ HWY_INLINE V through_float(D d, V a, V b) {
     const hn::Rebind<float, decltype(tag)> wide;
     return Format::narrow(wide, Op::apply(wide, Format::widen(wide, x), Format::widen(wide, y)));
   };
-  if constexpr (hn::MaxLanes(D()) == 1) {
+  if constexpr (hn::MaxLanes(D()) <= hn::MaxLanes(hn::ScalableTag<float>())) {
     return half(d, a, b);
   } else {
 #if HWY_TARGET != HWY_SCALAR
@@ -71,6 +79,7 @@ HWY_INLINE auto pack(D /*d*/, V bits) {
 // bfloat16: the high half of a float32.
 struct Brain {
   using Stored = uint16_t;
+  using Tag = hn::ScalableTag<Stored>;
 
   // The rounded value is in the high half of each lane.
   template <class D, class V>
@@ -98,7 +107,13 @@ struct Brain {
       const auto x = hn::BitCast(u, a), y = hn::BitCast(u, b), high = hn::Set(u, 0xffff0000);
       const auto even = Op::apply(f, hn::BitCast(f, hn::ShiftLeft<16>(x)), hn::BitCast(f, hn::ShiftLeft<16>(y)));
       const auto odd = Op::apply(f, hn::BitCast(f, hn::And(x, high)), hn::BitCast(f, hn::And(y, high)));
-      return hn::BitCast(d, hn::Or(hn::ShiftRight<16>(round(f, even)), hn::And(round(f, odd), high)));
+      // Rounding and NaNs then take half the instructions, on the results' kept and dropped halves.
+      const auto halves = [&](auto bits) HWY_ATTR { return hn::BitCast(d, bits); };
+      const auto kept = hn::OddEven(halves(odd), halves(hn::ShiftRight<16>(hn::BitCast(u, even))));
+      const auto dropped = hn::OddEven(halves(hn::ShiftLeft<16>(hn::BitCast(u, odd))), halves(even));
+      const auto magnitude = hn::And(kept, hn::Set(d, 0x7fff));
+      const auto carry = hn::ShiftRight<15>(hn::AverageRound(dropped, hn::Or(magnitude, hn::Set(d, 0x7ffe))));
+      return settle_bits(d, magnitude, hn::Add(kept, carry), 0x7f80, 0x7fc0);
     }
   }
 };
@@ -108,6 +123,8 @@ struct Half {
   using Stored = uint16_t;
   static constexpr bool kNative = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL ||
                                   (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64);
+  // Where half a vector can be loaded and streamed by itself, that spares the shuffles.
+  using Tag = hn::ScalableTag<Stored, (HWY_MAX_BYTES > 16 ? -1 : 0)>;
 
   template <class D, class V>
   static HWY_INLINE auto widen(D d, V bits) {

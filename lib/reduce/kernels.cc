@@ -110,9 +110,9 @@ class Fetcher {
 
 // Stores `compute(tag, index)` for a range of elements. Nothing is fetched from beyond the range, where another core
 // may be at work.
-template <class T, class Compute>
+template <class Tag, class T, class Compute>
 HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, Hints hints, Compute compute) {
-  const hn::ScalableTag<T> d;
+  const Tag d;
   const hn::CappedTag<T, 1> one;
   const auto put = [&](auto tag, size_t i) HWY_ATTR {
     const auto result = compute(tag, i);
@@ -153,9 +153,10 @@ HWY_INLINE void combine(std::byte* out, std::byte* also, const std::byte* a_byte
                         size_t count, Hints hints) {
   using T = typename Format::Stored;
   const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
-  produce(reinterpret_cast<T*>(out), reinterpret_cast<T*>(also), a, b, count, hints, [=](auto tag, size_t i) HWY_ATTR {
-    return Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
-  });
+  produce<typename Format::Tag>(
+      reinterpret_cast<T*>(out), reinterpret_cast<T*>(also), a, b, count, hints, [=](auto tag, size_t i) HWY_ATTR {
+        return Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
+      });
 }
 
 template <class Format, class Op>
@@ -270,8 +271,9 @@ void copy(std::byte* out, const std::byte* in, size_t bytes, Hints hints) {
   const size_t end = head + (bytes - head) / kLine * kLine;
   const auto* from = reinterpret_cast<const uint8_t*>(in + head);
   if (head) std::memcpy(out, in, head);
-  produce<uint8_t>(reinterpret_cast<uint8_t*>(out + head), nullptr, from, nullptr, end - head, hints,
-                   [=](auto tag, size_t i) HWY_ATTR { return hn::LoadU(tag, from + i); });
+  produce<hn::ScalableTag<uint8_t>, uint8_t>(reinterpret_cast<uint8_t*>(out + head), nullptr, from, nullptr, end - head,
+                                             hints,
+                                             [=](auto tag, size_t i) HWY_ATTR { return hn::LoadU(tag, from + i); });
   if (end < bytes) std::memcpy(out + end, in + end, bytes - end);
 }
 

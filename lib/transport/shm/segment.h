@@ -6,6 +6,9 @@
 // Slots belong to neither end. Sending hands one over, and the receiver keeps it for its own next message, or replies
 // in it. The lines that a core has just read are the ones it can write without asking the other core for them, which
 // more than doubles the speed where the two share no cache. A side with too many slots hands the coldest back.
+//
+// A slot that comes back unused is written further on than last time, at lines that have left the reader's own cache.
+// That doubles the speed of a one-way transfer. The cell's payload says where in the slot a message starts.
 #pragma once
 
 #include <atomic>
@@ -18,6 +21,7 @@ inline constexpr uint32_t kCells = 64;
 inline constexpr uint32_t kSlots = 16;
 inline constexpr uint32_t kMostKept = 10;  // free slots that one side may hold
 inline constexpr uint32_t kNoSlot = 0xff;
+inline constexpr uint32_t kWorthMoving = 2048;  // bytes; a shorter message gains less than its new page costs
 
 struct alignas(128) Cell {
   Header header;  // link_word is written last: the message's number in the high 24 bits, and its slot in the low 8

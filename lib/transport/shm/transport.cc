@@ -69,7 +69,8 @@ class ShmLink final : public Link {
     starved_ = !replying_ && free_count_ == 0 && !take_back();
     if (starved_) return no_room();
     reserved_ = replying_ ? offset >> std::countr_zero(slot_bytes_) : free_[free_count_ - 1];
-    return slots_ + reserved_ * slot_bytes_;
+    reserved_at_ = bytes <= slot_bytes_ - starts_[reserved_] ? starts_[reserved_] : 0;
+    return slots_ + reserved_ * slot_bytes_ + reserved_at_;
   }
 
   void send(const Header& header) override {
@@ -78,6 +79,9 @@ class ShmLink final : public Link {
         held_ &= ~(1U << reserved_);
       else
         --free_count_;
+      std::memcpy(mine_->cells[sent_ % kCells].payload, &reserved_at_, sizeof reserved_at_);
+      const uint32_t end = reserved_at_ + (header.bytes + 127U) / 128 * 128;
+      starts_[reserved_] = header.bytes < kWorthMoving ? 0 : std::min<size_t>(slot_bytes_, end);
     }
     Header& cell = mine_->cells[sent_ % kCells].header;
     std::memcpy(&cell, &header, offsetof(Header, link_word));
@@ -97,12 +101,16 @@ class ShmLink final : public Link {
     Cell& cell = theirs_->cells[received_ % kCells];
     const uint32_t word = std::atomic_ref(cell.header.link_word).load(std::memory_order_acquire), slot = word & 0xff;
     if (word - slot != (received_ + 1) << 8) return false;
-    if (slot == kNoSlot ? cell.header.bytes > sizeof cell.payload : slot >= kSlots || cell.header.bytes > slot_bytes_) {
+    uint32_t start = 0;
+    if (slot != kNoSlot) std::memcpy(&start, cell.payload, sizeof start);
+    if (slot == kNoSlot ? cell.header.bytes > sizeof cell.payload
+                        : slot >= kSlots || start % 8 || size_t{start} + cell.header.bytes > slot_bytes_) {
       fault_ = "the shared segment is corrupt";
       return false;
     }
-    if (slot != kNoSlot) held_ |= 1U << slot;
-    arrival = {&cell.header, slot == kNoSlot ? cell.payload : slots_ + slot * slot_bytes_, received_++ << 8 | slot};
+    if (slot != kNoSlot) held_ |= 1U << slot, starts_[slot] = start;
+    arrival = {&cell.header, slot == kNoSlot ? cell.payload : slots_ + slot * slot_bytes_ + start,
+               received_++ << 8 | slot};
     return true;
   }
 
@@ -198,12 +206,13 @@ class ShmLink final : public Link {
   Side *mine_ = nullptr, *theirs_ = nullptr;
   std::byte* slots_ = nullptr;
   const size_t slot_bytes_;  // a power of two
-  uint32_t sent_ = 0, send_limit_ = kCells, reserved_ = kNoSlot;
+  uint32_t sent_ = 0, send_limit_ = kCells, reserved_ = kNoSlot, reserved_at_ = 0;
   uint32_t received_ = 0, released_ = 0;
   uint64_t out_of_turn_ = 0;  // cells after `released_` that have been released
   uint32_t held_ = 0;         // slots of arrivals
   uint32_t handed_back_ = 0, taken_back_ = 0, free_count_ = 0;
   std::array<uint8_t, 2 * kSlots> free_{};  // the warmest last
+  std::array<uint32_t, kSlots> starts_{};   // in each slot: of what this end has read, or past what it has written
   bool replying_ = false, starved_ = false, short_of_room_ = false;
   uint32_t sleeps_ = 0, woken_ = 0;
   Counters& counters_;
@@ -220,7 +229,7 @@ class ShmTransport final : public Transport {
   explicit ShmTransport(Counters& counters) : counters_(counters) {}
 
   const LinkTraits& traits() const override {
-    static constexpr LinkTraits kTraits{"shm", 4, 1, 8192, true};
+    static constexpr LinkTraits kTraits{"shm", 4, 1, 16384, true};
     return kTraits;
   }
   std::unique_ptr<Link> open(LinkRequest request) override {
