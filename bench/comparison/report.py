@@ -23,6 +23,9 @@ class Score(NamedTuple):
     us: float
     spread: float
 
+    def at_median(self) -> "Score":
+        return Score(self.us * (1 + self.spread), 0)
+
 
 class Result(NamedTuple):
     size: int
@@ -56,6 +59,11 @@ def compare(scores: Scores, subject: str) -> list[Result]:
         theirs, rival = min((scores[name][size], name) for name in rivals if size in scores[name])
         results.append(Result(size, own, rival, theirs))
     return results
+
+
+def mean_by_medians(scores: Scores, subject: str) -> float:
+    medians = {name: {size: one.at_median() for size, one in sizes.items()} for name, sizes in scores.items()}
+    return geometric_mean(result.ratio for result in compare(medians, subject))
 
 
 def size_text(size: int) -> str:
@@ -96,8 +104,8 @@ def write(samples: Path, folder: Path) -> str:
     """Writes the report's files, and returns its summary."""
     groups = load(samples)
     summary = [
-        "| Case | Call | Inputs | Subject | Rival's time over subject's: geometric mean | Least | At |",
-        "|---" * 7 + "|",
+        "| Case | Call | Inputs | Subject | Rival's time over subject's: geometric mean | Least | At | By medians |",
+        "|---" * 8 + "|",
     ]
     details = []
     with (folder / "results.csv").open("w") as file:
@@ -110,9 +118,8 @@ def write(samples: Path, folder: Path) -> str:
                 results = compare(scores, subject)
                 worst = min(results, key=lambda result: result.ratio)
                 mean = geometric_mean(result.ratio for result in results)
-                summary.append(
-                    f"| {' | '.join(group)} | {subject} | {mean:.2f} | {worst.ratio:.2f} | {size_text(worst.size)} |"
-                )
+                figures = f"{mean:.2f} | {worst.ratio:.2f} | {size_text(worst.size)}"
+                summary.append(f"| {' | '.join(group)} | {subject} | {figures} | {mean_by_medians(scores, subject):.2f} |")
                 details += [
                     f"\n## {', '.join(group)}: {subject}\n",
                     "| Size | µs | Rival | µs | Ratio |",
