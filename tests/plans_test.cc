@@ -70,7 +70,7 @@ TEST(Checker, DISABLED_ProvesLogarithmicAlgorithmsPast1000Ranks) {
     EXPECT_GT(prove_all(size, size % 4, [](const Algorithm& one) { return !quadratic(one); }), 15);
 }
 
-// A million messages each: scripts/test --long runs it.
+// Likewise, with a million messages each.
 TEST(Checker, DISABLED_ProvesQuadraticAlgorithmsPast1000Ranks) { EXPECT_EQ(prove_all(1001, 1, quadratic), 9); }
 
 TEST(Checker, RejectsBrokenPlans) {

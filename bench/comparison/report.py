@@ -119,7 +119,9 @@ def write(samples: Path, folder: Path) -> str:
                 worst = min(results, key=lambda result: result.ratio)
                 mean = geometric_mean(result.ratio for result in results)
                 figures = f"{mean:.2f} | {worst.ratio:.2f} | {size_text(worst.size)}"
-                summary.append(f"| {' | '.join(group)} | {subject} | {figures} | {mean_by_medians(scores, subject):.2f} |")
+                summary.append(
+                    f"| {' | '.join(group)} | {subject} | {figures} | {mean_by_medians(scores, subject):.2f} |"
+                )
                 details += [
                     f"\n## {', '.join(group)}: {subject}\n",
                     "| Size | µs | Rival | µs | Ratio |",
