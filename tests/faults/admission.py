@@ -21,15 +21,22 @@ HTTP, HALF_A_HEADER = b"GET / HTTP/1.0\r\n\r\n", b"Tuti\0\0\0\0\1\0"
 def descriptors(rank: Rank) -> dict[str, str]:
     """Their paths, by what each stands for."""
     paths = [f"/proc/{rank.pid}/fd/{name}" for name in os.listdir(f"/proc/{rank.pid}/fd")]
-    return {os.readlink(path): path for path in paths}
+    found = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # it has been closed since
+            found[os.readlink(path)] = path
+    return found
 
 
 def listeners(rank: Rank) -> list[Address]:
     owned = descriptors(rank)
 
     def rows(table: str, inode: int) -> list[list[str]]:
-        with open(f"/proc/{rank.pid}/net/{table}") as lines:
-            return [row for row in map(str.split, lines) if f"socket:[{row[inode]}]" in owned]
+        lines = []
+        for _ in range(3):  # a reading can skip rows while other sockets come and go
+            with open(f"/proc/{rank.pid}/net/{table}") as file:
+                lines += file
+        return [row for row in map(str.split, lines) if f"socket:[{row[inode]}]" in owned]
 
     found: list[Address] = ["\0" + row[7][1:] for row in rows("unix", 6) if row[3] == "00010000"]
     for host, port in (row[1].split(":") for row in rows("tcp", 9) if row[3] == "0A"):
