@@ -29,6 +29,9 @@ skip() {
 
 all_passed() { [ "$failures" = 0 ]; }
 
+# configured BUILD_DIR VARIABLE: its value in that build's Makefile.
+configured() { sed -n "s/^$2 = //p" "$1/Makefile"; }
+
 # prints PATTERN COMMAND...: the command succeeds, and its output matches. `refuses` is the same for one that fails.
 prints() {
   local output status=0

@@ -22,11 +22,9 @@ cd "$scratch" || exit
 "$python" -m venv --system-site-packages --without-pip venv && python=$scratch/venv/bin/python
 export PYTHONPATH=$scratch/site PYTHONDONTWRITEBYTECODE=1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
 
-configured() { sed -n "s/^$1 = //p" "$build/Makefile"; }
-
 # With the compiler and flags of the build, so that a compiler cache already has the library.
 install_wheel() {
-  CXX=$(configured CXX) CXXFLAGS="$(configured TUTTI_FLAGS | grep -o -- -Werror) $(configured CXXFLAGS)" \
+  CXX=$(configured "$build" CXX) CXXFLAGS="$(configured "$build" TUTTI_FLAGS | grep -o -- -Werror) $(configured "$build" CXXFLAGS)" \
     timeout 900 "$python" -m pip wheel --no-build-isolation --no-deps --no-index "$root" &&
     "$python" -m pip install --no-deps --no-index --target site ./*.whl
 }

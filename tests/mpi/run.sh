@@ -19,8 +19,6 @@ export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_m
 export OMPI_MCA_coll=^tuned
 handled='tutti: [1-9][0-9]* collectives handled'
 
-configured() { sed -n "s/^$1 = //p" "$build/Makefile"; }
-
 # For the MPI that the build does not use, a folder of its own borrows the build's libtutti.
 build_for_mpi() {
   local options
@@ -119,7 +117,7 @@ for mpi in openmpi mpich; do
     continue
   fi
   folder=$build/$mpi before=$failures
-  [[ $(configured MPI_CFLAGS) != */$mpi* ]] || folder=$build
+  [[ $(configured "$build" MPI_CFLAGS) != */$mpi* ]] || folder=$build
   programs=$folder/tests/mpi
   check "$mpi: the libraries build" build_for_mpi
   [ "$failures" != "$before" ] || "with_$mpi"
