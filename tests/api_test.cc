@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <future>
+#include <latch>
 #include <numeric>
 #include <thread>
 
@@ -206,6 +207,57 @@ TEST(Communicators, SplitOrdersByKeyAndSharesLinks) {
     EXPECT_EQ(counter(part, "links"), 4);
     tutti_destroy(part);
   });
+}
+
+// Rank 1 takes no part. Rank 3 makes all its subsets and starts their calls before the others have made any.
+TEST(Communicators, SubsetsAreMadeByTheirMembersAlone) {
+  for (const std::string transport : {"shm", "tcp"}) {
+    std::latch ahead(1);
+    World(4, "TUTTI_TRANSPORT=" + transport).run([&](tutti_comm* comm, int rank) {
+      if (rank == 1) return;
+      if (rank != 3) ahead.wait();
+      const std::vector list{3, 0, 2}, pair{0, 3};
+      std::array<tutti_comm*, 5> made{};  // label 0 twice, labels 7 and 8, and another list
+      for (const int i : rank == 3 ? std::array{0, 1, 2, 3} : std::array{3, 0, 2, 1}) {
+        EXPECT_EQ(tutti_subset(comm, list.data(), 3, i < 2 ? 0 : 5 + i, &made.at(i)), TUTTI_OK);
+        if (rank == 2 || made[4] || (rank == 0 && i != 1)) continue;
+        EXPECT_EQ(tutti_subset(comm, pair.data(), 2, 0, &made[4]), TUTTI_OK);
+      }
+      std::array<std::array<int, 3>, 5> seen{};
+      std::array<int, 5> mine{};
+      std::array<tutti_request*, 5> requests{};
+      for (int i = 0; i < 5 && made.at(i); ++i) {
+        mine.at(i) = 10 * i + rank;
+        EXPECT_EQ(tutti_iallgather(made.at(i), &mine.at(i), &seen.at(i), 1, TUTTI_INT32, &requests.at(i)), TUTTI_OK);
+      }
+      if (rank == 3) ahead.count_down();
+      for (int i = 0; i < 5 && made.at(i); ++i) {
+        EXPECT_EQ(tutti_wait(requests.at(i)), TUTTI_OK) << tutti_last_error();
+        EXPECT_EQ(seen.at(i), (i < 4 ? std::array{10 * i + 3, 10 * i, 10 * i + 2} : std::array{40, 43, 0}));
+        tutti_request_free(requests.at(i));
+        tutti_destroy(made.at(i));
+      }
+    });
+  }
+}
+
+TEST(Communicators, BadSubsetsAreRefused) {
+  World world(3);
+  tutti_comm *first = nullptr, *other = nullptr;
+  const auto subset = [&](std::vector<int> list, tutti_comm** result) {
+    return tutti_subset(world.comm(1), list.data(), static_cast<int>(list.size()), 9, result);
+  };
+  refused(subset({}, &other), "the list has 0 ranks");
+  refused(tutti_subset(world.comm(1), nullptr, 1, 0, &other), "the list of ranks is NULL");
+  refused(subset({1, 3}, &other), "a rank of the list is 3");
+  refused(subset({-1, 1}, &other), "a rank of the list is -1");
+  refused(subset({2, 1, 2}, &other), "rank 2 twice");
+  refused(subset({0, 2}, &other), "lacks rank 1");
+  ASSERT_EQ(subset({1}, &first), TUTTI_OK);
+  refused(subset({1}, &other), "still exists");
+  EXPECT_EQ(other, nullptr);
+  EXPECT_EQ(Trial(first, {}).run(), "");
+  tutti_destroy(first);
 }
 
 TEST(Statistics, AStragglerStandsOut) {

@@ -86,6 +86,7 @@ TEST(Cxx, OwnersAndUserOps) {
     }
     EXPECT_THAT(Ints(buffer.begin(), buffer.end()), ElementsAre(2, 11, 1));
     EXPECT_EQ(seen, TUTTI_OK);
+    EXPECT_EQ(comm.subset(Ints{1, 0}).rank(), 1 - rank);
     EXPECT_EQ(comm.split(rank ? 0 : TUTTI_NO_COLOR).has_value(), rank == 1);
   });
 }

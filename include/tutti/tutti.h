@@ -114,6 +114,10 @@ TUTTI_API int tutti_size(const tutti_comm* comm);
 /* Collective. Ranks of one color form a communicator, ordered by key and then by rank. TUTTI_NO_COLOR gives NULL. */
 TUTTI_API tutti_status tutti_split(tutti_comm* comm, int color, int key, tutti_comm** part);
 TUTTI_API tutti_status tutti_dup(tutti_comm* comm, tutti_comm** copy);
+/* Local: only the listed ranks of `comm` call it, and none waits. Rank i of the result is ranks[i]. Calls with the same
+ * list and label give the same communicator. Label 0 may be used again, and then the n-th such calls belong together;
+ * any other serves once for a list. */
+TUTTI_API tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int count, uint64_t label, tutti_comm** subset);
 /* Replaces the deadline of this communicator, and of those made from it later. */
 TUTTI_API tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms);
 

@@ -206,6 +206,10 @@ class Communicator {
   Communicator dup() {
     return Communicator(made([&](tutti_comm** comm) { return tutti_dup(get(), comm); }));
   }
+  Communicator subset(std::span<const int> ranks, uint64_t label = 0) {
+    const int count = static_cast<int>(ranks.size());
+    return Communicator(made([&](tutti_comm** comm) { return tutti_subset(get(), ranks.data(), count, label, comm); }));
+  }
   Communicator shrink() {
     return Communicator(made([&](tutti_comm** comm) { return tutti_shrink(get(), comm); }));
   }

@@ -88,6 +88,26 @@ tutti_status tutti_split(tutti_comm* comm, int color, int key, tutti_comm** part
 
 tutti_status tutti_dup(tutti_comm* comm, tutti_comm** copy) { return tutti_split(comm, 0, 0, copy); }
 
+tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int count, uint64_t label, tutti_comm** subset) {
+  return guarded(__func__, [&] {
+    Communicator& parent = unwrap(comm);
+    required(subset, "the result") = nullptr;
+    if (count < 1) fail(TUTTI_ERR_ARGUMENT, "the list has ", count, " ranks; it must have at least this one");
+    std::vector<int> members(&required(ranks, "the list of ranks"), ranks + count), sorted = members;
+    for (const int rank : members) check_rank(parent, rank, "a rank of the list");
+    std::ranges::sort(sorted);
+    if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end())
+      fail(TUTTI_ERR_ARGUMENT, "the list has rank ", *twice, " twice");
+    if (!std::ranges::binary_search(sorted, parent.rank()))
+      fail(TUTTI_ERR_ARGUMENT, "the list lacks rank ", parent.rank(), ", which made the call");
+    for (int& rank : members) rank = parent.members[rank];
+    std::unique_lock lock(parent.engine().token);
+    const uint64_t number = label ? 0 : ++parent.subsets[members];
+    lock.unlock();
+    *subset = wrap(parent.derive(text("subset ", label, " ", number), std::move(members)));
+  });
+}
+
 tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);

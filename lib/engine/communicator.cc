@@ -27,6 +27,8 @@ Communicator::Communicator(std::shared_ptr<Engine> engine, uint64_t id, std::vec
       size_(static_cast<int>(this->members.size())),
       rank_(rank_of(engine_->job.roster.rank)) {
   const std::lock_guard lock(engine_->token);
+  if (engine_->communicator(id))
+    fail(TUTTI_ERR_ARGUMENT, "a communicator that was made in the same way, of the same ranks, still exists");
   streams_.push_back(&engine_->inbox.stream(id));
   streams_[0]->communicator = this;
   engine_->communicators[id] = this;

@@ -1,6 +1,7 @@
 // A group of a job's ranks, with its own numbering of calls and its cache of runs. It shares its job's engine.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 
@@ -60,6 +61,7 @@ class Communicator {
     const char* algorithm = "";
   } latest;
   uint64_t calls = 0, splits = 0;
+  std::map<std::vector<int>, uint64_t> subsets;  // made with label 0, by their members
   std::unordered_map<int, Duration> waited;      // by member
   std::array<plan::Segments, 2> spare_segments;  // for reading the counts of a v form without allocating
 
