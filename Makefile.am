@@ -34,8 +34,8 @@ libcore_la_SOURCES = $(core_sources)
 endif
 
 # A few large units compile in a third of the time of the small ones. Highway compiles the kernels once for each target,
-# and tests replace the locked-memory limit when they link, so those two stay apart.
-apart = lib/reduce/kernels.cc lib/verbs/locked_memory.cc
+# and tests replace the version and the locked-memory limit when they link, so those three stay apart.
+apart = lib/base/names.cc lib/reduce/kernels.cc lib/verbs/locked_memory.cc
 units = unity_data.cc unity_plans.cc unity_setup.cc unity_verbs.cc
 unity_data = $(filter lib/api/% lib/engine/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
 unity_plans = $(filter collectives/% lib/topology/% lib/verbs/%,$(core_sources))

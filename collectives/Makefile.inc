@@ -3,4 +3,4 @@ core_sources += \
   collectives/circulant.cc collectives/circulant_broadcast.cc collectives/cost.cc collectives/cost.h \
   collectives/dissemination.cc collectives/halving.cc collectives/hierarchical.cc collectives/layout.cc \
   collectives/layout.h collectives/plan.cc collectives/plan.h collectives/radix.cc collectives/ring.cc \
-  collectives/rooted.cc collectives/select.cc collectives/select.h collectives/trees.cc
+  collectives/rooted.cc collectives/scan.cc collectives/select.cc collectives/select.h collectives/trees.cc

@@ -50,6 +50,12 @@ void halving_allreduce(Builder& plan, const Group& group);
 void knomial_broadcast(Builder& plan, const Group& group, int root, int radix, Parts parts);
 void tree_reduce(Builder& plan, const Group& group, int root);
 
+// scan.cc
+void doubling_scan(Builder& plan, const Group& group);
+void doubling_exscan(Builder& plan, const Group& group);
+void chain_scan(Builder& plan, const Group& group);
+void chain_exscan(Builder& plan, const Group& group);
+
 // dissemination.cc
 void dissemination_barrier(Builder& plan, const Group& group, int radix);
 

@@ -50,7 +50,7 @@ Estimate all_pairs(const Terms& t, int rounds, bool reduces) {
 Estimate exchange(const Terms& t, const LinkCost& link, int size, int radix, double first_bytes) {
   const auto [radices, members] = radix_rounds(size, radix);
   const int spare_rounds = members < size ? 2 : 0, rounds = static_cast<int>(radices.size()) + spare_rounds;
-  Estimate estimate{.rounds = rounds, .canonical = members == size};
+  Estimate estimate{.rounds = rounds, .canonical = members == size, .ordered = members == size};
   double messages = spare_rounds, bytes = spare_rounds * t.n;
   for (size_t round = 0; round < radices.size(); ++round) {
     messages += radices[round] - 1;
@@ -71,7 +71,8 @@ Estimate circulant(const Terms& t, const LinkCost& link, int size, double n, boo
   return {.cut = {size, std::max(1, size / 2)},
           .rounds = rounds,
           .seconds = link(rounds, messages, reduced + (gathers ? n * share : 0), reduced),
-          .canonical = size <= 2 || !reduces};
+          .canonical = size <= 2 || !reduces,
+          .ordered = !reduces};
 }
 
 Estimate ring(const Terms& t, bool reduces, bool gathers) {
@@ -82,13 +83,14 @@ Estimate ring(const Terms& t, bool reduces, bool gathers) {
           .rounds = rounds,
           .seconds = t.link(rounds, rounds * t.blocks(t.wide / t.p), reduced + (gathers ? t.n * t.share : 0), reduced),
           .possible = t.p <= kMostTransfers,
-          .canonical = t.p <= 2 || !reduces};
+          .canonical = t.p <= 2 || !reduces,
+          .ordered = !reduces};
 }
 
 Estimate halving(const Terms& t) {
   const int parts = static_cast<int>(std::bit_floor(static_cast<unsigned>(t.p)));
   Estimate estimate = circulant(t, t.link, parts, t.n, true, true);
-  estimate.canonical = true;
+  estimate.canonical = estimate.ordered = true;
   for (auto rest = static_cast<unsigned>(t.p); !std::has_single_bit(rest);) {
     const unsigned team = std::bit_floor(rest), next = std::bit_floor(rest -= team), fan = team / next;
     estimate.rounds += 2;
@@ -117,6 +119,21 @@ Estimate tree(const Terms& t) {
   return {{}, t.q + 1, t.link(t.q + 1, t.q + 2 * t.blocks(t.wide), bytes, t.wide)};
 }
 
+Estimate doubling(const Terms& t, int rounds) {
+  return {.rounds = rounds, .seconds = t.link(rounds, rounds * t.blocks(t.wide), rounds * t.wide, rounds * t.wide)};
+}
+
+// It fills as the pipelined broadcast does. Its order is from left to right, which is a scan's fixed one only for a
+// pair.
+Estimate chain(const Terms& t, int most_operands) {
+  const int hops = t.p - 1;
+  const double fill = 2 * std::sqrt(std::max(0, hops - 1) * t.link.overhead * t.wide * t.link.per_byte);
+  return {.rounds = hops,
+          .seconds = t.link(hops, hops - 1 + t.blocks(t.wide), t.wide, t.wide) + fill,
+          .canonical = most_operands <= 2,
+          .stages = 1.0 * hops};
+}
+
 Estimate dissemination(const Terms& t, const LinkCost& link, int size) {
   Estimate estimate = knomial(t, link, size);
   estimate.stages = 0;
@@ -140,7 +157,7 @@ Estimate on_hosts(const Terms& t, Estimate across, int rounds, double messages, 
 Estimate with_leaders(const Terms& t, Estimate across, bool reduces) {
   const int others = t.cluster.largest_host - 1;
   across = on_hosts(t, across, 2, 2.0 * others * t.blocks(t.n), 2 * others * t.n, reduces ? others * t.n : 0);
-  across.canonical = !reduces;
+  across.canonical = across.ordered = !reduces;
   return across;
 }
 
@@ -152,7 +169,7 @@ Estimate hierarchical(const Terms& t) {
   Estimate estimate = on_hosts(t, circulant(t, card, hosts, slice, true, true), 2, 2.0 * others * t.blocks(slice),
                                2 * others * slice, others * slice);
   estimate.cut = {slices * hosts, hosts};
-  estimate.canonical = false;
+  estimate.canonical = estimate.ordered = false;
   return estimate;
 }
 
@@ -257,6 +274,19 @@ constexpr std::array kAlgorithms{
   Algorithm{reduce_scatter, "ring", false,
             COST(ring(t, true, false)),
             STEPS(ring_reduce_scatter(plan, all))},
+
+  Algorithm{scan, "doubling", false,
+            COST(doubling(t, t.q)),
+            STEPS(doubling_scan(plan, all))},
+  Algorithm{scan, "chain", false,
+            COST(chain(t, t.p)),
+            STEPS(chain_scan(plan, all))},
+  Algorithm{exscan, "doubling", false,
+            COST(doubling(t, 1 + ceil_log(t.p - 1))),
+            STEPS(doubling_exscan(plan, all))},
+  Algorithm{exscan, "chain", false,
+            COST(chain(t, t.p - 1)),
+            STEPS(chain_exscan(plan, all))},
 
   Algorithm{allgather, "all_pairs", false,
             COST(all_pairs(t, 1, false)),

@@ -39,19 +39,20 @@ void halving_allreduce(Builder& plan, const Group& group) {
   const Parts mine = held(parts, seat, team.size);
 
   Place sum = input;
-  const auto fold = [&](Parts run, Place theirs, bool last) {
+  const auto fold = [&](Parts run, Place theirs, bool lower, bool last) {
     const Place result = last && !larger.size ? output : plan.accumulator();
-    plan.reduce(run, {sum, theirs}, result);
+    plan.reduce(run, lower ? std::vector{theirs, sum} : std::vector{sum, theirs}, result);
     sum = result;
   };
   for (int distance = 1; distance < team.size; distance *= 2) {
     const int partner = group.rank(team.first + (seat ^ distance));
     plan.send(held(parts, seat ^ distance, 2 * distance), sum, partner);
-    fold(held(parts, seat, 2 * distance), from(partner, sum.partial), 2 * distance == team.size && !smaller.size);
+    fold(held(parts, seat, 2 * distance), from(partner, sum.partial), seat & distance,
+         2 * distance == team.size && !smaller.size);
   }
 
   const int below = smaller.size ? group.rank(smaller.first + seat % smaller.size) : -1;
-  if (below >= 0) fold(mine, from(below, smaller.size > 1), true);
+  if (below >= 0) fold(mine, from(below, smaller.size > 1), false, true);
   for (int above = seat; above < larger.size; above += team.size)
     plan.send(held(parts, above, larger.size), sum, group.rank(larger.first + above));
   for (int above = seat; above < larger.size; above += team.size)

@@ -47,20 +47,25 @@ void Builder::send(Parts parts, Place source, int peer) {
   if (!steps_.empty()) {
     Step& last = steps_.back();
     const Place* home = last.home();
-    const bool same_data = last.parts == parts && home && *home == source;
+    const bool scales_it = scales(source) && last.sources == std::vector{source};
+    const bool same_data = last.parts == parts && (scales_it || (home && *home == source));
     if (same_data && std::ranges::find(last.sinks, sink) == last.sinks.end()) return last.sinks.push_back(sink);
   }
+  if (scales(source)) return reduce(parts, {source}, sink);
   steps_.push_back({parts, {source}, {sink}});
 }
 
 void Builder::receive(Parts parts, int peer) { steps_.push_back({parts, {from(peer)}, {output}}); }
 
 void Builder::copy(Parts parts, Place source, Place sink) {
+  if (scales(source)) return reduce(parts, {source}, sink);
   if (!same_memory(source, sink)) steps_.push_back({parts, {source}, {sink}});
 }
 
 void Builder::reduce(Parts parts, std::vector<Place> operands, Place sink) {
-  steps_.push_back({parts, std::move(operands), {sink}, true});
+  const auto own = std::ranges::find_if(operands, [&](Place operand) { return scales(operand); });
+  const int scaled = own == operands.end() ? -1 : static_cast<int>(own - operands.begin());
+  steps_.push_back({parts, std::move(operands), {sink}, true, scaled});
 }
 
 // A partial result that is only sent on goes straight into the link.
@@ -79,9 +84,10 @@ void Builder::drop_dead_stores(int parts) {
 }
 
 // The finished result of a reduction cannot arrive before this rank's share of it has been read, so it may overwrite
-// what was lent, and may be placed whatever the buffer was used for before. No other write has that guarantee.
+// what was lent, and may be placed whatever the buffer was used for before. No other write has that guarantee,
+// nor has a scan's, which comes from lower ranks alone.
 void Builder::mark_sharing(int parts) {
-  const auto harmless = [&](const Step& step) { return call_.reduces() && receives(step); };
+  const auto harmless = [&](const Step& step) { return call_.reduces() && !call_.scans() && receives(step); };
   Marks written_later(parts, call_.in_place);
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
     const Place* home = step->home();

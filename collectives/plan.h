@@ -37,6 +37,7 @@ struct Step {
   Parts parts;
   std::vector<Place> sources, sinks;
   bool reduces = false;     // else it moves its one source unchanged
+  int scaled = -1;          // the source that is first multiplied by this rank's factor
   bool read_again = false;  // a later step reads the local sink
 
   // The caller's buffer that holds this step's result (for a step that only sends, its source) ...
@@ -83,13 +84,15 @@ class Group {
 };
 
 // Algorithms write plain steps. The builder fuses each send into the step that made its data, drops stores that nothing
-// reads, and works out which buffers peers may touch.
+// reads, and works out which buffers peers may touch. For a scaled sum, every step that reads the input reduces.
 class Builder {
  public:
   explicit Builder(const Call& call) : call_(call) {}
 
   // Where partial results wait.
   Place accumulator() const;
+  // Whether a partial result that has all its operands still differs from the finished one.
+  bool must_finish() const { return call_.widens() || call_.op == TUTTI_AVG; }
 
   void send(Parts parts, Place source, int peer);
   void receive(Parts parts, int peer);  // into the output
@@ -103,6 +106,7 @@ class Builder {
   std::vector<Step> finish() &&;
 
  private:
+  bool scales(Place source) const { return call_.scaled && source == input; }
   bool same_memory(Place a, Place b) const;
   void drop_dead_stores(int parts);
   void mark_sharing(int parts);

@@ -47,7 +47,7 @@ Choice choose(const Call& call, const Cluster& cluster, const Preferences& prefe
       const Choice choice{&algorithm, radix, 0, algorithm.estimate({call, cluster, radix})};
       const Estimate& estimate = choice.estimate;
       if (!estimate.possible || estimate.cut.widest * call.partial_width() > cluster.chunk) continue;
-      if (preferences.reproducible && !estimate.canonical) continue;
+      if ((preferences.reproducible && !estimate.canonical) || (call.ordered && !estimate.ordered)) continue;
       if (!best.algorithm || rank(choice) < rank(best)) best = choice;
     }
   }
@@ -59,7 +59,7 @@ Plan make_plan(const Choice& choice, const Call& call, const Cluster& cluster, i
   Builder builder(call);
   Cut cut;
   if (cluster.size == 1) {
-    builder.copy({}, input, output);
+    if (call.kind != Collective::exscan) builder.copy({}, input, output);
   } else {
     choice.algorithm->build(builder, {call, cluster, choice.radix}, Group(rank, cluster.size));
     cut = choice.estimate.cut;

@@ -23,6 +23,7 @@ struct Estimate {
   double seconds = 0;
   bool possible = true;
   bool canonical = true;  // reduces in the canonical order
+  bool ordered = true;    // combines only neighbouring runs of ranks, the lower one first
   int peers = 0;          // links that a rank needs, where that grows faster than log p
   double stages = 0;      // for a one-way pipeline, the hops that its first block takes
 };
@@ -51,6 +52,7 @@ struct Choice {
   Estimate estimate;
 };
 
+// An element of the call must fit in a chunk.
 Choice choose(const Call& call, const Cluster& cluster, const Preferences& preferences);
 Plan make_plan(const Choice& choice, const Call& call, const Cluster& cluster, int rank);
 

@@ -12,8 +12,8 @@ core_sources += \
   lib/api/arguments.cc lib/api/arguments.h lib/api/calls.cc lib/api/communicators.cc lib/api/guard.h \
   lib/api/process.cc lib/api/requests.cc \
   lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h lib/base/error.cc lib/base/error.h \
-  lib/base/last_error.cc lib/base/last_error.h lib/base/log.h lib/base/patience.h lib/base/prefetch.h \
-  lib/base/thread.h \
+  lib/base/last_error.cc lib/base/last_error.h lib/base/log.h lib/base/names.cc lib/base/names.h \
+  lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
@@ -26,7 +26,8 @@ core_sources += \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/region.cc lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \
-  lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/reducer.cc lib/reduce/reducer.h \
+  lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/locations.cc lib/reduce/locations.h \
+  lib/reduce/reducer.cc lib/reduce/reducer.h \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
   lib/settings/values.cc lib/settings/values.h lib/settings/verbs.h \
   lib/transport/link.h lib/transport/poller.h \

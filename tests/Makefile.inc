@@ -1,8 +1,8 @@
 # What tests share: the reference, checked calls, and ranks as threads. None of it needs GoogleTest.
 check_LTLIBRARIES += tests/libsupport.la
 tests_libsupport_la_SOURCES = \
-  tests/support/reference.cc tests/support/reference.h tests/support/trial.cc tests/support/trial.h \
-  tests/support/world.cc tests/support/world.h
+  tests/support/elements.cc tests/support/elements.h tests/support/reference.cc tests/support/reference.h \
+  tests/support/trial.cc tests/support/trial.h tests/support/world.cc tests/support/world.h
 
 # Assertions take the optimiser longer than they take to run.
 %_test.o: CXXFLAGS += -O0

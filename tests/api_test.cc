@@ -35,7 +35,13 @@ TEST(Arguments, BadOnesAreRefusedAndTouchNothing) {
       refused(tutti_allreduce(comm, in, nullptr, 4, TUTTI_FLOAT32, TUTTI_SUM), "the output buffer is NULL");
       refused(tutti_allreduce(comm, in, in + 3, 4, TUTTI_FLOAT32, TUTTI_SUM), "overlap");
       refused(tutti_allreduce(comm, in + 1, in, 4, TUTTI_FLOAT32, TUTTI_SUM), "overlap");
-      refused(tutti_allreduce(comm, in, out, 4, 13, TUTTI_SUM), "13 is not a type");
+      refused(tutti_allreduce(comm, in, out, 4, 19, TUTTI_SUM), "19 is not a type");
+      refused(tutti_broadcast(comm, in, 4, TUTTI_OPAQUE(0), 0), "is not a type");
+      refused(tutti_broadcast(comm, in, size_t{1} << 34, TUTTI_OPAQUE(1 << 29), 0), "too large");
+      refused(tutti_scan(comm, in, out, 4, TUTTI_OPAQUE(4), TUTTI_SUM), "sum has no meaning for opaque(4)");
+      refused(tutti_scan(comm, in, nullptr, 4, TUTTI_FLOAT32, TUTTI_SUM), "the output buffer is NULL");
+      refused(tutti_exscan(comm, in, out, 2, TUTTI_COMPLEX64, TUTTI_MAX), "max has no meaning for complex64");
+      refused(tutti_allreduce(comm, in, out, 4, TUTTI_BOOL, TUTTI_MINLOC), "minloc has no meaning for bool");
       refused(tutti_allreduce(comm, in, out, 4, 256 + TUTTI_FLOAT32, TUTTI_SUM), "266 is not a type");
       refused(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, -1), "-1 is not an op");
       refused(tutti_allreduce(comm, in, out, 4, TUTTI_FLOAT32, INT32_MAX), "is not an op");
@@ -69,10 +75,9 @@ TEST(Arguments, BadOnesAreRefusedAndTouchNothing) {
 
 TEST(Arguments, ACallLikeTheLastMayBeInPlaceOrNot) {
   World(3).run([](tutti_comm* comm, int /*rank*/) {
-    for (int call = static_cast<int>(Call::allreduce); call <= static_cast<int>(Call::scatter); ++call)
+    for (const Call call : kCalls)
       for (const bool in_place : {false, false, true, true, false})
-        ASSERT_EQ(Trial(comm, {.call = static_cast<Call>(call), .count = 5, .root = 1, .in_place = in_place}).run(),
-                  "");
+        ASSERT_EQ(Trial(comm, {.call = call, .count = 5, .root = 1, .in_place = in_place}).run(), "");
   });
 }
 
@@ -131,6 +136,50 @@ TEST(UserOps, ReduceWithEveryAlgorithmUntilDestroyed) {
     });
     EXPECT_GT(calls, 0);
   }
+}
+
+TEST(UserOps, WhatCannotBeReducedIsRefused) {
+  World(2, "TUTTI_CHUNK=4k").run([](tutti_comm* comm, int /*rank*/) {
+    EXPECT_THAT(Trial(comm, {.dtype = TUTTI_OPAQUE(4097), .op = kOrdered}).run(),
+                HasSubstr("an element of 4097 bytes cannot be reduced in chunks of 4 KiB"));
+    tutti_op op = make_op(kScaledSum, 0);
+    refused(tutti_allreduce(comm, &op, &op, 1, TUTTI_INT32, op), "a scaled sum has no meaning for int32");
+    tutti_op_destroy(op);
+    EXPECT_EQ(Trial(comm, {.dtype = TUTTI_OPAQUE(4096), .op = kOrdered}).run(), "");
+  });
+}
+
+TEST(UserOps, RanksThatDifferInSizeOrKindOfOpAreTold) {
+  const auto differ = [](const std::array<Case, 2>& cases, const char* first, const char* second) {
+    World(2).run([&](tutti_comm* comm, int rank) {
+      EXPECT_THAT(Trial(comm, cases.at(rank)).run(), testing::AllOf(HasSubstr(first), HasSubstr(second)));
+      EXPECT_EQ(tutti_barrier(comm), TUTTI_ERR_MISMATCH);
+    });
+  };
+  const Case six{.count = 5, .dtype = TUTTI_OPAQUE(6), .op = kCommuting};
+  differ({six, {.count = 6, .dtype = TUTTI_OPAQUE(5), .op = kCommuting}}, "(5 x opaque(6), user",
+         "(6 x opaque(5), user");
+  differ({six, {.count = 5, .dtype = TUTTI_OPAQUE(6), .op = kOrdered}}, ", user op)", ", ordered user op)");
+  differ({Case{.op = kScaledSum}, {}}, ", scaled sum)", ", sum)");
+  differ({Case{Call::allgather, 5, TUTTI_OPAQUE(70001)}, {Call::allgather, 5, TUTTI_OPAQUE(70002)}},
+         "allgather(5 x opaque(70001))", "allgather(5 x opaque(70002))");
+  differ({Case{.call = Call::alltoall, .count = 0, .dtype = TUTTI_OPAQUE(6), .varied = true},
+          {.call = Call::alltoall, .count = 0, .dtype = TUTTI_OPAQUE(5), .varied = true}},
+         "alltoallv(opaque(6))", "alltoallv(opaque(5))");
+}
+
+// The second broadcast has as many elements as the first has bytes.
+TEST(Types, OpaqueOnesTravelInMessages) {
+  EXPECT_EQ(tutti_dtype_size(TUTTI_OPAQUE((1 << 30) - 1)), (1 << 30) - 1);
+  for (tutti_dtype dtype = 0; tutti_dtype_name(dtype); ++dtype) EXPECT_EQ(tutti_dtype_size(dtype), width_of(dtype));
+  World(2).run([](tutti_comm* comm, int rank) {
+    std::string words = rank ? "......." : "abcdefg";
+    EXPECT_EQ(rank ? tutti_recv(comm, words.data(), 2, TUTTI_OPAQUE(3), 0, 0)
+                   : tutti_send(comm, words.data(), 2, TUTTI_OPAQUE(3), 1, 0),
+              TUTTI_OK);
+    EXPECT_EQ(words, rank ? "abcdef." : "abcdefg");
+    for (const size_t count : {2, 6}) EXPECT_EQ(Trial(comm, {Call::broadcast, count, TUTTI_OPAQUE(3)}).run(), "");
+  });
 }
 
 TEST(Requests, APersistentOneRunsAgainOnNewData) {

@@ -37,6 +37,13 @@ std::vector<size_t> boundaries(int parts) {
   return counts;
 }
 
+// Reductions that change a plan, or how its steps are run.
+constexpr std::array<std::pair<tutti_dtype, tutti_op>, 5> kLessPlain{{{TUTTI_FLOAT32, kScaledSum},
+                                                                      {TUTTI_OPAQUE(12), kOrdered},
+                                                                      {TUTTI_BFLOAT16, kScaledSum},
+                                                                      {TUTTI_OPAQUE(1500), kCommuting},
+                                                                      {TUTTI_COMPLEX128, TUTTI_AVG}}};
+
 TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
   std::vector<std::string> rounds;  // the n-th forces the n-th algorithm of every call
   std::array<size_t, 16> seen{};
@@ -51,22 +58,26 @@ TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
     for (const std::string& forced : rounds) {
       world(size, "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=" + forced).run([&](tutti_comm* comm, int rank) {
         uint64_t seed = 0;
-        for (int kind = 0; kind <= static_cast<int>(Call::scatter); ++kind) {
-          const std::string prefix = std::string(tutti::plan::kCollectiveNames.at(kind)) + ":";
+        for (const Call call : kCalls) {
+          const std::string prefix = std::string(tutti::plan::kCollectiveNames.at(static_cast<size_t>(call))) + ":";
           if (("," + forced).find("," + prefix) == std::string::npos) continue;
-          for (const size_t count : boundaries(kind < static_cast<int>(Call::reduce_scatter) ? size : 1)) {
+          for (const size_t count : boundaries(has_parts(call) ? 1 : size)) {
             ++seed;
-            const Case what{static_cast<Call>(kind),
-                            count,
-                            seed % 4 ? TUTTI_FLOAT32 : TUTTI_BFLOAT16,
-                            seed % 5 ? TUTTI_SUM : TUTTI_AVG,
-                            static_cast<int>(seed % size),
-                            seed % 3 == 0,
-                            false,
-                            Memory::mixed,
-                            seed};
+            Case what{call,
+                      count,
+                      seed % 4 ? TUTTI_FLOAT32 : TUTTI_BFLOAT16,
+                      seed % 5 ? TUTTI_SUM : TUTTI_AVG,
+                      static_cast<int>(seed % size),
+                      seed % 3 == 0,
+                      false,
+                      Memory::mixed,
+                      seed};
             ASSERT_EQ(Trial(comm, what).run(), "");
             if (rank == 0) used.insert(prefix + tutti_last_algorithm(comm));
+            if (!reduces(call)) continue;
+            std::tie(what.dtype, what.op) = kLessPlain.at(scramble(seed + size) % kLessPlain.size());
+            what.count = (4 * count + width_of(what.dtype) - 1) / width_of(what.dtype);
+            ASSERT_EQ(Trial(comm, what).run(), "");
           }
         }
       });
@@ -138,11 +149,11 @@ TEST_P(Calls, SeparateCommunicatorsFromSeparateThreads) {
 // The reference reduces in the canonical order, and these floats round differently in any other.
 TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
   for (const int size : {3, 6, 7}) {
-    for (const std::string algorithm :
-         {"one_shot", "radix", "two_shot", "halving", "tree,reduce:tree", "ring,reduce_scatter:ring"}) {
+    for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving",
+                                        "tree,reduce:tree,scan:chain,exscan:chain", "ring,reduce_scatter:ring"}) {
       world(size, "TUTTI_REPRODUCIBLE=1;TUTTI_CHUNK=4k;TUTTI_ALGORITHM=allreduce:" + algorithm)
           .run([&](tutti_comm* comm, int /*rank*/) {
-            for (const Call call : {Call::allreduce, Call::reduce, Call::reduce_scatter})
+            for (const Call call : {Call::allreduce, Call::reduce, Call::reduce_scatter, Call::scan, Call::exscan})
               for (const size_t count : {7, 20000})
                 for (const tutti_dtype dtype : {TUTTI_FLOAT32, TUTTI_BFLOAT16})
                   ASSERT_EQ(Trial(comm, {.call = call, .count = count, .dtype = dtype, .root = 1, .rough = true}).run(),
@@ -150,6 +161,18 @@ TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
           });
     }
   }
+}
+
+TEST_P(Calls, OpaqueElementsAreReducedUpToAChunkAndMovedAtAnySize) {
+  world(5, "TUTTI_CHUNK=16k").run([&](tutti_comm* comm, int /*rank*/) {
+    for (const Call call : kCalls) {
+      for (const bool in_place : {false, true}) {
+        const Case what{
+            call, 3, TUTTI_OPAQUE(reduces(call) ? 16384 : 70001), kOrdered, 1, in_place, has_parts(call) && in_place};
+        ASSERT_EQ(Trial(comm, what).run(), "");
+      }
+    }
+  });
 }
 
 TEST_P(Calls, TaggedMessagesMatchByTagAndInOrder) {
@@ -185,7 +208,7 @@ TEST_P(Calls, TaggedMessagesMatchByTagAndInOrder) {
 TEST_P(Calls, ARootCannotRunFarAheadOfASlowRank) {
   for (const size_t bytes : {8, 100000}) {
     std::atomic<size_t> finished{0};
-    constexpr size_t kCalls = 5000;
+    constexpr size_t kSmallCalls = 5000;
     world(2, "").run([&](tutti_comm* comm, int rank) {
       tutti_comm* other = nullptr;
       ASSERT_EQ(tutti_dup(comm, &other), TUTTI_OK);
@@ -198,7 +221,7 @@ TEST_P(Calls, ARootCannotRunFarAheadOfASlowRank) {
         EXPECT_LT(finished * (bytes + 256), 1 << 20);
       }
       std::vector<char> data(bytes);
-      for (size_t call = 0; call < (bytes > 8 ? 50 : kCalls); ++call) {
+      for (size_t call = 0; call < (bytes > 8 ? 50 : kSmallCalls); ++call) {
         if (rank == 0) data.back() = static_cast<char>(call);
         ASSERT_EQ(tutti_broadcast(comm, data.data(), bytes, TUTTI_INT8, 0), TUTTI_OK) << tutti_last_error();
         ASSERT_EQ(data.back(), static_cast<char>(call));

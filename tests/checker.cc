@@ -20,21 +20,30 @@ void require(bool holds, const char* otherwise) {
 // `inputs` adds a random number for each input that went in; `order` hashes the tree in which they did.
 struct Value {
   uint64_t inputs = 0, order = 0;
+  int first = 0, last = 0;  // ranks
+  bool in_order = true;
   bool partial = false;
 };
 
 Value original(int rank, int part) {
   const uint64_t name = scramble(scramble(rank + 1) + part);
-  return {name, name};
+  return {name, name, rank, rank};
+}
+
+Value scaled(Value value, int by_rank) {
+  value.inputs *= scramble(by_rank) | 1;
+  return value;
+}
+
+Value join(Value left, Value right) {
+  return {left.inputs + right.inputs, scramble(left.order + right.order), left.first, right.last,
+          left.in_order && right.in_order && left.last + 1 == right.first};
 }
 
 Value combine(std::vector<Value> level) {
   while (level.size() > 1) {
-    for (size_t i = 0; i < level.size(); i += 2) {
-      const Value left = level[i], right = i + 1 < level.size() ? level[i + 1] : Value{};
-      level[i / 2] =
-          i + 1 < level.size() ? Value{left.inputs + right.inputs, scramble(left.order + right.order)} : left;
-    }
+    for (size_t i = 0; i < level.size(); i += 2)
+      level[i / 2] = i + 1 < level.size() ? join(level[i], level[i + 1]) : level[i];
     level.resize((level.size() + 1) / 2);
   }
   return level[0];
@@ -107,6 +116,7 @@ class Symbols {
         require(operands.back().partial == source.partial,
                 "a partial result is read as a finished one, or the reverse");
       }
+      if (step.reduces && step.scaled >= 0) operands.at(step.scaled) = scaled(operands.at(step.scaled), rank);
       results.push_back(combine(operands));
       results.back().partial = step.sinks[0].partial;
       if (step.local_sink()) values_[cell(rank, *step.local_sink(), part)] = results.back();
@@ -120,7 +130,8 @@ class Symbols {
     for (int part = 0; part < parts_; ++part) {
       std::vector<Value> everyone(size_);
       for (int rank = 0; rank < size_; ++rank) everyone[rank] = original(rank, part);
-      const Value sum = combine(everyone);
+      for (int rank = 0; call_.scaled && rank < size_; ++rank) everyone[rank] = scaled(everyone[rank], rank);
+      Value sum = combine(everyone);
       uint64_t order = canonical ? sum.order : 0;
       for (int rank = 0; rank < size_; ++rank) {
         if (call_.kind == barrier) {
@@ -132,12 +143,21 @@ class Symbols {
           require(values_[cell(rank, input, part)].inputs == original(rank, part).inputs, "an input is overwritten");
         if ((call_.kind == reduce || call_.kind == gather) && rank != call_.root) continue;
         if ((call_.kind == reduce_scatter || call_.kind == scatter) && part != rank) continue;
+        if (call_.kind == exscan && rank == 0) {
+          require(std::ranges::none_of(plans_[0].steps, &Step::local_sink), "an exclusive scan writes on rank 0");
+          continue;
+        }
+        if (call_.scans()) {  // whose fixed order pairs from the highest rank
+          sum = combine({everyone.rend() - rank - (call_.kind == scan), everyone.rend()});
+          order = canonical ? sum.order : 0;
+        }
         const Value expected = call_.reduces()                                    ? sum
                                : call_.kind == alltoall                           ? original(part, rank)
                                : call_.kind == broadcast || call_.kind == scatter ? everyone[call_.root]
                                                                                   : everyone[part];
         const Value found = values_[cell(rank, output, part)];
         require(found.inputs == expected.inputs && !found.partial, "an output does not hold each of its inputs once");
+        require(found.in_order || !(call_.ordered || call_.scans()), "ranks are combined out of their order");
         if (order == 0) order = found.order;
         require(!call_.reduces() || found.order == order,
                 "the order of reduction is not the same everywhere, or not canonical");

@@ -1,6 +1,8 @@
 // Runs every rank's plan symbolically, and proves of it:
 //   - the two ends of each transfer agree on its parts and its width;
 //   - each output holds each input that it should, exactly once, reduced in the same order on every rank;
+//   - for a scan or an op that does not commute, only neighbouring runs of ranks are combined, the lower one first;
+//   - for a scaled sum, each input is scaled once, by its own rank;
 //   - there is no deadlock, even with one credit for each transfer;
 //   - whatever peers may read or write is safe from every other access, by happens-before.
 #pragma once

@@ -10,6 +10,12 @@ using testing::HasSubstr;
 using Ints = std::vector<int>;
 using Sizes = std::vector<size_t>;
 
+struct Line {
+  int slope, offset;
+};
+template <>
+inline constexpr tutti_dtype tutti::dtype_of<Line> = TUTTI_OPAQUE(sizeof(Line));
+
 namespace {
 
 static_assert(tutti::dtype_of<uint16_t> == TUTTI_UINT16 && tutti::dtype_of<long long> == TUTTI_INT64 &&
@@ -88,6 +94,32 @@ TEST(Cxx, OwnersAndUserOps) {
     EXPECT_EQ(seen, TUTTI_OK);
     EXPECT_EQ(comm.subset(Ints{1, 0}).rank(), 1 - rank);
     EXPECT_EQ(comm.split(rank ? 0 : TUTTI_NO_COLOR).has_value(), rank == 1);
+  });
+}
+
+TEST(Cxx, ScansAndFurtherTypesAndOps) {
+  on_two_ranks([](tutti::Communicator& comm, int rank) {
+    Ints own{3 + rank}, sum{-1}, none;
+    comm.exscan(own, rank ? sum : none);
+    EXPECT_EQ(sum[0], rank ? 3 : -1);
+    comm.start_scan(own, TUTTI_PROD).wait();
+    EXPECT_EQ(own[0], rank ? 12 : 3);
+
+    std::array number{std::complex<double>(1 + rank, 2)};
+    comm.allreduce(number, TUTTI_PROD);
+    EXPECT_EQ(number[0], std::complex<double>(-2, 6));
+    comm.allreduce(number, tutti::ScaledSum(rank ? 0.5 : 2));
+    EXPECT_EQ(number[0], std::complex<double>(-5, 15));
+
+    using Pair = tutti::Indexed<double>;
+    std::array pairs{Pair{1.0 * rank, rank}, Pair{7, 5 - rank}};
+    comm.allreduce(pairs, TUTTI_MINLOC);
+    EXPECT_THAT(pairs, ElementsAre(Pair{0, 0}, Pair{7, 4}));
+
+    using Then = decltype([](Line a, Line b) { return Line{a.slope * b.slope, a.offset * b.slope + b.offset}; });
+    std::array line{rank ? Line{5, 7} : Line{2, 3}};
+    comm.allreduce(line, tutti::OrderedOp<Line, Then>());
+    EXPECT_EQ(line[0].offset, 22);
   });
 }
 

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "lib/reduce/reducer.h"
-#include "tests/support/reference.h"
+#include "tests/support/elements.h"
 
 using namespace support;
 using namespace tutti::core;
@@ -64,7 +64,7 @@ TEST(Kernels, EveryTypeAndOpAtEveryPosition) {
   on_every_target([] {
     std::mt19937_64 random(1);
     for (tutti_dtype dtype = 0; dtype <= TUTTI_BOOL; ++dtype) {
-      for (tutti_op op = 0; op <= TUTTI_LOR; ++op) {
+      for (tutti_op op = 0; op <= TUTTI_MAXLOC; ++op) {
         if (!has_meaning(dtype, op)) {
           EXPECT_THROW(Reducer(dtype, op, width_of(dtype), false), std::runtime_error);
           continue;
@@ -79,6 +79,98 @@ TEST(Kernels, EveryTypeAndOpAtEveryPosition) {
       }
     }
   });
+}
+
+// Inputs are by operand and then by position. The result overwrites the first operand.
+void expect_elements(const Reducer& reducer, const Recipe& recipe, tutti_dtype dtype,
+                     const std::vector<std::vector<Element>>& inputs, const std::vector<Element>& expected) {
+  const auto stored = [&](const std::vector<Element>& elements) {
+    std::vector<std::byte> bytes((elements.size() + 1) * width_of(dtype));
+    for (size_t i = 0; i < elements.size(); ++i) store(bytes.data(), i, dtype, elements[i]);
+    return bytes;
+  };
+  std::vector<std::vector<std::byte>> buffers(inputs.size());
+  std::vector<const std::byte*> operands(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) operands[i] = (buffers[i] = stored(inputs[i])).data();
+  std::vector<std::byte> also(buffers[0].size());
+  if (const Binary kernel = reducer.single_kernel(recipe))
+    kernel(buffers[0].data(), also.data(), operands[0], operands[1], expected.size(), 0);
+  else
+    reducer(recipe, operands.data(), buffers[0].data(), also.data(), expected.size(), 0);
+  EXPECT_TRUE(buffers[0] == stored(expected) && also == buffers[0])
+      << tutti_dtype_name(dtype) << ", " << inputs.size() << " operands of " << expected.size();
+}
+
+TEST(Kernels, ComplexNumbersAndIndexedValues) {
+  constexpr std::array kParts{TUTTI_FLOAT32, TUTTI_FLOAT64, TUTTI_INT32, TUTTI_INT64, TUTTI_FLOAT32, TUTTI_FLOAT64};
+  on_every_target([&] {
+    std::mt19937_64 random(2);
+    for (tutti_dtype dtype = TUTTI_COMPLEX64; dtype <= TUTTI_FLOAT64_INDEX; ++dtype) {
+      const tutti_dtype part = kParts.at(dtype - TUTTI_COMPLEX64);
+      for (tutti_op op = 0; op <= TUTTI_MAXLOC; ++op) {
+        SCOPED_TRACE(tutti_op_name(op));
+        if (!has_meaning(dtype, op)) {
+          EXPECT_THROW(Reducer(dtype, op, width_of(dtype), false), std::runtime_error);
+          continue;
+        }
+        for (const int operands : {2, 7}) {
+          std::vector<std::vector<Element>> inputs(operands);
+          std::vector<Element> expected(1103), column(operands);
+          for (Element& result : expected) {
+            for (int i = 0; i < operands; ++i) {
+              const uint64_t second = any_element(random, dtype <= TUTTI_COMPLEX128 ? part : TUTTI_INT32);
+              inputs[i].push_back(column[i] = {any_element(random, part), second});
+            }
+            result = reduce(column, dtype, op);
+          }
+          expect_elements(Reducer(dtype, op, width_of(dtype), false),
+                          {std::vector<bool>(operands), false, op == TUTTI_AVG ? operands : 1}, dtype, inputs,
+                          expected);
+        }
+      }
+    }
+  });
+}
+
+// The second and third factors are just above a tie of float16 and of bfloat16, and on it once they are float32.
+TEST(Kernels, AScaledSumRoundsItsFactorAndEachProductToTheType) {
+  on_every_target([] {
+    std::mt19937_64 random(3);
+    for (const double factor : {-0.1, 1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-8 + 0x1p-40, 1e-30, 1e300}) {
+      const tutti_op op = add_user_op({.factor = factor});
+      for (const tutti_dtype dtype : {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT32, TUTTI_FLOAT64}) {
+        for (const int operands : {1, 2, 3}) {
+          std::vector<std::vector<Element>> inputs(operands);
+          std::vector<Element> expected(531), column(operands);
+          for (Element& result : expected) {
+            for (int i = 0; i < operands; ++i) inputs[i].push_back(column[i] = {any_element(random, dtype)});
+            column[operands / 2] = reduce({column[operands / 2], {from_double(factor, dtype)}}, dtype, TUTTI_PROD);
+            result = reduce(column, dtype, TUTTI_SUM);
+          }
+          expect_elements(Reducer(dtype, op, width_of(dtype), width_of(dtype) == 2),
+                          {std::vector<bool>(operands), false, 1, operands / 2}, dtype, inputs, expected);
+        }
+      }
+      remove_user_op(op);
+    }
+  });
+}
+
+TEST(Kernels, AUserOpTakesElementsOfAnySizeInOrder) {
+  const tutti_op op = make_op(kOrdered, 0);
+  for (const int size : {1, 5, 64, 1000, 1024, 1025, 4096, 100000}) {
+    for (const int operands : {2, 3, 16, 33}) {
+      const tutti_dtype dtype = TUTTI_OPAQUE(size);
+      std::vector<std::vector<Element>> inputs(operands);
+      std::vector<Element> expected(2 + 3000 / size), column(operands);
+      for (size_t at = 0; at < expected.size(); ++at) {
+        for (int i = 0; i < operands; ++i) inputs[i].push_back(column[i] = sample(100 * at + i, i, dtype, kOrdered));
+        expected[at] = reduce(column, dtype, kOrdered);
+      }
+      expect_elements(Reducer(dtype, op, size, false), {std::vector<bool>(operands)}, dtype, inputs, expected);
+    }
+  }
+  tutti_op_destroy(op);
 }
 
 TEST(Kernels, EverySixteenBitValueRoundsToNearestEven) {

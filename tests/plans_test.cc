@@ -35,14 +35,16 @@ int prove_all(int size, int variant, bool (*wanted)(const Algorithm&)) {
   const Cluster cluster = cluster_of(size, 2 + (size + variant) % std::max(2, size / 5));
   for (const Algorithm& algorithm : all_algorithms()) {
     if (algorithm.kind == Collective::message || !wanted(algorithm)) continue;
-    const Call call{.count = 1,
-                    .root = variant * (size - 1) / 3,
-                    .kind = algorithm.kind,
-                    .dtype = static_cast<uint8_t>(variant / 2 ? TUTTI_FLOAT16 : TUTTI_FLOAT32),
-                    .in_place = variant % 2 || algorithm.kind == Collective::broadcast};
+    Call call{.count = 1,
+              .root = variant * (size - 1) / 3,
+              .kind = algorithm.kind,
+              .dtype = variant / 2 ? TUTTI_FLOAT16 : TUTTI_FLOAT32,
+              .in_place = variant % 2 || algorithm.kind == Collective::broadcast};
     const int radix = std::array{2, 3, 4, 8}.at(variant);
     const Estimate estimate = algorithm.estimate({call, cluster, radix});
     if (!estimate.possible) continue;
+    call.ordered = call.reduces() && estimate.ordered;
+    call.scaled = call.reduces() && (size + variant) % 3 == 0;
     EXPECT_EQ(checker::check(plans_of(algorithm, call, cluster, radix), call, estimate.canonical), "")
         << name(call.kind) << ":" << algorithm.name << " on " << size << " ranks, variant " << variant;
     ++proved;
@@ -103,6 +105,52 @@ TEST(Checker, RejectsBrokenPlans) {
                 },
                 Collective::barrier),
             "a rank can leave the barrier before another has come");
+}
+
+TEST(Checker, RejectsAWrongOrderOrScaling) {
+  const auto broken = [](const char* name, Call call, auto damage) {
+    auto plans = plans_of(*find_algorithm(call.kind, name), call, cluster_of(4));
+    EXPECT_EQ(checker::check(plans, call, false), "");
+    damage(plans);
+    return checker::check(plans, call, false);
+  };
+  const auto swap_last = [](auto& plans) { std::ranges::reverse(plans[3].steps.back().sources); };
+  const Call scaled{.count = 1, .kind = Collective::allreduce, .scaled = true};
+  EXPECT_EQ(broken("chain", {.count = 1, .kind = Collective::scan}, swap_last),
+            "ranks are combined out of their order");
+  EXPECT_EQ(broken("radix", {.count = 1, .kind = Collective::allreduce, .ordered = true}, swap_last),
+            "ranks are combined out of their order");
+  EXPECT_EQ(broken("ring", scaled, [](auto& plans) { plans[1].steps[0].scaled = -1; }),
+            "an output does not hold each of its inputs once");
+  EXPECT_EQ(broken("radix", scaled, [](auto& plans) { plans[1].steps.back().scaled = 0; }),
+            "an output does not hold each of its inputs once");
+  EXPECT_EQ(broken("doubling", {.count = 1, .kind = Collective::exscan, .in_place = true},
+                   [](auto& plans) { plans[2].steps[1].placeable = true; }),
+            "a race on a buffer");
+}
+
+TEST(Selection, AnOpThatDoesNotCommuteGetsRankOrderWhateverIsForced) {
+  for (const int size : {2, 3, 7, 12, 37}) {
+    const Cluster cluster = cluster_of(size, 3);
+    for (const Algorithm& forced : all_algorithms()) {
+      for (const size_t count : {1, 1 << 20}) {
+        const Call call{.count = count, .root = 1, .kind = forced.kind, .dtype = TUTTI_OPAQUE(24), .ordered = true};
+        if (!call.reduces()) continue;
+        Preferences preferences;
+        preferences.forced.at(static_cast<size_t>(call.kind)) = &forced;
+        const Choice choice = choose(call, cluster, preferences);
+        EXPECT_EQ(checker::check(plans_of(*choice.algorithm, call, cluster, choice.radix), call, false), "")
+            << name(call.kind) << ":" << forced.name << " on " << size;
+      }
+    }
+  }
+}
+
+TEST(Selection, AScanDoublesWhenSmallAndIsAChainWhenLarge) {
+  for (const Collective kind : {Collective::scan, Collective::exscan}) {
+    EXPECT_STREQ(choose({.count = 8, .kind = kind}, cluster_of(32), {}).algorithm->name, "doubling");
+    EXPECT_STREQ(choose({.count = 1 << 24, .kind = kind}, cluster_of(32), {}).algorithm->name, "chain");
+  }
 }
 
 TEST(Selection, NeverLinksAllPairsOfALargeJobAndAlwaysHasAnAnswer) {

@@ -15,13 +15,15 @@ export TUTTI_TIMEOUT=60s
 bench() { timeout 120 tutti-bench "$@"; }
 
 every_call() {
-  for call in allreduce broadcast barrier reduce{,_scatter,_scatterv} {allgather,alltoall,gather,scatter}{,v} latency bandwidth; do
+  for call in allreduce broadcast barrier {,ex}scan reduce{,_scatter,_scatterv} {allgather,alltoall,gather,scatter}{,v} latency bandwidth; do
     prints ',pass$' bench "$call" --local 3 -m 8:256K -f 32 -i 2 --root 1 --validate --csv || return
   done
 }
 
 every_option() {
-  prints 'bfloat16 avg, alloc buffers, rewritten' bench allreduce -n 2 -m 64k -i 2 -cw -t bfloat16 -o avg -b alloc --in-place &&
+  prints 'float64_index maxloc' bench scan -n 3 -m 64k -i 2 -c -t float64_index -o maxloc &&
+    prints 'complex64 prod' bench allreduce -n 3 -m 64k -i 2 -c -t complex64 -o prod &&
+    prints 'bfloat16 avg, alloc buffers, rewritten' bench allreduce -n 2 -m 64k -i 2 -cw -t bfloat16 -o avg -b alloc --in-place &&
     prints 'overlap_%' bench alltoall -n 2 -m 64k -i 2 -c -b registered --overlap &&
     TUTTI_TRANSPORT=tcp TUTTI_ALGORITHM=allreduce:ring bench allreduce -n 3 -m 8:32 -i 5 --json | python3 -c '
 import json, sys

@@ -60,12 +60,15 @@ void show_plan(const Question& question) {
   constexpr size_t kVerbsChunk = 64 << 10, kMostSteps = 40;
   const Settings settings = read_settings(environ, "");
   const auto* name = std::ranges::find(plan::kCollectiveNames, question.call);
-  if (name >= plan::kCollectiveNames.end() - 1)
-    fail(TUTTI_ERR_ARGUMENT, "there is no call \"", question.call, "\"; did you mean ",
-         nearest(question.call, {plan::kCollectiveNames.begin(), plan::kCollectiveNames.end() - 1}), "?");
+  if (name == plan::kCollectiveNames.end() || question.call == "message") {
+    std::vector<std::string> calls(plan::kCollectiveNames.begin(), plan::kCollectiveNames.end());
+    std::erase(calls, "message");
+    fail(TUTTI_ERR_ARGUMENT, "there is no call \"", question.call, "\"; did you mean ", nearest(question.call, calls),
+         "?");
+  }
   if (question.hosts > question.ranks) fail(TUTTI_ERR_ARGUMENT, "there are more hosts than ranks");
   plan::Call call{.kind = static_cast<plan::Collective>(name - plan::kCollectiveNames.begin()),
-                  .dtype = static_cast<uint8_t>(question.dtype)};
+                  .dtype = question.dtype};
   call.count = call.kind == plan::Collective::barrier ? 0 : question.bytes / call.width();
 
   const bool tcp = settings.transport == TransportChoice::tcp;

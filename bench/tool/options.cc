@@ -14,7 +14,7 @@ const char* const kUsage = R"(Usage: tutti-bench COMMAND [OPTION]...
 Measures Tutti. Start it with mpirun, srun or torchrun, or give --local.
 
 Commands:
-  allreduce broadcast barrier reduce reduce_scatter allgather alltoall gather scatter
+  allreduce broadcast barrier reduce reduce_scatter allgather alltoall gather scatter scan exscan
   reduce_scatterv allgatherv alltoallv gatherv scatterv
                      time one call at each size; a size is one rank's part
   latency bandwidth  time the link between rank 0 and --peer
@@ -24,8 +24,9 @@ Commands:
 Options:
   -m, --sizes MIN:MAX   bytes, such as 8:64M, or one size (default 8:4M)
   -f, --factor N        between one size and the next (default 2)
-  -t, --type TYPE       int8 ... int64, uint8 ... uint64, float16, bfloat16, float32 (default), float64, bool
-  -o, --op OP           sum (default), prod, min, max, avg, band, bor, bxor, land, lor
+  -t, --type TYPE       int8 ... int64, uint8 ... uint64, float16, bfloat16, float32 (default), float64, bool,
+                        complex64, complex128, int32_index, int64_index, float32_index, float64_index
+  -o, --op OP           sum (default), prod, min, max, avg, band, bor, bxor, land, lor, lxor, minloc, maxloc
   -b, --buffers KIND    plain (default), registered, alloc
   -i, --iterations N    timed calls at each size (default: about 0.2 s of them)
   -c, --validate        check the results at each size

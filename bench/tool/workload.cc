@@ -13,6 +13,11 @@ constexpr size_t kPeriod = 1021;  // a prime, so that a misplaced chunk shows
 
 // The values here are zero or normal, so rounding to 16 bits needs no special case.
 void put(std::byte* to, tutti_dtype dtype, double value) {
+  if (dtype > TUTTI_BOOL) {  // the imaginary part, or the index, is 0
+    constexpr std::array kFirsts{TUTTI_FLOAT32, TUTTI_FLOAT64, TUTTI_INT32, TUTTI_INT64, TUTTI_FLOAT32, TUTTI_FLOAT64};
+    std::memset(to, 0, tutti_dtype_size(dtype));
+    dtype = kFirsts.at(dtype - TUTTI_COMPLEX64);
+  }
   const uint32_t single = std::bit_cast<uint32_t>(static_cast<float>(value));
   const auto rounded = [&](int drop) {
     return ((single & 0x7fffffff) + (1U << (drop - 1)) - 1 + (single >> drop & 1)) >> drop;
@@ -44,8 +49,9 @@ Storage::Storage(size_t bytes, Memory memory) : plain_(nullptr, std::free) {
 }
 
 std::vector<std::string> Workload::names() {
-  return {"barrier", "broadcast", "allreduce",       "reduce",     "reduce_scatter", "allgather", "alltoall",
-          "gather",  "scatter",   "reduce_scatterv", "allgatherv", "alltoallv",      "gatherv",   "scatterv"};
+  return {"barrier",    "broadcast", "allreduce", "reduce",  "reduce_scatter", "allgather",
+          "alltoall",   "gather",    "scatter",   "scan",    "exscan",         "reduce_scatterv",
+          "allgatherv", "alltoallv", "gatherv",   "scatterv"};
 }
 
 Workload::Workload(Communicator& comm, const Options& options, const std::string& name, size_t bytes)
@@ -75,23 +81,23 @@ int Workload::value(int from, int to, size_t index) const {
   const auto mixed = static_cast<int>(
       (index * index + 3 * index + 7 * static_cast<size_t>(from) * (index + 1) + 5 * static_cast<size_t>(to)) % 11);
   if (options_.dtype == TUTTI_BOOL) return mixed % 2;
-  if (options_.op == TUTTI_PROD && kind_ >= Kind::allreduce && kind_ <= Kind::reduce_scatter)
-    return index % comm_.size() == static_cast<size_t>(from) ? mixed : 1;
+  if (options_.op == TUTTI_PROD && reduces()) return index % comm_.size() == static_cast<size_t>(from) ? mixed : 1;
   return mixed;
 }
 
 double Workload::expected(size_t part, size_t index) const {
   const int to = splits_input() ? comm_.rank() : 0;
-  if (kind_ < Kind::allreduce || kind_ > Kind::reduce_scatter)
-    return value(splits_output() ? static_cast<int>(part) : options_.root, to, index);
+  if (!reduces()) return value(splits_output() ? static_cast<int>(part) : options_.root, to, index);
   int64_t all = value(0, to, index);
-  for (int from = 1; from < comm_.size(); ++from) {
+  const int ranks = kind_ >= Kind::scan ? comm_.rank() + (kind_ == Kind::scan) : comm_.size();
+  for (int from = 1; from < ranks; ++from) {
     const int64_t one = value(from, to, index);
-    const std::array<int64_t, 10> by_op{all + one, all * one, std::min(all, one), std::max(all, one), all + one,
-                                        all & one, all | one, all ^ one,          all && one,         all || one};
+    const std::array<int64_t, 13> by_op{
+        all + one, all * one,  std::min(all, one), std::max(all, one), all + one,          all & one,         all | one,
+        all ^ one, all && one, all || one,         !all != !one,       std::min(all, one), std::max(all, one)};
     all = by_op.at(options_.op);
   }
-  return static_cast<double>(all) / (options_.op == TUTTI_AVG ? comm_.size() : 1);
+  return static_cast<double>(all) / (options_.op == TUTTI_AVG ? ranks : 1);
 }
 
 void Workload::write_input() {
@@ -114,6 +120,8 @@ void Workload::issue(tutti_request** request) {
     case Kind::broadcast: return CALL(broadcast, out_, n, type, root);
     case Kind::allreduce: return CALL(allreduce, in_, out_, n, type, op);
     case Kind::reduce: return CALL(reduce, in_, out_, n, type, op, root);
+    case Kind::scan: return CALL(scan, in_, out_, n, type, op);
+    case Kind::exscan: return CALL(exscan, in_, out_, n, type, op);
     case Kind::reduce_scatter:
       return varied_ ? CALL(reduce_scatterv, in_, out_, all, type, op) : CALL(reduce_scatter, in_, out_, n, type, op);
     case Kind::allgather:
@@ -143,7 +151,8 @@ void Workload::validate() {
   call();
   std::array wrong_rank{comm_.size()};
   const bool rooted = kind_ == Kind::reduce || kind_ == Kind::gather;
-  const bool has_result = kind_ != Kind::barrier && (!rooted || comm_.rank() == options_.root);
+  const bool has_result =
+      kind_ != Kind::barrier && (rooted ? comm_.rank() == options_.root : comm_.rank() > 0 || kind_ != Kind::exscan);
   std::vector<std::byte> period(std::min(count_, kPeriod) * width);
   for (size_t part = 0; has_result && part < parts; ++part) {
     for (size_t index = 0; index * width < period.size(); ++index)

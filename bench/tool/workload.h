@@ -35,8 +35,21 @@ class Workload {
   double bus_factor() const;   // turns that into what each link carries
 
  private:
-  enum class Kind { barrier, broadcast, allreduce, reduce, reduce_scatter, allgather, alltoall, gather, scatter };
+  enum class Kind {
+    barrier,
+    broadcast,
+    allreduce,
+    reduce,
+    reduce_scatter,
+    allgather,
+    alltoall,
+    gather,
+    scatter,
+    scan,
+    exscan
+  };
 
+  bool reduces() const { return (kind_ >= Kind::allreduce && kind_ <= Kind::reduce_scatter) || kind_ >= Kind::scan; }
   bool splits_input() const {
     return kind_ == Kind::reduce_scatter || kind_ == Kind::alltoall || kind_ == Kind::scatter;
   }

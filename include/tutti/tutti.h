@@ -43,8 +43,17 @@ enum {
   TUTTI_BFLOAT16 = 9,
   TUTTI_FLOAT32 = 10,
   TUTTI_FLOAT64 = 11,
-  TUTTI_BOOL = 12
+  TUTTI_BOOL = 12,
+  TUTTI_COMPLEX64 = 13, /* a real and an imaginary float32 */
+  TUTTI_COMPLEX128 = 14,
+  /* For minloc and maxloc: struct { T value; int32_t index; }, padding included. */
+  TUTTI_INT32_INDEX = 15,
+  TUTTI_INT64_INDEX = 16,
+  TUTTI_FLOAT32_INDEX = 17,
+  TUTTI_FLOAT64_INDEX = 18
 };
+/* The type of elements of 1 to 2^30 - 1 bytes that only a user-defined op can combine. */
+#define TUTTI_OPAQUE(bytes) ((tutti_dtype)(0x40000000 + (bytes)))
 
 typedef int32_t tutti_op;
 enum {
@@ -52,12 +61,15 @@ enum {
   TUTTI_PROD = 1,
   TUTTI_MIN = 2,
   TUTTI_MAX = 3,
-  TUTTI_AVG = 4, /* floating-point types only */
+  TUTTI_AVG = 4, /* floating-point and complex types only */
   TUTTI_BAND = 5,
   TUTTI_BOR = 6,
   TUTTI_BXOR = 7,
   TUTTI_LAND = 8,
   TUTTI_LOR = 9,
+  TUTTI_LXOR = 10,
+  TUTTI_MINLOC = 11, /* of equal values, the one with the lowest index */
+  TUTTI_MAXLOC = 12,
   TUTTI_FIRST_USER_OP = 1024 /* tutti_op_create returns values from here up */
 };
 
@@ -145,9 +157,14 @@ TUTTI_API tutti_status tutti_deregister(tutti_region* region);
 
 /* ---- User-defined reductions ---- */
 
-/* Sets inout[i] = in[i] op inout[i]. It must commute and associate, and must not call Tutti. */
+/* Sets inout[i] = in[i] op inout[i]. It must commute and associate, and must not call Tutti. Both arrays are aligned to
+ * the largest power of two, up to 64, that divides the size of an element. */
 typedef void (*tutti_op_function)(const void* in, void* inout, size_t count, tutti_dtype dtype, void* context);
 TUTTI_API tutti_status tutti_op_create(tutti_op_function function, void* context, tutti_op* op);
+/* The same for an op that need not commute: ranks are combined in their order, and `in` is from the lower ones. */
+TUTTI_API tutti_status tutti_op_create_ordered(tutti_op_function function, void* context, tutti_op* op);
+/* A sum of floating-point or complex inputs that each rank first multiplies by its own `factor`. */
+TUTTI_API tutti_status tutti_op_create_scaled_sum(double factor, tutti_op* op);
 TUTTI_API tutti_status tutti_op_destroy(tutti_op op);
 
 /* ---- Blocking calls ----
@@ -170,6 +187,11 @@ TUTTI_API tutti_status tutti_reduce_scatter(tutti_comm* comm, const void* in, vo
                                             tutti_dtype dtype, tutti_op op);
 TUTTI_API tutti_status tutti_reduce_scatterv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
                                              tutti_dtype dtype, tutti_op op);
+/* Rank r gets the reduction of ranks 0 to r, or with exscan of 0 to r - 1, which ignores `out` on rank 0. */
+TUTTI_API tutti_status tutti_scan(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                  tutti_op op);
+TUTTI_API tutti_status tutti_exscan(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                    tutti_op op);
 TUTTI_API tutti_status tutti_allgather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype);
 TUTTI_API tutti_status tutti_allgatherv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
                                         const size_t* offsets, tutti_dtype dtype);
@@ -225,6 +247,10 @@ TUTTI_API tutti_status tutti_ireduce_scatter(tutti_comm* comm, const void* in, v
                                              tutti_dtype dtype, tutti_op op, tutti_request** request);
 TUTTI_API tutti_status tutti_ireduce_scatterv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
                                               tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_iscan(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                   tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_iexscan(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                     tutti_op op, tutti_request** request);
 TUTTI_API tutti_status tutti_iallgather(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
                                         tutti_request** request);
 TUTTI_API tutti_status tutti_iallgatherv(tutti_comm* comm, const void* in, void* out, const size_t* counts,
@@ -259,6 +285,10 @@ TUTTI_API tutti_status tutti_reduce_scatter_init(tutti_comm* comm, const void* i
                                                  tutti_dtype dtype, tutti_op op, tutti_request** request);
 TUTTI_API tutti_status tutti_reduce_scatterv_init(tutti_comm* comm, const void* in, void* out, const size_t* counts,
                                                   tutti_dtype dtype, tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_scan_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                       tutti_op op, tutti_request** request);
+TUTTI_API tutti_status tutti_exscan_init(tutti_comm* comm, const void* in, void* out, size_t count, tutti_dtype dtype,
+                                         tutti_op op, tutti_request** request);
 TUTTI_API tutti_status tutti_allgather_init(tutti_comm* comm, const void* in, void* out, size_t count,
                                             tutti_dtype dtype, tutti_request** request);
 TUTTI_API tutti_status tutti_allgatherv_init(tutti_comm* comm, const void* in, void* out, const size_t* counts,

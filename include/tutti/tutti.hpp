@@ -7,6 +7,7 @@
 #include <tutti/tutti.h>
 
 #include <chrono>
+#include <complex>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -31,6 +32,14 @@ struct Float16 {
 };
 struct BFloat16 {
   uint16_t bits;
+};
+
+// For minloc and maxloc. T is int32_t, int64_t, float or double.
+template <class T>
+struct Indexed {
+  T value;
+  int32_t index;
+  bool operator==(const Indexed&) const = default;
 };
 
 namespace detail {
@@ -61,6 +70,12 @@ constexpr tutti_dtype deduce() {
   if (std::is_same_v<T, BFloat16>) return TUTTI_BFLOAT16;
   if (std::is_same_v<T, float>) return TUTTI_FLOAT32;
   if (std::is_same_v<T, double>) return TUTTI_FLOAT64;
+  if (std::is_same_v<T, std::complex<float>>) return TUTTI_COMPLEX64;
+  if (std::is_same_v<T, std::complex<double>>) return TUTTI_COMPLEX128;
+  if (std::is_same_v<T, Indexed<int32_t>>) return TUTTI_INT32_INDEX;
+  if (std::is_same_v<T, Indexed<int64_t>>) return TUTTI_INT64_INDEX;
+  if (std::is_same_v<T, Indexed<float>>) return TUTTI_FLOAT32_INDEX;
+  if (std::is_same_v<T, Indexed<double>>) return TUTTI_FLOAT64_INDEX;
   if (std::is_same_v<T, std::byte>) return TUTTI_UINT8;
   if (std::is_integral_v<T> && sizeof(T) <= 8) return (std::is_signed_v<T> ? TUTTI_INT8 : TUTTI_UINT8) + kLogSize;
   return -1;
@@ -68,7 +83,7 @@ constexpr tutti_dtype deduce() {
 
 }  // namespace detail
 
-// Specialise this for a type of your own, such as a framework's half.
+// Specialise this for a type of your own, such as a framework's half, or as TUTTI_OPAQUE(sizeof(T)) for a struct.
 template <class T>
 inline constexpr tutti_dtype dtype_of = detail::deduce<T>();
 
@@ -139,11 +154,12 @@ class Registration {
   detail::Owner<tutti_region, tutti_deregister> region_;
 };
 
-// A user-defined reduction: `Combine{}(a, b)` on elements of type T. It must commute and associate.
-template <class T, class Combine>
+// A user-defined reduction: `Combine{}(a, b)` on elements of type T. It must associate, and unless it is ordered
+// it must commute.
+template <class T, class Combine, bool kOrdered = false>
 class UserOp {
  public:
-  UserOp() { detail::check(tutti_op_create(apply, nullptr, &op_)); }
+  UserOp() { detail::check((kOrdered ? tutti_op_create_ordered : tutti_op_create)(apply, nullptr, &op_)); }
   UserOp(const UserOp&) = delete;
   UserOp& operator=(const UserOp&) = delete;
   ~UserOp() { tutti_op_destroy(op_); }
@@ -155,6 +171,23 @@ class UserOp {
     for (size_t i = 0; i < count; ++i)
       static_cast<T*>(inout)[i] = Combine{}(static_cast<const T*>(in)[i], static_cast<T*>(inout)[i]);
   }
+  tutti_op op_ = 0;
+};
+
+// One that need not commute: `a` is from the lower ranks.
+template <class T, class Combine>
+using OrderedOp = UserOp<T, Combine, true>;
+
+// A sum of inputs that each rank first multiplies by its own factor.
+class ScaledSum {
+ public:
+  explicit ScaledSum(double factor) { detail::check(tutti_op_create_scaled_sum(factor, &op_)); }
+  ScaledSum(const ScaledSum&) = delete;
+  ScaledSum& operator=(const ScaledSum&) = delete;
+  ~ScaledSum() { tutti_op_destroy(op_); }
+  operator tutti_op() const { return op_; }
+
+ private:
   tutti_op op_ = 0;
 };
 
@@ -253,6 +286,11 @@ class Communicator {
               in.data, out.data, part(in, 1, out, rank() == root), in.dtype, op, root)
   TUTTI_FORMS(reduce_scatter, reduce_scatter, (In in, Out out, tutti_op op = TUTTI_SUM),
               in.data, out.data, part(in, size(), out, 1), in.dtype, op)
+  TUTTI_FORMS(scan, scan, (Out data, tutti_op op = TUTTI_SUM), data.data, data.data, data.count, data.dtype, op)
+  TUTTI_FORMS(scan, scan, (In in, Out out, tutti_op op = TUTTI_SUM), in.data, out.data, part(in, 1, out, 1), in.dtype, op)
+  TUTTI_FORMS(exscan, exscan, (Out data, tutti_op op = TUTTI_SUM), data.data, data.data, data.count, data.dtype, op)
+  TUTTI_FORMS(exscan, exscan, (In in, Out out, tutti_op op = TUTTI_SUM),
+              in.data, out.data, part(in, 1, out, rank() != 0), in.dtype, op)
   TUTTI_FORMS(allgather, allgather, (In in, Out out), in.data, out.data, part(in, 1, out, size()), in.dtype)
   TUTTI_FORMS(alltoall, alltoall, (In in, Out out), in.data, out.data, part(in, size(), out, size()), in.dtype)
   TUTTI_FORMS(gather, gather, (In in, Out out, int root),

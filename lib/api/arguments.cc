@@ -5,8 +5,16 @@ namespace {
 
 using plan::Buffer;
 
+// A number of the caller's elements, as the call counts them.
+size_t in_units(const plan::Call& call, size_t elements) {
+  if (call.opaque() && elements > kMostElements / plan::dtype_size(call.dtype))
+    fail(TUTTI_ERR_ARGUMENT, "a buffer of ", elements,
+         " opaque elements is too large: it holds at most 2^40 - 1 bytes");
+  return elements * call.units();
+}
+
 // An empty part gets offset 0, so that it has no say in where the buffer ends.
-void read_counts(plan::Segments& segments, const Counts& counts, int parts) {
+void read_counts(const plan::Call& call, plan::Segments& segments, const Counts& counts, int parts) {
   segments.counts.clear();
   segments.offsets.clear();
   for (size_t part = 0, next = 0; part < static_cast<size_t>(parts); ++part) {
@@ -15,8 +23,8 @@ void read_counts(plan::Segments& segments, const Counts& counts, int parts) {
     if (count > kMostElements || offset > kMostElements - count)
       fail(TUTTI_ERR_ARGUMENT, "part ", part, ", of ", count, " elements at ", offset,
            ", is too large: a buffer holds at most 2^40 - 1");
-    segments.counts.push_back(count);
-    segments.offsets.push_back(offset);
+    segments.counts.push_back(in_units(call, count));
+    segments.offsets.push_back(in_units(call, offset));
     next += count;
   }
 }
@@ -57,10 +65,10 @@ TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Argum
   auto& [in, out] = communicator.spare_segments;
   const auto read = [&](plan::Segments& segments, Buffer buffer, const Counts& counts, const Counts& other) {
     if (!holds_all_parts(call.kind, buffer))
-      return read_counts(segments, {.own = rooted ? counts.own : (&required(other.all, "the array of counts"))[rank]},
-                         1);
+      return read_counts(call, segments,
+                         {.own = rooted ? counts.own : (&required(other.all, "the array of counts"))[rank]}, 1);
     if (!rooted || root) required(counts.all, "the array of counts");
-    read_counts(segments, counts, !rooted || root ? communicator.size() : 0);
+    read_counts(call, segments, counts, !rooted || root ? communicator.size() : 0);
   };
   read(in, Buffer::input, arguments.in_counts, arguments.out_counts);
   read(out, Buffer::output, arguments.out_counts, arguments.in_counts);
@@ -71,7 +79,8 @@ TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Argum
       return segments.counts[segments.counts.size() > 1 ? rank : 0];
     };
     if (own(in) != own(out))
-      fail(TUTTI_ERR_ARGUMENT, "this rank sends itself ", own(in), " elements but expects ", own(out));
+      fail(TUTTI_ERR_ARGUMENT, "this rank sends itself ", own(in) / call.units(), " elements but expects ",
+           own(out) / call.units());
     const plan::Segments& whole = holds_all_parts(call.kind, Buffer::input) ? in : out;
     call.in_place =
         buffers.settle_in_place(call.kind, whole.offsets[rank] * call.width()) && (call.kind != alltoall || in == out);
@@ -100,16 +109,17 @@ void check_buffers(const Run& run, const void* in, const void* out) {
 
 TakenRun prepare_afresh(Communicator& communicator, Arguments arguments) {
   using enum plan::Collective;
-  if (static_cast<size_t>(arguments.dtype) >= plan::kWidths.size())
-    fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
+  if (!plan::dtype_size(arguments.dtype)) fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
   check_rank(communicator, arguments.root, arguments.kind == message ? "the peer" : "the root");
-  if (arguments.op >= TUTTI_FIRST_USER_OP) find_user_op(arguments.op);
-  plan::Call call{.count = arguments.count,
-                  .root = arguments.root,
+  const UserOp user = arguments.op >= TUTTI_FIRST_USER_OP ? find_user_op(arguments.op) : UserOp{};
+  plan::Call call{.root = arguments.root,
                   .kind = arguments.kind,
-                  .dtype = static_cast<uint8_t>(arguments.dtype),
+                  .dtype = arguments.dtype,
                   .varied = arguments.varied,
+                  .ordered = user.ordered,
+                  .scaled = user.factor.has_value(),
                   .op = arguments.op};
+  call.count = in_units(call, arguments.count);
   if (arguments.varied) return prepare_varied(communicator, call, arguments);
 
   const int rank = communicator.rank();

@@ -59,9 +59,9 @@ struct Buffers {
 [[gnu::always_inline]] inline Buffers buffers_of(const Arguments& arguments, int rank) {
   using enum plan::Collective;
   const bool root = rank == arguments.root;
+  const bool no_output = root ? arguments.kind == exscan : arguments.kind == reduce || arguments.kind == gather;
   return {arguments.kind == scatter && !root ? nullptr : static_cast<const std::byte*>(arguments.in),
-          (arguments.kind == reduce || arguments.kind == gather) && !root ? nullptr
-                                                                          : static_cast<std::byte*>(arguments.out)};
+          no_output ? nullptr : static_cast<std::byte*>(arguments.out)};
 }
 
 [[gnu::always_inline]] inline size_t own_offset(plan::Collective kind, const plan::Call& call, int rank) {

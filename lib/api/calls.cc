@@ -55,6 +55,10 @@ CALL(reduce, (const void* in, void* out, size_t count, tutti_dtype dtype, tutti_
      Collective::reduce, in, out, count, dtype, op, root)
 CALL(reduce_scatter, (const void* in, void* out, size_t count, tutti_dtype dtype, tutti_op op),
      Collective::reduce_scatter, in, out, count, dtype, op)
+CALL(scan, (const void* in, void* out, size_t count, tutti_dtype dtype, tutti_op op),
+     Collective::scan, in, out, count, dtype, op)
+CALL(exscan, (const void* in, void* out, size_t count, tutti_dtype dtype, tutti_op op),
+     Collective::exscan, in, out, count, dtype, op)
 CALL(allgather, (const void* in, void* out, size_t count, tutti_dtype dtype),
      Collective::allgather, in, out, count, dtype)
 CALL(alltoall, (const void* in, void* out, size_t count, tutti_dtype dtype),

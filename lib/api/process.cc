@@ -1,6 +1,6 @@
 // The calls that need no communicator: names, errors, memory and user-defined ops.
-#include "config.h"
 #include "lib/api/guard.h"
+#include "lib/base/names.h"
 
 using namespace tutti::core;
 
@@ -13,30 +13,11 @@ tutti_status tutti::core::report_exception(const char* function) noexcept try {
   return TUTTI_ERR_RESOURCE;
 }
 
-namespace {
-
-template <size_t kCount>
-const char* nth(const std::array<const char*, kCount>& names, int index) {
-  return static_cast<size_t>(index) < kCount ? names[index] : nullptr;
-}
-
-}  // namespace
-
 const char* tutti_last_error(void) { return last_error(); }
-const char* tutti_version(void) { return PACKAGE_VERSION; }
-
-const char* tutti_dtype_name(tutti_dtype dtype) {
-  static constexpr std::array kNames{"int8",   "int16",   "int32",    "int64",   "uint8",   "uint16", "uint32",
-                                     "uint64", "float16", "bfloat16", "float32", "float64", "bool"};
-  return nth(kNames, dtype);
-}
-
-size_t tutti_dtype_size(tutti_dtype dtype) { return tutti_dtype_name(dtype) ? tutti::plan::kWidths.at(dtype) : 0; }
-
-const char* tutti_op_name(tutti_op op) {
-  static constexpr std::array kNames{"sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "land", "lor"};
-  return nth(kNames, op);
-}
+const char* tutti_version(void) { return version(); }
+const char* tutti_dtype_name(tutti_dtype dtype) { return dtype_name(dtype); }
+size_t tutti_dtype_size(tutti_dtype dtype) { return tutti::plan::dtype_size(dtype); }
+const char* tutti_op_name(tutti_op op) { return op_name(op); }
 
 tutti_status tutti_alloc(size_t bytes, void** data) {
   return guarded(__func__, [&] {
@@ -76,6 +57,16 @@ tutti_status tutti_op_create(tutti_op_function function, void* context, tutti_op
   return guarded(__func__, [&] {
     required(op, "op"), *op = add_user_op({&required(function, "the function"), context});
   });
+}
+
+tutti_status tutti_op_create_ordered(tutti_op_function function, void* context, tutti_op* op) {
+  return guarded(__func__, [&] {
+    required(op, "op"), *op = add_user_op({&required(function, "the function"), context, true});
+  });
+}
+
+tutti_status tutti_op_create_scaled_sum(double factor, tutti_op* op) {
+  return guarded(__func__, [&] { required(op, "op"), *op = add_user_op({.factor = factor}); });
 }
 
 tutti_status tutti_op_destroy(tutti_op op) {

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <map>
 
+#include "lib/base/names.h"
 #include "lib/memory/arena.h"
 #include "lib/net/interfaces.h"
 #include "lib/settings/tuning.h"
@@ -26,7 +27,8 @@ struct Hello {
   uint64_t settings = 0;  // a digest of those that must agree
 };
 
-struct Card {
+// What a rank tells the others about itself and its machine.
+struct Profile {
   int32_t status, pid;
   uint64_t kernel, machine, host;  // digests: shares cores; shares loopback and Unix sockets; counts as one host
   std::array<char, 32> name;
@@ -109,7 +111,7 @@ void compare_versions_and_settings(Rounds& rounds, const Settings& settings, con
     if (setting.agreed) agreed += text(setting.name, " is ", setting.agreed(settings), "\n");
   agreed += text("TUTTI_TUNING is a file with fingerprint ", short_digest(tuning_text(costs)) % 1000000, "\n");
 
-  auto hellos = rounds.gather_status(Hello{.version = fixed<20>(tutti_version()), .settings = short_digest(agreed)});
+  auto hellos = rounds.gather_status(Hello{.version = fixed<20>(version()), .settings = short_digest(agreed)});
   for (size_t rank = 1; rank < hellos.size(); ++rank)
     if (hellos[rank].version != hellos[0].version)
       fail(TUTTI_ERR_SETTING, "the library version is ", unfixed(hellos[0].version), " on rank 0 and ",
@@ -126,7 +128,7 @@ void compare_versions_and_settings(Rounds& rounds, const Settings& settings, con
   }
 }
 
-Card describe_self(const Settings& settings, const Bootstrap& bootstrap) {
+Profile describe_self(const Settings& settings, const Bootstrap& bootstrap) {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   std::string boot;
@@ -134,21 +136,21 @@ Card describe_self(const Settings& settings, const Bootstrap& bootstrap) {
   struct stat network {};
   stat("/proc/self/ns/net", &network);
 
-  Card card{};
-  card.pid = getpid();
-  card.kernel = short_digest(boot.empty() ? name.data() : boot);
-  card.machine = short_digest(text(card.kernel, " ", network.st_ino));
-  card.host = short_digest(text(card.machine, " ", geteuid(), " ", settings.host_id));
-  card.name = fixed<32>(settings.host_id.empty() ? name.data() : settings.host_id);
-  card.nonce = random_key();
+  Profile profile{};
+  profile.pid = getpid();
+  profile.kernel = short_digest(boot.empty() ? name.data() : boot);
+  profile.machine = short_digest(text(profile.kernel, " ", network.st_ino));
+  profile.host = short_digest(text(profile.machine, " ", geteuid(), " ", settings.host_id));
+  profile.name = fixed<32>(settings.host_id.empty() ? name.data() : settings.host_id);
+  profile.nonce = random_key();
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) std::memset(&cpus, 0xff, sizeof cpus);
   for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu)
-    if (CPU_ISSET(cpu, &cpus)) card.cpus[cpu / 64 % card.cpus.size()] |= uint64_t{1} << cpu % 64;
-  card.own = bootstrap.own_address();
-  card.root = bootstrap.root_address();
-  card.level2_cache = static_cast<uint32_t>(cache_sizes().level2);
-  return card;
+    if (CPU_ISSET(cpu, &cpus)) profile.cpus[cpu / 64 % profile.cpus.size()] |= uint64_t{1} << cpu % 64;
+  profile.own = bootstrap.own_address();
+  profile.root = bootstrap.root_address();
+  profile.level2_cache = static_cast<uint32_t>(cache_sizes().level2);
+  return profile;
 }
 
 // Runs the probe of a transport that may be needed. Gives why it failed, unless the transport was asked for by name.
@@ -163,25 +165,25 @@ std::string probe(const Settings& settings, TransportChoice transport, Probe wor
   }
 }
 
-IpAddress choose_address(const Settings& settings, const std::vector<Card>& cards, int rank) {
+IpAddress choose_address(const Settings& settings, const std::vector<Profile>& profiles, int rank) {
   if (!settings.interface.empty()) return interface_address(settings.interface);
-  const Card& mine = cards[rank];
-  const auto elsewhere = [&](const Card& card) { return card.machine != mine.machine; };
-  const auto other = std::ranges::find_if(cards, elsewhere);
-  if (other == cards.end()) return mine.own && mine.own.loopback() ? mine.own : loopback_address();
+  const Profile& mine = profiles[rank];
+  const auto elsewhere = [&](const Profile& profile) { return profile.machine != mine.machine; };
+  const auto other = std::ranges::find_if(profiles, elsewhere);
+  if (other == profiles.end()) return mine.own && mine.own.loopback() ? mine.own : loopback_address();
   // Beside rank 0, take the address by which another machine reached it.
-  const IpAddress seen = elsewhere(cards[0]) ? mine.own : other->root;
+  const IpAddress seen = elsewhere(profiles[0]) ? mine.own : other->root;
   return seen ? seen : default_address();
 }
 
 // Labels the ranks that share memory, and returns the most that do.
-int label_hosts(Job& job, const Settings& settings, const std::vector<Card>& cards) {
+int label_hosts(Job& job, const Settings& settings, const std::vector<Profile>& profiles) {
   const bool shares = settings.transport == TransportChoice::automatic || settings.transport == TransportChoice::shm;
   std::map<uint64_t, std::vector<int>> hosts;
-  for (size_t rank = 0; rank < cards.size(); ++rank) {
-    auto& host = hosts[cards[rank].host];
-    if (shares && cards[rank].has_shm) host.push_back(static_cast<int>(rank));
-    job.hosts.push_back(shares && cards[rank].has_shm ? host[0] : static_cast<int>(rank));
+  for (size_t rank = 0; rank < profiles.size(); ++rank) {
+    auto& host = hosts[profiles[rank].host];
+    if (shares && profiles[rank].has_shm) host.push_back(static_cast<int>(rank));
+    job.hosts.push_back(shares && profiles[rank].has_shm ? host[0] : static_cast<int>(rank));
     if (settings.transport == TransportChoice::shm && job.hosts.back() != 0)
       fail(TUTTI_ERR_SETTING, "TUTTI_TRANSPORT is shm, but ", job.roster.describe(0), " and ",
            job.roster.describe(static_cast<int>(rank)), " are on different hosts");
@@ -192,20 +194,20 @@ int label_hosts(Job& job, const Settings& settings, const std::vector<Card>& car
 }
 
 // Returns whether any machine is crowded.
-bool share_cores(Job& job, const std::vector<Card>& cards) {
+bool share_cores(Job& job, const std::vector<Profile>& profiles) {
   struct Machine {
     int ranks = 0, cores = 0;
-    decltype(Card::cpus) cpus{};
+    decltype(Profile::cpus) cpus{};
   };
   std::map<uint64_t, Machine> machines;
-  for (const Card& card : cards) {
-    Machine& machine = machines[card.kernel];
+  for (const Profile& profile : profiles) {
+    Machine& machine = machines[profile.kernel];
     ++machine.ranks;
     machine.cores = 0;
-    for (size_t word = 0; word < card.cpus.size(); ++word)
-      machine.cores += std::popcount(machine.cpus[word] |= card.cpus[word]);
+    for (size_t word = 0; word < profile.cpus.size(); ++word)
+      machine.cores += std::popcount(machine.cpus[word] |= profile.cpus[word]);
   }
-  const Machine& mine = machines[cards[job.roster.rank].kernel];
+  const Machine& mine = machines[profiles[job.roster.rank].kernel];
   job.crowded = mine.ranks > mine.cores;
   job.cache_share = cache_sizes().last_level / mine.ranks;
   return std::ranges::any_of(machines, [](const auto& one) { return one.second.ranks > one.second.cores; });
@@ -240,7 +242,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   });
   compare_versions_and_settings(rounds, settings, job.costs);
 
-  Card mine{};
+  Profile mine{};
   std::string no_shm, no_verbs;
   rounds.attempt([&] {
     mine = describe_self(settings, bootstrap);
@@ -249,11 +251,12 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
       mine.has_shm = 1;
     });
   });
-  const auto cards = rounds.unless_failed(rounds.gather_status(mine));
+  const auto profiles = rounds.unless_failed(rounds.gather_status(mine));
 
-  job.roster = {rank, digest(text(bytes_of(cards[0].nonce), settings.secret)), settings.keepalive};
-  for (const Card& card : cards) job.roster.members.push_back({unfixed(card.name), card.pid, card.host});
-  const int sharing = label_hosts(job, settings, cards);
+  job.roster = {rank, digest(text(bytes_of(profiles[0].nonce), settings.secret)), settings.keepalive};
+  for (const Profile& profile : profiles)
+    job.roster.members.push_back({unfixed(profile.name), profile.pid, profile.host});
+  const int sharing = label_hosts(job, settings, profiles);
   const bool one_host = sharing == size && settings.transport != TransportChoice::verbs;
   const bool needs_tcp = settings.transport == TransportChoice::tcp || sharing < size;
 
@@ -266,7 +269,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
     job.listeners.local = listen_at(job.roster.local_address(rank));
     if (!job.listeners.local) fail_system("listen on a Unix socket");
     if (!needs_tcp) return;
-    const Address address(choose_address(settings, cards, rank).with_port(0));
+    const Address address(choose_address(settings, profiles, rank).with_port(0));
     job.listeners.remote = listen_at(address);
     if (!job.listeners.remote) fail_system("listen at " + address.text());
   });
@@ -277,13 +280,13 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const auto weakest = std::ranges::min_element(ports, {}, &Port::verbs_payload);
   if (weakest->verbs_payload) job.between_hosts = TransportChoice::verbs;
   const size_t remote_limit = one_host ? 0 : weakest->verbs_payload ? weakest->verbs_payload : kTcpChunk;
-  const size_t level2 = std::ranges::min(cards, {}, &Card::level2_cache).level2_cache;
+  const size_t level2 = std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache;
   job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);
   if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
   // Where ranks take turns on a core, every round costs a switch between processes.
-  if (share_cores(job, cards)) job.costs.shm.latency *= 10;
+  if (share_cores(job, profiles)) job.costs.shm.latency *= 10;
 
-  const auto first_without_shm = std::ranges::find(cards, 0U, &Card::has_shm) - cards.begin();
+  const auto first_without_shm = std::ranges::find(profiles, 0U, &Profile::has_shm) - profiles.begin();
   if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);
   if (!no_verbs.empty() && weakest - ports.begin() == rank) {
     const bool others_could = std::ranges::max(ports, {}, &Port::verbs_payload).verbs_payload != 0;

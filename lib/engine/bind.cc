@@ -135,7 +135,9 @@ class Binder {
     stage.outlets = std::span(run_.outlets_).subspan(first_outlet);
 
     stage.recipe.wide_result = stage.width != call_.width();
-    if (call_.op == TUTTI_AVG && !step.sinks[0].partial) stage.recipe.divisor = run_.owner->size();
+    if (call_.op == TUTTI_AVG && !step.sinks[0].partial)
+      stage.recipe.divisor = call_.contributors(run_.owner->rank(), run_.owner->size());
+    stage.recipe.scaled = step.scaled;
     if (step.reduces) stage.kernel = run_.reducer_.single_kernel(stage.recipe);
     stage.shape = shape_of(stage);
     // In place, the lines are in the cache anyway, from being read.
@@ -163,8 +165,9 @@ size_t buffer_elements(const plan::Call& call, const plan::Segments& segments, B
   using enum plan::Collective;
   const bool root = rank == call.root;
   const bool used = buffer == Buffer::input ? root || (call.kind != scatter && call.kind != message)
-                    : call.kind == message  ? !root
-                                            : root || (call.kind != reduce && call.kind != gather);
+                    : call.kind == message || call.kind == exscan
+                        ? !root
+                        : root || (call.kind != reduce && call.kind != gather);
   if (!used) return 0;
   if (!call.varied) return call.segmented() && holds_all_parts(call.kind, buffer) ? call.count * size : call.count;
   size_t end = 0;
@@ -180,6 +183,9 @@ Run::Run(Communicator& owner, Stream& stream, const plan::Call& call, plan::Segm
   if (call.count > kMostElements || (call.segmented() && call.count > kMostElements / owner.size()))
     fail(TUTTI_ERR_ARGUMENT, "the count ", call.count, " is too large: a buffer holds at most 2^40 - 1 elements");
   if (call.reduces()) reducer_ = Reducer(call.dtype, call.op, call.width(), call.widens());
+  if (call.width() > owner.cluster.chunk)
+    fail(TUTTI_ERR_ARGUMENT, "an element of ", call.width(), " bytes cannot be reduced in chunks of ",
+         size_text(owner.cluster.chunk), "; raise TUTTI_CHUNK");
   signature_ = Signature::of(call, call.count);
   for (const Buffer buffer : {Buffer::input, Buffer::output})
     bytes_[static_cast<int>(buffer)] =

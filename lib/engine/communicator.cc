@@ -105,7 +105,7 @@ Run& Communicator::take_run(Stream& stream, const plan::Call& call, const plan::
   }
   found->taken = true;
   found->last_used = ++lookups_;
-  if (!call.varied) recent_[static_cast<size_t>(call.kind)] = found;
+  if (!call.varied && !call.opaque()) recent_[static_cast<size_t>(call.kind)] = found;
   return *found;
 }
 

@@ -38,7 +38,7 @@ class Communicator {
 
   // A run for the call, which is the caller's until it clears `taken`. A v form also has `in` and `out`.
   Run& take_run(Stream& stream, const plan::Call& call, const plan::Segments& in = {}, const plan::Segments& out = {});
-  // The run that the last call of this kind took, if it is free again and is no v form.
+  // The run that the last call of this kind took, if it is free again and is no v form and of no opaque type.
   Run* recent(plan::Collective kind) const {
     Run* run = recent_[static_cast<size_t>(kind)];
     return run && !run->taken ? run : nullptr;

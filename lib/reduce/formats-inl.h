@@ -81,20 +81,15 @@ struct Brain {
   using Stored = uint16_t;
   using Tag = hn::ScalableTag<Stored>;
 
-  // The rounded value is in the high half of each lane.
-  template <class D, class V>
-  static HWY_INLINE auto round(D d, V v) {
-    const hn::RebindToUnsigned<D> u;
-    const auto bits = hn::BitCast(u, settle(d, v));
-    return hn::Add(hn::Add(bits, hn::Set(u, 0x7fff)), hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1)));
-  }
   template <class D, class V>
   static HWY_INLINE auto widen(D d, V bits) {
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
   }
   template <class D, class V>
   static HWY_INLINE auto narrow(D d, V v) {
-    return pack(d, hn::ShiftRight<16>(round(d, v)));
+    const hn::RebindToUnsigned<D> u;
+    const auto bits = hn::BitCast(u, settle(d, v)), odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1));
+    return pack(d, hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(u, 0x7fff)), odd)));
   }
   // Even and odd lanes are widened where they stand, which needs no shuffle.
   template <class Op, class D, class V>

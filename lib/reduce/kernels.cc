@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "lib/base/prefetch.h"
+#include "lib/reduce/locations.h"
 
 // SSSE3 adds nothing to SSE4 on any machine with an RDMA card, and each target costs build time.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -197,12 +198,69 @@ void narrow(std::byte* out, const std::byte* in, size_t count) {
   });
 }
 
-template <class T>
+// An element is kParts floats.
+template <class T, size_t kParts = 1>
 void divide(std::byte* data, size_t count, int by) {
-  for_lanes<T>(count, [&](auto d, size_t i) HWY_ATTR {
+  for_lanes<T>(kParts * count, [&](auto d, size_t i) HWY_ATTR {
     T* at = reinterpret_cast<T*>(data) + i;
     hn::StoreU(settle(d, hn::Div(hn::LoadU(d, at), hn::Set(d, static_cast<T>(by)))), d, at);
   });
+}
+
+template <class T, size_t kParts = 1>
+void scale(std::byte* out, const std::byte* in, size_t count, double factor) {
+  for_lanes<T>(kParts * count, [&](auto d, size_t i) HWY_ATTR {
+    const auto product = hn::Mul(hn::LoadU(d, reinterpret_cast<const T*>(in) + i), hn::Set(d, static_cast<T>(factor)));
+    hn::StoreU(settle(d, product), d, reinterpret_cast<T*>(out) + i);
+  });
+}
+
+template <class Format>
+void scale_narrow(std::byte* out, const std::byte* in, size_t count, double factor) {
+  for_lanes<float>(count, [&](auto d, size_t i) HWY_ATTR {
+    const hn::Rebind<uint16_t, decltype(d)> bits;
+    const auto value = Format::widen(d, hn::LoadU(bits, reinterpret_cast<const uint16_t*>(in) + i));
+    hn::StoreU(Format::narrow(d, hn::Mul(value, hn::Set(d, static_cast<float>(factor)))), bits,
+               reinterpret_cast<uint16_t*>(out) + i);
+  });
+}
+
+template <class T>
+void complex_sum(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count, Hints hints) {
+  binary<Plain<T>, Sum>(out, also, a, b, 2 * count, hints);
+}
+
+// (ac - bd) + (ad + bc)i, with each product rounded.
+template <class T>
+void complex_product(std::byte* out, std::byte* also, const std::byte* a_bytes, const std::byte* b_bytes, size_t count,
+                     Hints /*hints*/) {
+  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
+  const auto put = [&](auto tag, auto result, size_t at) HWY_ATTR {
+    hn::StoreU(settle(tag, result), tag, reinterpret_cast<T*>(out) + at);
+    if (also) hn::StoreU(settle(tag, result), tag, reinterpret_cast<T*>(also) + at);
+  };
+  size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  for (const hn::ScalableTag<T> d; i + hn::Lanes(d) <= 2 * count; i += hn::Lanes(d)) {
+    const auto x = hn::LoadU(d, a + i), y = hn::LoadU(d, b + i);
+    const auto by_real = hn::Mul(hn::DupEven(x), y), by_imaginary = hn::Mul(hn::DupOdd(x), hn::Reverse2(d, y));
+    put(d, hn::OddEven(hn::Add(by_real, by_imaginary), hn::Sub(by_real, by_imaginary)), i);
+  }
+#endif
+  for (const hn::CappedTag<T, 1> one; i < 2 * count; i += 2) {
+    const auto part = [&](const T* at) HWY_ATTR { return hn::LoadU(one, at + i); };
+    const auto real = hn::Sub(hn::Mul(part(a), part(b)), hn::Mul(part(a + 1), part(b + 1)));
+    const auto imaginary = hn::Add(hn::Mul(part(a), part(b + 1)), hn::Mul(part(a + 1), part(b)));
+    put(one, real, i), put(one, imaginary, i + 1);
+  }
+}
+
+template <class T>
+Kernels complex_kernels(tutti_op op) {
+  const Binary binary = op == TUTTI_PROD                     ? complex_product<T>
+                        : op == TUTTI_SUM || op == TUTTI_AVG ? complex_sum<T>
+                                                             : nullptr;
+  return {binary, nullptr, nullptr, divide<T, 2>, scale<T, 2>};
 }
 
 template <class Format>
@@ -231,19 +289,24 @@ Binary integer_binary(tutti_op op) {
     case TUTTI_BXOR: return binary<Bits, Bitwise<TUTTI_BXOR>>;
     case TUTTI_LAND: return binary<Bits, Logical<TUTTI_BAND>>;
     case TUTTI_LOR: return binary<Bits, Logical<TUTTI_BOR>>;
+    case TUTTI_LXOR: return binary<Bits, Logical<TUTTI_BXOR>>;
     default: return nullptr;
   }
 }
 
 Binary bool_binary(tutti_op op) {
   switch (op) {
-    case TUTTI_AVG: return nullptr;
-    case TUTTI_BXOR: return binary<Plain<uint8_t>, Logical<TUTTI_BXOR>>;
+    case TUTTI_BXOR:
+    case TUTTI_LXOR: return integer_binary<uint8_t>(TUTTI_LXOR);
     case TUTTI_PROD:
     case TUTTI_MIN:
     case TUTTI_BAND:
     case TUTTI_LAND: return integer_binary<uint8_t>(TUTTI_LAND);
-    default: return integer_binary<uint8_t>(TUTTI_LOR);
+    case TUTTI_SUM:
+    case TUTTI_MAX:
+    case TUTTI_BOR:
+    case TUTTI_LOR: return integer_binary<uint8_t>(TUTTI_LOR);
+    default: return nullptr;
   }
 }
 
@@ -257,12 +320,14 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
     case TUTTI_UINT16: return {integer_binary<uint16_t>(op)};
     case TUTTI_UINT32: return {integer_binary<uint32_t>(op)};
     case TUTTI_UINT64: return {integer_binary<uint64_t>(op)};
-    case TUTTI_FLOAT16: return {float_binary<Half>(op), widen<Half>, narrow<Half>};
-    case TUTTI_BFLOAT16: return {float_binary<Brain>(op), widen<Brain>, narrow<Brain>};
-    case TUTTI_FLOAT32: return {float_binary<Plain<float>>(op), nullptr, nullptr, divide<float>};
-    case TUTTI_FLOAT64: return {float_binary<Plain<double>>(op), nullptr, nullptr, divide<double>};
+    case TUTTI_FLOAT16: return {float_binary<Half>(op), widen<Half>, narrow<Half>, nullptr, scale_narrow<Half>};
+    case TUTTI_BFLOAT16: return {float_binary<Brain>(op), widen<Brain>, narrow<Brain>, nullptr, scale_narrow<Brain>};
+    case TUTTI_FLOAT32: return {float_binary<Plain<float>>(op), nullptr, nullptr, divide<float>, scale<float>};
+    case TUTTI_FLOAT64: return {float_binary<Plain<double>>(op), nullptr, nullptr, divide<double>, scale<double>};
     case TUTTI_BOOL: return {bool_binary(op)};
-    default: return {};
+    case TUTTI_COMPLEX64: return complex_kernels<float>(op);
+    case TUTTI_COMPLEX128: return complex_kernels<double>(op);
+    default: return {find_location_kernel(dtype, op)};
   }
 }
 

@@ -1,5 +1,5 @@
-// The vector loops, for the best instruction set of the CPU that runs them. Addresses need only the element's
-// alignment.
+// The vector loops, for the best instruction set of the CPU that runs them. Addresses need only the alignment of
+// the element's members.
 //
 // Every CPU and every position in a buffer follow the same rules: integers wrap; a float result that is not a number
 // is the one positive quiet NaN; min and max propagate NaN, and put -0 below +0; narrowing rounds to nearest even.
@@ -27,7 +27,9 @@ using Convert = void (*)(std::byte* out, const std::byte* in, size_t count);
 struct Kernels {
   Binary binary = nullptr;                    // null for a pairing that has no meaning; an average is a sum here
   Convert widen = nullptr, narrow = nullptr;  // for 16-bit floats: to and from float32
-  void (*divide)(std::byte* data, size_t count, int by) = nullptr;  // for float32 and float64
+  void (*divide)(std::byte* data, size_t count, int by) = nullptr;  // for the wider floats, and complex numbers
+  // For floats and complex numbers. The type must hold `factor` exactly.
+  void (*scale)(std::byte* out, const std::byte* in, size_t count, double factor) = nullptr;
 };
 
 Kernels find_kernels(tutti_dtype dtype, tutti_op op);

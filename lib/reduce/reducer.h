@@ -1,6 +1,7 @@
 // Reduces any number of operands in the canonical order: adjacent pairs first, an unpaired operand promoted.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,9 +15,12 @@
 
 namespace tutti::core {
 
+// A function, or a scaled sum.
 struct UserOp {
   tutti_op_function function = nullptr;
   void* context = nullptr;
+  bool ordered = false;
+  std::optional<double> factor{};
 };
 
 // Ids are never used twice. A call that has been planned keeps its copy of the op.
@@ -58,6 +62,7 @@ struct Recipe {
   std::vector<bool> wide_operands;
   bool wide_result = false;
   int divisor = 1;
+  int scaled = -1;  // the operand, never a wide one, that is first multiplied by the op's factor
 };
 
 class Reducer {
@@ -75,9 +80,10 @@ class Reducer {
  private:
   struct Tile;
   const std::byte* fold(const Tile& tile, size_t first, size_t end, std::byte* out, std::byte* spare) const;
+  const std::byte* leaf(const Tile& tile, size_t index, std::byte* out, std::byte* spare) const;
 
   Kernels given_, working_;  // for the caller's type, and for the type in which operands are combined
-  UserOp user_;
+  UserOp user_;              // its factor is rounded to the type
   tutti_dtype dtype_ = 0;
   size_t width_ = 1;
   bool widens_ = false;

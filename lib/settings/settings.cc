@@ -51,7 +51,7 @@ const char* algorithm_forms() {
     auto* list = new std::string("call:algorithm, comma-separated, from");
     const plan::Algorithm* previous = nullptr;
     for (const auto& algorithm : plan::all_algorithms()) {
-      if (algorithm.kind >= plan::Collective::alltoall) break;  // these have one each
+      if (algorithm.kind == plan::Collective::alltoall) break;  // from here on, a call has only one
       const bool same_call = previous && previous->kind == algorithm.kind;
       *list += same_call ? text("/", algorithm.name) : text(" ", name(algorithm.kind), ":", algorithm.name);
       previous = &algorithm;

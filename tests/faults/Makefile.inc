@@ -2,7 +2,7 @@
 check_PROGRAMS += tests/faults/rank
 tests_faults_rank_SOURCES = \
   tests/faults/calls.cc tests/faults/calls.h tests/faults/process.cc tests/faults/process.h tests/faults/rank.cc
-tests_faults_rank_LDFLAGS = -Wl,--wrap=tutti_version
+tests_faults_rank_LDFLAGS = -Wl,--wrap=_ZN5tutti4core7versionEv
 tests_faults_rank_LDADD = tests/libsupport.la libcore.la
 
 check_PROGRAMS += examples/shrink

@@ -31,8 +31,8 @@ const char* memory_name(int index) {
 
 // The same call but for one thing that matters to it.
 Case altered(Case what, int size, uint64_t choice) {
-  const bool reduces = what.call >= Call::allreduce && what.call <= Call::reduce_scatter;
-  const bool rooted = what.call == Call::broadcast || what.call == Call::reduce || what.call >= Call::gather;
+  const bool rooted = what.call == Call::broadcast || what.call == Call::reduce || what.call == Call::gather ||
+                      what.call == Call::scatter;
   const tutti_op other_op = what.op == TUTTI_MAX ? TUTTI_MIN : TUTTI_MAX;
   if (what.call == Call::barrier)
     what.call = Call::allreduce;
@@ -40,7 +40,7 @@ Case altered(Case what, int size, uint64_t choice) {
     what.call = static_cast<Call>((static_cast<int>(what.call) + 1 + choice / 5 % 8) % 9), what.varied = false;
   else if (choice % 5 == 1 && rooted)
     what.root = (what.root + 1) % size;
-  else if (choice % 5 == 2 && reduces && has_meaning(what.dtype, other_op))
+  else if (choice % 5 == 2 && reduces(what.call) && has_meaning(what.dtype, other_op))
     what.op = other_op;
   else if (choice % 5 == 3 && !what.varied)
     what.count = choice / 5 % 2 && what.count ? what.count / 2 : what.count * 2 + 1;

@@ -16,11 +16,12 @@
 #include "tests/faults/calls.h"
 #include "tests/faults/process.h"
 
-// The linker routes the library's own use of tutti_version here, so that a rank can play another release.
-extern "C" const char* __real_tutti_version();
-extern "C" const char* __wrap_tutti_version() {
+// The linker routes the library's own use of tutti::core::version here, so that a rank can play another release.
+extern "C" const char* real_version() asm("__real__ZN5tutti4core7versionEv");
+extern "C" const char* played_version() asm("__wrap__ZN5tutti4core7versionEv");
+const char* played_version() {
   const char* played = std::getenv("PLAYED_VERSION");
-  return played ? played : __real_tutti_version();
+  return played ? played : real_version();
 }
 
 namespace faults {

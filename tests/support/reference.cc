@@ -38,29 +38,21 @@ uint64_t combine_integers(uint64_t a, uint64_t b, tutti_dtype dtype, tutti_op op
     case TUTTI_BOR: return a | b;
     case TUTTI_BXOR: return a ^ b;
     case TUTTI_LAND: return a && b;
+    case TUTTI_LXOR: return !a != !b;
     default: return a || b;
   }
-}
-
-template <class T, class Combine>
-T pairwise(std::vector<T> level, Combine combine) {
-  while (level.size() > 1) {
-    for (size_t i = 0; i < level.size(); i += 2)
-      level[i / 2] = i + 1 < level.size() ? combine(level[i], level[i + 1]) : level[i];
-    level.resize((level.size() + 1) / 2);
-  }
-  return level[0];
 }
 
 }  // namespace
 
 size_t width_of(tutti_dtype dtype) {
   if (dtype <= TUTTI_UINT64) return size_t{1} << dtype % 4;
+  if (dtype > TUTTI_OPAQUE(0)) return dtype - TUTTI_OPAQUE(0);
+  if (dtype > TUTTI_BOOL) return dtype % 2 ? 8 : 16;
   return dtype == TUTTI_BOOL ? 1 : dtype == TUTTI_FLOAT64 ? 8 : dtype == TUTTI_FLOAT32 ? 4 : 2;
 }
 
 bool is_float(tutti_dtype dtype) { return dtype >= TUTTI_FLOAT16 && dtype <= TUTTI_FLOAT64; }
-bool has_meaning(tutti_dtype dtype, tutti_op op) { return is_float(dtype) ? op <= TUTTI_AVG : op != TUTTI_AVG; }
 
 uint64_t load(const std::byte* data, size_t index, tutti_dtype dtype) {
   uint64_t element = 0;

@@ -1,4 +1,4 @@
-// Plain arithmetic on single elements, which shares no code with the library. An element is its bits, zero-extended.
+// Plain arithmetic on single numbers, which shares no code with the library. An element is its bits, zero-extended.
 #pragma once
 
 #include <tutti/tutti.h>
@@ -11,7 +11,6 @@ namespace support {
 
 size_t width_of(tutti_dtype dtype);
 bool is_float(tutti_dtype dtype);
-bool has_meaning(tutti_dtype dtype, tutti_op op);
 
 uint64_t load(const std::byte* data, size_t index, tutti_dtype dtype);
 void store(std::byte* data, size_t index, tutti_dtype dtype, uint64_t element);
@@ -19,7 +18,16 @@ void store(std::byte* data, size_t index, tutti_dtype dtype, uint64_t element);
 double to_double(uint64_t element, tutti_dtype dtype);
 uint64_t from_double(double value, tutti_dtype dtype);  // to nearest, ties to even
 
-// In the canonical order.
+// Both in the canonical order.
+template <class T, class Combine>
+T pairwise(std::vector<T> level, Combine combine) {
+  while (level.size() > 1) {
+    for (size_t i = 0; i < level.size(); i += 2)
+      level[i / 2] = i + 1 < level.size() ? combine(level[i], level[i + 1]) : level[i];
+    level.resize((level.size() + 1) / 2);
+  }
+  return level[0];
+}
 uint64_t reduce(std::vector<uint64_t> elements, tutti_dtype dtype, tutti_op op);
 
 uint64_t scramble(uint64_t value);

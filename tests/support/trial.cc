@@ -14,12 +14,11 @@ namespace {
 constexpr size_t kGuard = 64;
 constexpr size_t kPeriod = 509;  // the data repeats, which keeps the reference quick; no chunk is a multiple of this
 
-bool reduces(Call call) { return call >= Call::allreduce && call <= Call::reduce_scatter; }
 bool splits_input(Call call) { return call == Call::reduce_scatter || call == Call::alltoall || call == Call::scatter; }
 bool splits_output(Call call) { return call == Call::allgather || call == Call::alltoall || call == Call::gather; }
 
-template <class Element>
-void fill(std::byte* data, size_t count, tutti_dtype dtype, Element element) {
+template <class Make>
+void fill(std::byte* data, size_t count, tutti_dtype dtype, Make element) {
   const size_t width = width_of(dtype);
   for (size_t i = 0; i < std::min(count, kPeriod); ++i) store(data, i, dtype, element(i));
   for (size_t done = kPeriod; done < count; done *= 2)
@@ -28,25 +27,31 @@ void fill(std::byte* data, size_t count, tutti_dtype dtype, Element element) {
 
 }  // namespace
 
+bool reduces(Call call) { return (call >= Call::allreduce && call <= Call::reduce_scatter) || call >= Call::scan; }
+bool has_parts(Call call) { return splits_input(call) || splits_output(call); }
+
 std::string Case::describe() const {
-  static constexpr std::array kNames{"barrier",   "broadcast", "allreduce", "reduce", "reduce_scatter",
-                                     "allgather", "alltoall",  "gather",    "scatter"};
+  static constexpr std::array kNames{"barrier",  "broadcast", "allreduce", "reduce",  "reduce_scatter", "allgather",
+                                     "alltoall", "gather",    "scatter",   "message", "scan",           "exscan"};
   return std::string(kNames.at(static_cast<size_t>(call))) + (varied ? "v " : " ") + std::to_string(count) + " x " +
-         tutti_dtype_name(dtype) + " " + tutti_op_name(op) + ", root " + std::to_string(root) +
-         (in_place ? ", in place" : "") + ", seed " + std::to_string(seed);
+         tutti_dtype_name(dtype) + " of " + std::to_string(width_of(dtype)) + " bytes, " + name_of(op) + ", root " +
+         std::to_string(root) + (in_place ? ", in place" : "") + ", seed " + std::to_string(seed);
 }
 
 Case random_case(std::mt19937_64& random, int size, size_t most_bytes) {
-  Case what{.call = static_cast<Call>(random() % 9), .dtype = static_cast<tutti_dtype>(random() % 13)};
+  constexpr std::array kOpaqueSizes{1, 3, 12, 32, 192, 1500};
+  Case what{.call = kCalls.at(random() % kCalls.size()),
+            .dtype = static_cast<tutti_dtype>(random() % (TUTTI_FLOAT64_INDEX + 1))};
   if (random() % 4 == 0) what.call = Call::allreduce;
-  do what.op = static_cast<tutti_op>(random() % 10);
+  if (random() % 6 == 0) what.dtype = TUTTI_OPAQUE(kOpaqueSizes.at(random() % kOpaqueSizes.size()));
+  do what.op = static_cast<tutti_op>(random() % (kScaledSum + 1));
   while (!has_meaning(what.dtype, what.op));
   const double scale =
       std::pow(static_cast<double>(most_bytes), std::sqrt(static_cast<double>(random() % 1001) / 1000));
   what.count = random() % 16 == 0 ? 0 : static_cast<size_t>(scale) / width_of(what.dtype);
   what.root = static_cast<int>(random() % size);
   what.in_place = random() % 3 == 0;
-  what.varied = what.call >= Call::reduce_scatter && random() % 2;
+  what.varied = has_parts(what.call) && random() % 2;
   what.seed = random();
   return what;
 }
@@ -100,21 +105,23 @@ Trial::Parts Trial::parts(bool incoming) const {
   return result;
 }
 
-uint64_t Trial::element(int from, int to, size_t index) const {
+Element Trial::element(int from, int to, size_t index) const {
   const uint64_t key = scramble(scramble(case_.seed + from) + (splits_input(case_.call) ? to : 0)) + index;
-  if (!case_.rough) return sample(key, case_.dtype, case_.op);
-  return from_double(
-      std::ldexp(static_cast<double>(scramble(key) % 2000001) - 1e6, -12 - static_cast<int>(key % 7)) / 3, case_.dtype);
+  if (!case_.rough) return sample(key, from, case_.dtype, case_.op);
+  return {
+      from_double(std::ldexp(static_cast<double>(scramble(key) % 2000001) - 1e6, -12 - static_cast<int>(key % 7)) / 3,
+                  case_.dtype)};
 }
 
-uint64_t Trial::reduced(int to, size_t index) const {
-  std::vector<uint64_t> all(size_);
-  for (int from = 0; from < size_; ++from) all[from] = element(from, to, index);
+Element Trial::reduced(int to, size_t index) const {
+  std::vector<Element> all(case_.call == Call::scan ? to + 1 : case_.call == Call::exscan ? to : size_);
+  for (int from = 0; from < std::ssize(all); ++from) all[from] = element(from, to, index);
+  if (case_.rough && case_.call >= Call::scan) std::ranges::reverse(all);  // their fixed order pairs from the top
   return reduce(std::move(all), case_.dtype, case_.op);
 }
 
 Trial::Trial(tutti_comm* comm, const Case& what)
-    : comm_(comm), case_(what), rank_(tutti_rank(comm)), size_(tutti_size(comm)) {
+    : comm_(comm), case_(what), rank_(tutti_rank(comm)), size_(tutti_size(comm)), op_(make_op(what.op, rank_)) {
   const Call call = case_.call;
   const bool root = rank_ == case_.root, rooted = call == Call::reduce || call == Call::gather || call == Call::scatter;
   const size_t width = width_of(case_.dtype);
@@ -141,6 +148,11 @@ Trial::Trial(tutti_comm* comm, const Case& what)
   out_before_ = out_buffer_->with_guards();
 }
 
+Trial::~Trial() {
+  tutti_request_free(request_);
+  if (op_ != case_.op) tutti_op_destroy(op_);
+}
+
 tutti_status Trial::start(Form form) {
   const auto in_form = [&](auto blocking, auto nonblocking, auto persistent, auto... arguments) {
     if (form == Form::blocking) return blocking(comm_, arguments...);
@@ -149,7 +161,8 @@ tutti_status Trial::start(Form form) {
     return status == TUTTI_OK ? tutti_start(request_) : status;
   };
 #define CALL(name, ...) in_form(tutti_##name, tutti_i##name, tutti_##name##_init __VA_OPT__(, ) __VA_ARGS__)
-  const auto [call, n, dtype, op, root, in_place, varied, memory, seed, rough] = case_;
+  const auto [call, n, dtype, meant, root, in_place, varied, memory, seed, rough] = case_;
+  const tutti_op op = op_;
   const size_t *ins = in_parts_.counts.data(), *in_at = in_parts_.offsets.data();
   const size_t *outs = out_parts_.counts.data(), *out_at = out_parts_.offsets.data();
   switch (call) {
@@ -157,6 +170,8 @@ tutti_status Trial::start(Form form) {
     case Call::broadcast: return CALL(broadcast, out_, n, dtype, root);
     case Call::allreduce: return CALL(allreduce, in_, out_, n, dtype, op);
     case Call::reduce: return CALL(reduce, in_, out_, n, dtype, op, root);
+    case Call::scan: return CALL(scan, in_, out_, n, dtype, op);
+    case Call::exscan: return CALL(exscan, in_, out_, n, dtype, op);
     case Call::reduce_scatter:
       return varied ? CALL(reduce_scatterv, in_, out_, ins, dtype, op) : CALL(reduce_scatter, in_, out_, n, dtype, op);
     case Call::allgather:
@@ -180,7 +195,8 @@ std::string Trial::verify() const {
   if (in_buffer_ && in_buffer_->with_guards() != in_before_) return title + "the input was changed";
   const size_t width = width_of(case_.dtype), start = out_buffer_->lead() + (out_ - out_buffer_->data());
   std::vector<std::byte> expected = out_before_;
-  if (rank_ == case_.root || (case_.call != Call::reduce && case_.call != Call::gather)) {
+  const bool rooted = case_.call == Call::reduce || case_.call == Call::gather;
+  if (rooted ? rank_ == case_.root : rank_ > 0 || case_.call != Call::exscan) {
     for (size_t part = 0; part < out_parts_.counts.size(); ++part) {
       const int from = splits_output(case_.call) ? static_cast<int>(part) : case_.root;
       fill(expected.data() + start + out_parts_.offsets[part] * width, out_parts_.counts[part], case_.dtype,

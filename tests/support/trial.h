@@ -4,14 +4,36 @@
 
 #include <tutti/tutti.h>
 
+#include <array>
 #include <memory>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "tests/support/elements.h"
+
 namespace support {
 
-enum class Call { barrier, broadcast, allreduce, reduce, reduce_scatter, allgather, alltoall, gather, scatter };
+// Numbered as the library's are.
+enum class Call {
+  barrier,
+  broadcast,
+  allreduce,
+  reduce,
+  reduce_scatter,
+  allgather,
+  alltoall,
+  gather,
+  scatter,
+  scan = 10,
+  exscan
+};
+inline constexpr std::array kCalls{Call::barrier,        Call::broadcast, Call::allreduce, Call::reduce,
+                                   Call::reduce_scatter, Call::allgather, Call::alltoall,  Call::gather,
+                                   Call::scatter,        Call::scan,      Call::exscan};
+bool reduces(Call call);
+bool has_parts(Call call);  // one for each rank, in either buffer
+
 enum class Memory { plain, registered, allocated, mixed };  // mixed: by rank, buffer and seed
 enum class Form { blocking, nonblocking, persistent };
 
@@ -20,7 +42,7 @@ struct Case {
   Call call = Call::allreduce;
   size_t count = 1;  // for a v form, the most in a part
   tutti_dtype dtype = TUTTI_FLOAT32;
-  tutti_op op = TUTTI_SUM;
+  tutti_op op = TUTTI_SUM;  // or one that elements.h stands for
   int root = 0;
   bool in_place = false, varied = false;
   Memory memory = Memory::mixed;
@@ -58,7 +80,7 @@ class Trial {
   Trial(tutti_comm* comm, const Case& what);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
-  ~Trial() { tutti_request_free(request_); }
+  ~Trial();
 
   tutti_status start(Form form);
   tutti_request* request() const { return request_; }  // null for a blocking call
@@ -81,12 +103,13 @@ class Trial {
 
   size_t count(int from, int to) const;
   Parts parts(bool incoming) const;
-  uint64_t element(int from, int to, size_t index) const;
-  uint64_t reduced(int to, size_t index) const;
+  Element element(int from, int to, size_t index) const;
+  Element reduced(int to, size_t index) const;
 
   tutti_comm* comm_;
   Case case_;
   int rank_, size_;
+  tutti_op op_;
   Parts in_parts_, out_parts_;
   std::unique_ptr<Buffer> in_buffer_, out_buffer_;  // in place, there is only the second
   std::byte *in_ = nullptr, *out_ = nullptr;

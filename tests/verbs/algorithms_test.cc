@@ -14,7 +14,7 @@ namespace {
 // directly, and past the window of 16 blocks.
 std::vector<size_t> counts(Call call, size_t ranks) {
   if (call == Call::barrier) return {0};
-  const size_t parts = call < Call::reduce_scatter ? ranks : 1;
+  const size_t parts = has_parts(call) ? 1 : ranks;
   return {0, 1, 44, 45, 1023, 1024, 1025, 4096 * parts - 1, 4096 * parts, 17 * 1024 * parts + 1};
 }
 

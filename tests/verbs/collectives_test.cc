@@ -25,7 +25,7 @@ std::vector<Case> random_calls(uint64_t seed, int ranks) {
   std::vector<Case> calls(1 + random() % 3);
   for (Case& call : calls) {
     call = random_case(random, ranks, (1 << 20) / ranks);
-    if (call.call >= Call::reduce_scatter) call.count = (call.count * 2 + ranks - 1) / ranks;  // of each part
+    if (has_parts(call.call)) call.count = (call.count * 2 + ranks - 1) / ranks;  // of each part
   }
   return calls;
 }
