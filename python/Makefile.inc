@@ -17,5 +17,5 @@ tutti_torch.so: unity_torch.o libcore.la
 CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
 EXTRA_DIST += $(torch_sources) MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py \
   python/tutti_torch/__init__.py python/tutti_torch/_C.pyi python/tutti_torch/_built.pyi python/tutti_torch/py.typed \
-  python/tests/calls.py python/tests/faults.py python/tests/harness.py python/tests/main.py \
-  python/tests/run.sh python/tests/training.py
+  python/tests/calls.py python/tests/faults.py python/tests/harness.py python/tests/run.sh \
+  python/tests/training.py

@@ -46,10 +46,31 @@ refuses() {
   [ "$status" != 0 ] && grep -Eq -- "$1" <<<"$output"
 }
 
-# Runs a GoogleTest program, which must pass at least one test and skip none.
-gtest() {
-  local output status=0
-  output=$("$@" --gtest_brief=1 2>&1) || status=$?
-  echo "$output"
-  [ "$status" = 0 ] && grep -q 'PASSED  . [1-9]' <<<"$output" && ! grep -q SKIPPED <<<"$output"
+# gtests NAME COMMAND...: one line for each test of a GoogleTest program, which must pass at least one.
+gtests() {
+  local output status=0 test
+  output=$("${@:2}" 2>&1) || status=$?
+  sed -n "s|^\[       OK \] |PASS: $1: |p" <<<"$output"
+  while read -r test; do skip "$1" "$test"; done < <(sed -n 's/^\[  SKIPPED \] \(.* ms)\)/\1/p' <<<"$output")
+  if [ "$status" != 0 ] || ! grep -q '^\[  PASSED  \] [1-9]' <<<"$output"; then
+    echo "FAIL: $1"
+    grep -Ev '^\[ *(RUN|OK|-+) *\]|^$' <<<"$output" | sed -n '1,60s/^/    /p'
+    failures=$((failures + 1))
+  fi
+}
+
+# pytests SECONDS PYTHON ARGUMENT...: one line for each test that pytest runs, and its report if any fails.
+pytests() {
+  local output status=0 before=$failures verdict test reason count
+  output=$(timeout -s INT -k 20 "$1" "$2" -m pytest -q -rpsfE --tb=short "${@:3}" 2>&1) || status=$?
+  while read -r verdict test reason; do
+    case $verdict in
+      PASSED) echo "PASS: ${test##*/}" ;;
+      SKIPPED) for ((count = ${test//[][]/}; count > 0; count--)); do skip pytest "$reason"; done ;;
+      FAILED | ERROR) echo "FAIL: ${test##*/}" && failures=$((failures + 1)) ;;
+    esac
+  done < <(sed '1,/= short test summary info =/d' <<<"$output")
+  [ "$status" != 0 ] || return 0
+  [ "$failures" != "$before" ] || { echo "FAIL: pytest ended with status $status" && failures=$((failures + 1)); }
+  grep -v ^PASSED <<<"$output" | sed -n '1,300s/^/    /p'
 }

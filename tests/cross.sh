@@ -30,6 +30,6 @@ compile() {
 
 check "the arm64 libraries unpack" unpack
 check "everything builds for aarch64" compile
-check "the kernels and the interface work under qemu-user" gtest timeout 600 \
+gtests "under qemu-user" timeout 600 \
   qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$libraries" tests/unit_test --gtest_filter='Kernels.*:Cxx.*:UserOps.*'
 all_passed

@@ -76,7 +76,7 @@ def forms(rank: int) -> Iterator[Form]:
 
 
 @job(1, 2, 3)
-def reductions_of_every_type_and_layout(rank: int, size: int) -> None:
+def test_reductions_of_every_type_and_layout(rank: int, size: int) -> None:
     for form in forms(rank):
         total = summed(form.data(peer) for peer in range(size))
         form.call(dist.all_reduce, tensor := form.tensor(rank))
@@ -92,7 +92,7 @@ def reductions_of_every_type_and_layout(rank: int, size: int) -> None:
 
 
 @job(1, 2, 3)
-def movements_of_every_type_and_layout(rank: int, size: int) -> None:
+def test_movements_of_every_type_and_layout(rank: int, size: int) -> None:
     peers, root = range(size), size // 2
     for form in forms(rank):
         everything = torch.cat([form.data(peer) for peer in peers])
@@ -113,7 +113,7 @@ def movements_of_every_type_and_layout(rank: int, size: int) -> None:
 
 
 @job(1, 2, 3)
-def all_to_all_of_every_type_and_layout(rank: int, size: int) -> None:
+def test_all_to_all_of_every_type_and_layout(rank: int, size: int) -> None:
     peers = range(size)
     for form in forms(rank):
         form.call(dist.all_to_all_single, out := form.blank(), form.tensor(rank))
@@ -130,7 +130,7 @@ def all_to_all_of_every_type_and_layout(rank: int, size: int) -> None:
 
 
 @job(3)
-def every_op(rank: int, size: int) -> None:
+def test_every_op(rank: int, size: int) -> None:
     for dtype in [*INTEGERS, *FLOATS, torch.bool]:
         for op, fold in (FOLDS if dtype in FLOATS else FOLDS | BITWISE).items():
             dist.all_reduce(tensor := data(rank, dtype=dtype), op)
@@ -144,7 +144,7 @@ def every_op(rank: int, size: int) -> None:
 
 
 @job(3)
-def odd_tensors(rank: int, size: int) -> None:
+def test_odd_tensors(rank: int, size: int) -> None:
     total = summed(data(peer) for peer in range(size))
     dist.all_reduce(scalar := torch.tensor(rank))
     same(scalar, torch.tensor(sum(range(size))))
@@ -164,7 +164,7 @@ def odd_tensors(rank: int, size: int) -> None:
 
 
 @job(3)
-def inputs_inside_outputs(rank: int, size: int) -> None:
+def test_inputs_inside_outputs(rank: int, size: int) -> None:
     for place in rank, 0:
         whole = data(99, 6 * size)
         dist.all_gather_into_tensor(whole, whole.chunk(size)[place].copy_(data(rank)))
@@ -177,7 +177,7 @@ def inputs_inside_outputs(rank: int, size: int) -> None:
 
 
 @job(3)
-def sparse_sums(rank: int, size: int) -> None:
+def test_sparse_sums(rank: int, size: int) -> None:
     def masked(peer: int) -> Tensor:
         return data(peer) * (data(peer + 10) < 2 * peer)  # rank 0 has nothing
 
@@ -187,7 +187,7 @@ def sparse_sums(rank: int, size: int) -> None:
 
 
 @job(3)
-def coalesced_calls(rank: int, size: int) -> None:
+def test_coalesced_calls(rank: int, size: int) -> None:
     seeds, peers = [0, 10], range(size)
     totals = [summed(data(seed + peer) for peer in peers) for seed in seeds]
     gathered = [torch.cat([data(seed + peer) for peer in peers]) for seed in seeds]
@@ -209,7 +209,7 @@ def coalesced_calls(rank: int, size: int) -> None:
 
 
 @job(3)
-def objects(rank: int, size: int) -> None:
+def test_objects(rank: int, size: int) -> None:
     everyone = [{"rank": peer, "text": "x" * 1000 * peer} for peer in range(size)]
     dist.all_gather_object(found := [None] * size, everyone[rank])
     assert found == everyone
@@ -226,7 +226,7 @@ def objects(rank: int, size: int) -> None:
 
 
 @job(2, 3)
-def messages(rank: int, size: int) -> None:
+def test_messages(rank: int, size: int) -> None:
     ahead, behind = (rank + 1) % size, (rank - 1) % size
     for form in forms(rank):
         ops = [dist.P2POp(dist.isend, form.tensor(rank), ahead), dist.P2POp(dist.irecv, out := form.blank(), behind)]
@@ -241,7 +241,7 @@ def messages(rank: int, size: int) -> None:
 
 
 @job(3)
-def messages_from_any_rank(rank: int, size: int) -> None:
+def test_messages_from_any_rank(rank: int, size: int) -> None:
     if rank:
         await_event("posted")
         for turn in range(2):
@@ -259,7 +259,7 @@ def messages_from_any_rank(rank: int, size: int) -> None:
 
 
 @job(2)
-def works_end_with_nobody_waiting(rank: int, size: int) -> None:
+def test_works_end_with_nobody_waiting(rank: int, size: int) -> None:
     total = data(0, 50000) + data(1, 50000)
     first, second, called = data(rank, 50000), LAYOUTS[1](data(rank, 50000)), threading.Event()
     if rank:
@@ -278,7 +278,7 @@ def works_end_with_nobody_waiting(rank: int, size: int) -> None:
 
 
 @job(2)
-def callbacks_may_call_and_wait(rank: int, size: int) -> None:
+def test_callbacks_may_call_and_wait(rank: int, size: int) -> None:
     def again(future: torch.futures.Future[list[Tensor]]) -> Tensor:
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
 
@@ -290,7 +290,7 @@ def callbacks_may_call_and_wait(rank: int, size: int) -> None:
 
 
 @job(2)
-def other_threads_run_during_a_wait(rank: int, size: int) -> None:
+def test_other_threads_run_during_a_wait(rank: int, size: int) -> None:
     """Rank 1 comes only once a thread of rank 0 has seen the call start, which takes the GIL."""
 
     def release(event: str, before: int) -> None:
@@ -309,7 +309,7 @@ def other_threads_run_during_a_wait(rank: int, size: int) -> None:
 
 
 @job(3)
-def subgroups(rank: int, size: int) -> None:
+def test_subgroups(rank: int, size: int) -> None:
     groups = [(members, dist.new_group(members)) for members in ([0, 2], [1, 2], [1], [0, 1, 2])]
     for members, group in groups:
         if rank in members:
@@ -323,7 +323,7 @@ def subgroups(rank: int, size: int) -> None:
 
 
 @job(3, joins=False)
-def joining_again_through_one_store(rank: int, size: int) -> None:
+def test_joining_again_through_one_store(rank: int, size: int) -> None:
     for turn in range(3):
         time.sleep(0.1 * (rank == turn))
         join(rank, size)
@@ -333,7 +333,7 @@ def joining_again_through_one_store(rank: int, size: int) -> None:
 
 
 @job(2)
-def exit_without_destroying_the_group(rank: int, size: int) -> None:
+def test_exit_without_destroying_the_group(rank: int, size: int) -> None:
     if rank:
         time.sleep(1.5)
     work = dist.broadcast(tensor := data(rank), 0, async_op=True)
@@ -344,7 +344,7 @@ def exit_without_destroying_the_group(rank: int, size: int) -> None:
 
 
 @job(2)
-def own_memory_is_not_copied(rank: int, size: int) -> None:
+def test_own_memory_is_not_copied(rank: int, size: int) -> None:
     def copied(tensor: Tensor) -> int:
         before = counter("bytes_copied")
         dist.all_reduce(tensor.copy_(data(rank, 200000)))
@@ -356,7 +356,7 @@ def own_memory_is_not_copied(rank: int, size: int) -> None:
 
 
 @job(1, joins=False)
-def own_memory_lasts_as_long_as_its_tensors(rank: int, size: int) -> None:
+def test_own_memory_lasts_as_long_as_its_tensors(rank: int, size: int) -> None:
     def mapped(address: int) -> bool:
         with open("/proc/self/maps") as maps:
             return any(line.startswith(f"{address:x}-") and "tutti" in line for line in maps)

@@ -8,16 +8,17 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+import pytest
 import torch
 import torch.distributed as dist
 import tutti_torch
-from harness import announce, await_event, job, join, raises, same
+from harness import announce, await_event, job, join, same
 
 Op = dist.ReduceOp
 
 
 @job(2)
-def refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
+def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
     four, backend = torch.ones(4), dist.group.WORLD._get_backend(torch.device("cpu"))
     refusals: list[tuple[str, Callable[[], object]]] = [
         ("is on meta.*only CPU tensors", lambda: backend.allreduce([four.to("meta")])),
@@ -39,24 +40,24 @@ def refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
         ("the tag is -1", lambda: dist.irecv(four, tag=-1)),
     ]
     for pattern, call in refusals:
-        with raises(ValueError, pattern):
+        with pytest.raises(ValueError, match=pattern):
             call()
-    with raises(RuntimeError, "meta|Meta"):
+    with pytest.raises(RuntimeError, match="meta|Meta"):
         dist.all_reduce(four.to("meta"))
-    with raises(dist.DistBackendError, "cannot allocate"):
+    with pytest.raises(dist.DistBackendError, match="cannot allocate"):
         tutti_torch.empty(1 << 50)
     dist.all_reduce(four)
     same(four, torch.full((4,), 2.0))
 
 
 @job(2)
-def ranks_in_different_calls(rank: int, size: int) -> None:
-    with raises(dist.DistBackendError, "ranks differ.*rank 0.*rank 1"):
+def test_ranks_in_different_calls(rank: int, size: int) -> None:
+    with pytest.raises(dist.DistBackendError, match="ranks differ.*rank 0.*rank 1"):
         dist.all_reduce(torch.ones(4 + rank))
 
 
 @job(3)
-def a_timeout_names_the_late_rank(rank: int, size: int) -> None:
+def test_a_timeout_names_the_late_rank(rank: int, size: int) -> None:
     waits: list[Callable[[dist.ProcessGroup], object]] = [
         lambda group: dist.all_reduce(torch.ones(4), group=group),
         lambda group: dist.all_reduce(torch.ones(4), group=group, async_op=True).get_future().wait(),
@@ -66,40 +67,40 @@ def a_timeout_names_the_late_rank(rank: int, size: int) -> None:
         group = dist.new_group()
         group.set_timeout(timedelta(seconds=0.6))
         if rank != 1:
-            with raises(RuntimeError, "no progress for.*rank 1"):
+            with pytest.raises(RuntimeError, match="no progress for.*rank 1"):
                 wait(group)
         dist.barrier()
     if rank:
         return await_event("over")
     dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
-    with raises(dist.DistBackendError, "timed out after 200 ms"):
+    with pytest.raises(dist.DistBackendError, match="timed out after 200 ms"):
         dist.recv(torch.ones(4))
     announce("over")
 
 
 @job(2, timeout=3)
-def the_timeout_of_init_process_group(rank: int, size: int) -> None:
+def test_the_timeout_of_init_process_group(rank: int, size: int) -> None:
     if rank:
         return await_event("over")
-    with raises(dist.DistBackendError, "no progress for 3 ?s.*rank 1"):
+    with pytest.raises(dist.DistBackendError, match="no progress for 3 ?s.*rank 1"):
         dist.barrier()
     announce("over")
 
 
 @job(2, joins=False)
-def a_rank_that_never_joins(rank: int, size: int) -> None:
+def test_a_rank_that_never_joins(rank: int, size: int) -> None:
     if rank == 0:
-        with raises(dist.DistBackendError, "rank 1 did not join"):
+        with pytest.raises(dist.DistBackendError, match="rank 1 did not join"):
             join(rank, size, timeout=0.3)
 
 
 @job(2)
-def a_wait_with_a_limit_leaves_the_call_running(rank: int, size: int) -> None:
+def test_a_wait_with_a_limit_leaves_the_call_running(rank: int, size: int) -> None:
     if rank:
         await_event("gave up")
     work = dist.all_reduce(tensor := torch.ones(4), async_op=True)
     if rank == 0:
-        with raises(dist.DistBackendError, "timed out after 100 ms"):
+        with pytest.raises(dist.DistBackendError, match="timed out after 100 ms"):
             work.wait(timedelta(seconds=0.1))
         announce("gave up")
     assert work.wait(timedelta(seconds=30))
@@ -107,7 +108,7 @@ def a_wait_with_a_limit_leaves_the_call_running(rank: int, size: int) -> None:
 
 
 @job(3, killed=1)
-def a_killed_rank_is_named_by_every_kind_of_wait(rank: int, size: int) -> None:
+def test_a_killed_rank_is_named_by_every_kind_of_wait(rank: int, size: int) -> None:
     if rank == 1:
         await_event("0 is ready"), await_event("2 is ready")
         os.kill(os.getpid(), signal.SIGKILL)
@@ -115,7 +116,7 @@ def a_killed_rank_is_named_by_every_kind_of_wait(rank: int, size: int) -> None:
     works = [dist.irecv(torch.ones(4), 1), dist.irecv(torch.ones(4), tag=1)]
     announce(f"{rank} is ready")
     for wait in dist.barrier, future.wait, *(work.wait for work in works):
-        with raises(RuntimeError, r"rank 1 \(.*exited"):
+        with pytest.raises(RuntimeError, match=r"rank 1 \(.*exited"):
             wait()
 
 
@@ -128,7 +129,7 @@ def interrupted(wait: Callable[[], object], kind: type[BaseException] = Keyboard
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Timer(0.3, press).start()
-    with raises(kind):
+    with pytest.raises(kind):
         try:
             wait()
         finally:
@@ -137,7 +138,7 @@ def interrupted(wait: Callable[[], object], kind: type[BaseException] = Keyboard
 
 
 @job(2)
-def ctrl_c_ends_every_kind_of_wait(rank: int, size: int) -> None:
+def test_ctrl_c_ends_every_kind_of_wait(rank: int, size: int) -> None:
     tensor = torch.ones(4)
     waits: list[Callable[[dist.ProcessGroup], object]] = [
         lambda group: dist.all_reduce(tensor, group=group),
@@ -151,14 +152,14 @@ def ctrl_c_ends_every_kind_of_wait(rank: int, size: int) -> None:
         if rank == 0:
             interrupted(lambda: wait(group))  # noqa: B023
         dist.barrier()
-        with raises(dist.DistBackendError, "rank 0.*(interrupted|aborted)"):
+        with pytest.raises(dist.DistBackendError, match="rank 0.*(interrupted|aborted)"):
             dist.barrier(group)
     if rank == 0:
         interrupted(dist.new_group)
 
 
 @job(2)
-def a_handler_decides_whether_the_wait_ends(rank: int, size: int) -> None:
+def test_a_handler_decides_whether_the_wait_ends(rank: int, size: int) -> None:
     if rank == 0:
         signal.signal(signal.SIGINT, lambda *_: announce("handled"))
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()

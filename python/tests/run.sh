@@ -35,18 +35,10 @@ self_contained() {
     ! nm --dynamic --defined-only site/tutti_torch/_C.*.so | grep ' tutti_'
 }
 
-# It prints its own lines.
-forked_jobs() {
-  local status=0
-  timeout 900 "$python" "$root/python/tests/main.py" "$scratch" || status=$?
-  [ "$status" -le 1 ] || echo "FAIL: PyTorch: the checks ended with status $status"
-  [ "$status" = 0 ] || failures=$((failures + 1))
-}
-
 check "PyTorch: a wheel builds and installs" install_wheel
 all_passed || exit
 check "PyTorch: the wheel carries the library, and hides it" self_contained
-forked_jobs
+pytests 900 "$python" "$root/python/tests"
 check "PyTorch: the example under torchrun" prints 'step 100: loss 0\.0' timeout 300 \
   "$python" -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 "$root/examples/train_ddp.py"
 all_passed

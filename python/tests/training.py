@@ -7,11 +7,12 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
 import torch
 import torch._dynamo  # optimizers import it, and so every rank would
 import torch.distributed as dist
 from faults import interrupted
-from harness import announce, await_event, counter, job, raises
+from harness import announce, await_event, counter, job
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -19,7 +20,7 @@ train = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_ddp.py"))
 
 
 @job(2, 3)
-def a_hundred_steps_match_gloo(rank: int, size: int) -> None:
+def test_a_hundred_steps_match_gloo(rank: int, size: int) -> None:
     losses = train(100)
     assert counter("calls") >= 300, "each step has two buckets and a loss"
     assert losses[-1] < losses[0] / 10
@@ -27,7 +28,7 @@ def a_hundred_steps_match_gloo(rank: int, size: int) -> None:
 
 
 @job(2)
-def sparse_and_unused_parameters_match_gloo(rank: int, size: int) -> None:
+def test_sparse_and_unused_parameters_match_gloo(rank: int, size: int) -> None:
     def gradients(group: dist.ProcessGroup | None) -> list[torch.Tensor]:
         torch.manual_seed(rank)
         network = nn.Sequential(nn.Embedding(50, 8, sparse=True), nn.Linear(8, 2))
@@ -40,7 +41,7 @@ def sparse_and_unused_parameters_match_gloo(rank: int, size: int) -> None:
 
 
 @job(2)
-def buckets_in_own_memory_are_not_copied(rank: int, size: int) -> None:
+def test_buckets_in_own_memory_are_not_copied(rank: int, size: int) -> None:
     os.environ["DDP_DISABLE_COMM_MEM"] = "0"
     model = DistributedDataParallel(nn.Linear(1000, 1000, bias=False))
     before = counter("bytes_copied")
@@ -49,7 +50,7 @@ def buckets_in_own_memory_are_not_copied(rank: int, size: int) -> None:
 
 
 @job(2)
-def communication_overlaps_the_backward_pass(rank: int, size: int) -> None:
+def test_communication_overlaps_the_backward_pass(rank: int, size: int) -> None:
     """The pass stops between the layers until the last layer's gradients have been averaged."""
     first, last = nn.Linear(600, 600, bias=False), nn.Linear(600, 600, bias=False)
     model = DistributedDataParallel(nn.Sequential(first, last), bucket_cap_mb=1)
@@ -73,10 +74,10 @@ def communication_overlaps_the_backward_pass(rank: int, size: int) -> None:
 
 
 @job(2, 3, killed=1)
-def a_rank_killed_in_training_is_named(rank: int, size: int) -> None:
+def test_a_rank_killed_in_training_is_named(rank: int, size: int) -> None:
     if rank == 1:
         threading.Thread(target=die_after, args=(50,)).start()
-    with raises(RuntimeError, r"rank 1 \(.*exited"):
+    with pytest.raises(RuntimeError, match=r"rank 1 \(.*exited"):
         train(1_000_000)
 
 
@@ -87,7 +88,7 @@ def die_after(calls: int) -> None:
 
 
 @job(2)
-def ctrl_c_ends_a_backward_pass(rank: int, size: int) -> None:
+def test_ctrl_c_ends_a_backward_pass(rank: int, size: int) -> None:
     model = DistributedDataParallel(nn.Linear(8, 8))
     if rank:
         return await_event("over")

@@ -40,5 +40,5 @@ verbs-mutant: tests/verbs/strict_test$(EXEEXT)
 	  $(libcore_la_LIBADD) $(GTEST_LIBS)
 endif
 
-EXTRA_DIST += tests/checks.sh tests/verbs/guest.sh tests/verbs/in_guest.sh tests/verbs/instructions.sh \
+EXTRA_DIST += tests/verbs/guest.sh tests/verbs/in_guest.sh tests/verbs/instructions.sh \
   tests/verbs/strict.sh

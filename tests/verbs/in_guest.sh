@@ -65,9 +65,9 @@ under_mpirun() {
 never_not_ready() { [ "$(cat /sys/class/infiniband/*/ports/1/hw_counters/{rcvd,send}_rnr_err | sort -u)" = 0 ]; }
 
 one_guest() {
-  check "the verbs layer: every operation" gtest timeout 100 tests/verbs/layer_test --gtest_filter='OnADevice.*'
+  gtests "the verbs layer" timeout 100 tests/verbs/layer_test --gtest_filter='OnADevice.*'
   check "the example over a socket" example
-  check "every algorithm, 2 to 5 ranks" gtest timeout 400 tests/verbs/layer_test --gtest_filter='EveryAlgorithm.*'
+  gtests "2 to 5 ranks" timeout 400 tests/verbs/layer_test --gtest_filter='EveryAlgorithm.*'
   check "tutti-bench under mpirun, 4 ranks" sends rxe0 $((3 * 6 * (1 << 20) / 4096)) under_mpirun
   check "tutti-info names the device and the choice" prints 'rxe0:1, GID 1 .RoCE v2, 192.0.2.1' ./tutti-info
   check "counters of a 64 MiB allreduce" sends rxe0 $((2 * (64 << 20) / 4096)) efficient

@@ -13,7 +13,9 @@ seeds=${STRICT_SEEDS:-1000}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-seeded() { gtest env STRICT_SEEDS="$seeds" timeout $((60 + seeds)) tests/verbs/strict_test --gtest_filter="$1"; }
+seeded() {
+  gtests "$seeds seeds" env STRICT_SEEDS="$seeds" timeout $((60 + seeds)) tests/verbs/strict_test --gtest_filter="$1"
+}
 
 # caught FILE CORRECT BROKEN COMPLAINT
 caught() {
@@ -31,12 +33,12 @@ caught() {
 }
 
 for profile in mlx5 irdma bnxt_re; do
-  check "$profile: random traffic on one link, $seeds seeds" seeded "*DeliversRandomTraffic*/$profile"
-  check "$profile: every collective, 2 to 64 ranks, $seeds seeds" seeded "*OverSeeds/$profile"
+  seeded "*DeliversRandomTraffic*/$profile"
+  seeded "*OverSeeds/$profile"
 done
-check "faults end the call on every rank" seeded '*AfterAFault/mlx5'
-check "counters at 64 MiB with 3, 4 and 8 ranks" \
-  gtest timeout 200 tests/verbs/strict_test --gtest_also_run_disabled_tests --gtest_filter='Counters.DISABLED_*'
+seeded '*AfterAFault/mlx5'
+gtests "64 MiB with 3, 4 and 8 ranks" \
+  timeout 200 tests/verbs/strict_test --gtest_also_run_disabled_tests --gtest_filter='Counters.DISABLED_*'
 
 check "caught: send slots freed without polling" \
   caught lane.h 'posted_ + chain_.size() - completed_' 'chain_.size()' 'send queue overflowed'
