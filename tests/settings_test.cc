@@ -49,6 +49,31 @@ TEST(Settings, ABadValueIsRefusedWithTheAcceptedForms) {
     EXPECT_THAT([&] { read_settings(nullptr, entry); }, complains("it must be")) << entry;
 }
 
+// As a file of variables, a word processor or a web page leaves them.
+const std::vector<std::pair<std::string, std::string>> kWrappings{
+    {"\"", "\""}, {"' ", "'"}, {"\u201c", "\u201d"}, {"\u00a0", ""}, {"\u200b ", "\u202f\t"}, {"\u00a0\"", "\" "}};
+
+TEST(Settings, QuotesAndUnusualBlanksMakeNoDifference) {
+  for (const auto& [before, after] : kWrappings) {
+    const Settings settings = read_settings(
+        nullptr, text("TUTTI_TIMEOUT\u00a0=", before, "2\u00a0h", after, ";TUTTI_INTERFACE=", before, "ib0", after));
+    EXPECT_EQ(settings.timeout, 2h);
+    EXPECT_EQ(settings.interface, "ib0");
+  }
+  EXPECT_EQ(read_settings(nullptr, "TUTTI_SECRET=\"voil\u00e0").secret, "\"voil\u00e0");
+  EXPECT_THAT([] { read_settings(nullptr, "TUTTI_TRANSPORT=t\u0441p"); }, complains("character 2 of"));
+}
+
+TEST(Settings, TheDefaultsAreThoseThatTheTableStates) {
+  std::string stated;
+  for (const Setting& setting : all_settings())
+    if (Settings any; !setting.parse(any, "?") && setting.parse(any, setting.fallback))
+      stated += text(setting.name, "=", setting.fallback, ";");
+  const auto limits = [](const Settings& of) { return std::tuple(of.timeout, of.stall_warning, of.keepalive); };
+  EXPECT_THAT(stated, HasSubstr("TUTTI_TIMEOUT=30m;TUTTI_STALL_WARNING=60s;TUTTI_KEEPALIVE=10s;"));
+  EXPECT_EQ(limits(read_settings(nullptr, stated)), limits(Settings()));
+}
+
 TEST(Settings, AMisspeltNameGetsAWarningWithTheNearest) {
   testing::internal::CaptureStderr();
   const support::World world(1, "TUTTI_TIMOUT=5s");
@@ -88,17 +113,40 @@ TEST(Tuning, EditorsMakeNoDifference) {
   }
 }
 
+TEST(Tuning, QuotesAndUnusualBlanksMakeNoDifference) {
+  const std::string clean = tuning_text(load_tuning(SOURCE_DIR "/tests/data/version1.tuning"));
+  for (const auto& [before, after] : kWrappings) {
+    std::string typed;
+    for (const std::string_view line : split(clean, '\n')) {
+      const auto halves = split(line, '=');
+      typed += text(before, halves[0], after, "=", before, halves[1], after, "\n");
+    }
+    EXPECT_EQ(tuning_text(parse_tuning(typed, "")), clean) << typed;
+  }
+}
+
 TEST(Tuning, ABadLineIsNamed) {
-  for (const auto& [line, words] :
-       std::map<std::string, std::string>{{"tcp.latency_us 7", "expected name = value"},
-                                          {"tcp.latency_us = 1,5", "expected a positive number"},
-                                          {"tcp.latency_us = 0", "expected a positive number"},
-                                          {"tcp.latency = 7", "unknown name; did you mean tcp.latency_us?"},
-                                          {"version = 1", "already set on line 1"}}) {
+  for (const auto& [line, words] : std::map<std::string, std::string>{
+           {"tcp.latency_us 7", "expected name = value"},
+           {"tcp.latency_us = 1,5", "expected a positive number"},
+           {"tcp.latency_us = 0", "expected a positive number"},
+           {"tcp.latency_us = 1e10", "expected a number from 1e-6 to 1e9"},
+           {"tcp.latency_us = \uff17", "expected a positive number, such as 1.5 (character 1 of"},
+           {"tcp.latency = 7", "unknown name; did you mean tcp.latency_us?"},
+           {"version = 1", "already set on line 1"}}) {
     const std::string contents = "version = 1\r\n\r\n" + line;
     EXPECT_THAT([&] { parse_tuning(contents, "ours"); }, complains(text("ours line 3, \"", line, "\": ", words)));
   }
   EXPECT_THAT([] { parse_tuning("version = 2", ""); }, complains("this release reads version 1"));
+  EXPECT_THAT([] { parse_tuning("version = v1", ""); }, complains("expected a number, such as 1"));
+  EXPECT_THAT(
+      [] {
+        parse_tuning(
+            "version =\xa0"
+            "1",
+            "");
+      },
+      complains("is not printable ASCII"));
   EXPECT_THAT([] { parse_tuning("", ""); }, complains("not a tuning file"));
   EXPECT_THAT([] { load_tuning("/nonexistent"); }, complains("cannot read"));
 }

@@ -57,11 +57,13 @@ Resolved resolve(const std::string& host_and_port) {
   if (bracketed) host = host.substr(1, host.size() - 2);
   if (!port || host.empty() || (!bracketed && host.find(':') != std::string::npos))
     fail(TUTTI_ERR_SETTING, "TUTTI_RENDEZVOUS is \"", host_and_port,
-         "\"; it must be host:port or [IPv6]:port, with a port from 1 to 65535");
+         "\"; it must be host:port or [IPv6]:port, with a port from 1 to 65535", hidden_cause(host_and_port));
   int error = 0;
   if (auto found = look_up(host, port, AI_NUMERICHOST, error); !found.empty()) return {found, true};
   auto found = look_up(host, port, 0, error);
-  if (found.empty()) fail(TUTTI_ERR_SETTING, "cannot find the rendezvous host \"", host, "\": ", gai_strerror(error));
+  if (found.empty())
+    fail(TUTTI_ERR_SETTING, "cannot find the rendezvous host \"", host, "\": ", gai_strerror(error),
+         hidden_cause(host));
   return {found, host == "localhost"};
 }
 
@@ -74,7 +76,7 @@ IpAddress interface_address(const std::string& name) {
   std::string list;
   for (const std::string& other : names) list += (list.empty() ? "" : ", ") + other;
   fail(TUTTI_ERR_SETTING, "TUTTI_INTERFACE is \"", name,
-       "\"; the interfaces that are up and have an address are: ", list);
+       "\"; the interfaces that are up and have an address are: ", list, hidden_cause(name));
 }
 
 IpAddress default_address() {

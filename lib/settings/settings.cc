@@ -67,12 +67,14 @@ constexpr std::array kTransports{"auto", "shm", "verbs", "tcp"};
 
 void apply(Settings& settings, Value entry, const char* source) {
   const size_t equals = entry.find('=');
-  if (equals == Value::npos) fail(TUTTI_ERR_SETTING, "\"", entry, "\" in the options is not of the form NAME=value");
-  const std::string name(trim(entry.substr(0, equals))), value(trim(entry.substr(equals + 1)));
+  if (equals == Value::npos)
+    fail(TUTTI_ERR_SETTING, "\"", entry, "\" in the options is not of the form NAME=value", hidden_cause(entry));
+  const std::string name(trim(entry.substr(0, equals))), value(unquote(entry.substr(equals + 1)));
   std::vector<std::string> names;
   for (const Setting& setting : all_settings()) names.emplace_back(setting.name);
   if (std::ranges::find(names, name) == names.end())
-    settings.warnings.push_back(text(name, " is not a setting; did you mean ", nearest(name, names), "?"));
+    settings.warnings.push_back(
+        text(name, " is not a setting; did you mean ", nearest(name, names), "?", hidden_cause(name)));
   else if (!value.empty())
     settings.given[name] = {value, source};
 }
@@ -173,7 +175,8 @@ Settings read_settings(const char* const* environment, std::string_view override
   for (const Setting& setting : all_settings()) {
     const auto given = settings.given.find(setting.name);
     if (given != settings.given.end() && !setting.parse(settings, given->second.value))
-      fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms);
+      fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms,
+           hidden_cause(given->second.value));
   }
   return settings;
 }

@@ -42,7 +42,7 @@ struct Setting {
   const char* forms;
   const char* fallback;
   const char* help;
-  // False if the value has none of the forms. Blanks around it are gone.
+  // False if the value has none of the forms. Blanks and quotes around it are gone.
   bool (*parse)(Settings&, std::string_view);
   // Set where all ranks must agree: the value in one spelling.
   std::string (*agreed)(const Settings&) = nullptr;

@@ -50,23 +50,27 @@ plan::Costs parse_tuning(std::string_view contents, const std::string& file) {
     contents.remove_prefix(contents.starts_with("\r\n") ? 2 : !contents.empty());
     const std::string_view line = trim(whole.substr(0, whole.find('#')));
     if (line.empty()) continue;
-    const auto refuse = [&](const std::string& why) {
-      fail(TUTTI_ERR_SETTING, file, " line ", number, ", \"", line.substr(0, 80), "\": ", why);
+    const auto refuse = [&](const std::string& why, std::string_view part = "") {
+      fail(TUTTI_ERR_SETTING, file, " line ", number, ", \"", line.substr(0, 80), "\": ", why, hidden_cause(part));
     };
     const size_t equals = line.find('=');
-    if (equals == std::string_view::npos) refuse("expected name = value");
-    const std::string name = lower(trim(line.substr(0, equals)));
-    const std::string_view value = line.substr(equals + 1);
+    if (equals == std::string_view::npos) refuse("expected name = value", line);
+    const std::string name = lower(unquote(line.substr(0, equals)));
+    const std::string_view value = unquote(line.substr(equals + 1));
     if (const auto [first, fresh] = seen.emplace(name, number); !fresh)
       refuse(text("already set on line ", first->second));
     if (name == "version") {
-      if (!parse_integer(value, 1, kVersion)) refuse(text("this release reads version ", kVersion));
+      const auto version = parse_number(value);
+      if (!version) refuse(text("expected a number, such as ", kVersion), value);
+      if (*version != kVersion) refuse(text("this release reads version ", kVersion));
       continue;
     }
     const auto field = known.find(name);
-    if (field == known.end()) refuse(text("unknown name; did you mean ", nearest(name.substr(0, 80), names), "?"));
+    if (field == known.end())
+      refuse(text("unknown name; did you mean ", nearest(name.substr(0, 80), names), "?"), name);
     const double parsed = parse_number(value).value_or(0);
-    if (parsed < 1e-6 || parsed > 1e9) refuse("expected a positive number, such as 1.5");
+    if (parsed == 0) refuse("expected a positive number, such as 1.5", value);
+    if (parsed < 1e-6 || parsed > 1e9) refuse("expected a number from 1e-6 to 1e9");
     field->second.read(parsed);
   }
   if (!seen.contains("version")) fail(TUTTI_ERR_SETTING, file, " is not a tuning file: it has no line \"version = 1\"");

@@ -1,10 +1,13 @@
 #include "lib/settings/values.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <numeric>
 #include <utility>
+
+#include "lib/base/error.h"
 
 namespace tutti::core {
 namespace {
@@ -32,9 +35,32 @@ size_t edits(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string_view trim(std::string_view value) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  value.remove_prefix(std::min(value.find_first_not_of(kBlanks), value.size()));
-  return value.substr(0, value.find_last_not_of(kBlanks) + 1);
+  // With those that come along from web pages and word processors: no-break, thin, wide and of no width.
+  constexpr std::array<std::string_view, 10> kBlanks{" ",      "\t",     "\r",     "\n",     "\u00a0",
+                                                     "\u2009", "\u200b", "\u202f", "\u3000", "\ufeff"};
+  for (size_t before = 0; std::exchange(before, value.size()) != value.size();) {
+    for (const std::string_view blank : kBlanks) {
+      while (value.starts_with(blank)) value.remove_prefix(blank.size());
+      while (value.ends_with(blank)) value.remove_suffix(blank.size());
+    }
+  }
+  return value;
+}
+
+std::string_view unquote(std::string_view value) {
+  value = trim(value);
+  using Pair = std::pair<std::string_view, std::string_view>;
+  for (const auto& [open, close] : {Pair{"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}})
+    if (value.size() >= 2 * open.size() && value.starts_with(open) && value.ends_with(close))
+      return trim(value.substr(open.size(), value.size() - 2 * open.size()));
+  return value;
+}
+
+std::string hidden_cause(std::string_view value) {
+  const auto plain = [](char letter) { return (letter >= ' ' && letter <= '~') || letter == '\t'; };
+  const size_t at = std::ranges::find_if_not(value, plain) - value.begin();
+  if (at == value.size()) return "";
+  return text(" (character ", at + 1, " of \"", value.substr(0, 80), "\" is not printable ASCII; type it afresh)");
 }
 
 std::string lower(std::string_view value) {

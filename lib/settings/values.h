@@ -12,6 +12,9 @@
 namespace tutti::core {
 
 std::string_view trim(std::string_view value);
+std::string_view unquote(std::string_view value);  // trimmed, and without a pair of quotes around it
+// The end of a complaint about a value with a character that only looks right, or cannot be seen. Else empty.
+std::string hidden_cause(std::string_view value);
 std::string lower(std::string_view value);
 std::vector<std::string_view> split(std::string_view list, char separator);  // trimmed, without empty items
 
