@@ -43,7 +43,7 @@ class Host : public Party {
   explicit Host(const Meeting& meeting) : Party(meeting) {
     for (const Address& address : meeting.listen_at) {
       if (Descriptor listener = listen_at(address)) {
-        door_.emplace(std::move(listener), meeting.key, identity(), kLongestShare);
+        acceptor_.emplace(std::move(listener), meeting.key, identity(), kLongestShare);
         return;
       }
       if (errno == EADDRINUSE) break;
@@ -60,7 +60,7 @@ class Host : public Party {
     try {
       std::map<int, std::string> shares{{0, std::string(mine)}};
       while (!collect(shares)) rest();
-      door_.reset();
+      acceptor_.reset();
       std::string all;
       for (const auto& [rank, share] : shares) {
         if (share.size() != mine.size()) fail(TUTTI_ERR_SETTING, "rank ", rank, " runs another version of Tutti");
@@ -84,7 +84,7 @@ class Host : public Party {
  private:
   void rest() {
     std::vector<pollfd> interests;
-    if (door_) door_->add_interests(interests);
+    if (acceptor_) acceptor_->add_interests(interests);
     for (const auto& guest : guests_) interests.push_back(guest.second.interest());
     wait_for(interests, patience_.hooks.nap());
   }
@@ -106,7 +106,7 @@ class Host : public Party {
   }
 
   bool collect(std::map<int, std::string>& shares) {
-    if (door_) seat(door_->admit());
+    if (acceptor_) seat(acceptor_->admit());
     bool over = patience_.spent();
     for (auto& [rank, guest] : guests_) {
       guest.pump();
@@ -128,7 +128,7 @@ class Host : public Party {
       if (!shares.contains(rank)) absent.push_back(rank);
     if (warns) patience_.warn(rank_list(absent));
     if (!over || absent.empty()) return over;
-    const int strangers = door_ ? door_->turned_away() : 0;
+    const int strangers = acceptor_ ? acceptor_->turned_away() : 0;
     fail(TUTTI_ERR_TIMEOUT, rank_list(absent), " did not join within ", duration_text(Clock::now() - patience_.start),
          strangers ? "; callers with another TUTTI_SECRET or of another job were turned away" : "");
   }
@@ -140,12 +140,12 @@ class Host : public Party {
     for (auto& guest : guests_) guest.second.send(verdict);
     if (own_doing || error.status() == TUTTI_ERR_TIMEOUT) return;
     size_t told = std::exchange(guests_, {}).size() + 1;
-    for (const Time end = Clock::now() + kLinger; door_ && told < static_cast<size_t>(size()) && Clock::now() < end;
+    for (const Time end = Clock::now() + kLinger; acceptor_ && told < static_cast<size_t>(size()) && Clock::now() < end;
          rest())
-      for (Channel& caller : door_->admit()) caller.send(verdict), ++told;
+      for (Channel& caller : acceptor_->admit()) caller.send(verdict), ++told;
   }
 
-  std::optional<Door> door_;
+  std::optional<Acceptor> acceptor_;
   std::map<int, Channel> guests_;
 };
 

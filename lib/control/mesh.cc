@@ -18,8 +18,8 @@ Mesh::Mesh(const Roster& roster, Listeners listeners)
     : roster_(roster), longest_frame_(8192 + sizeof(int32_t) * roster.size()) {
   for (Descriptor* listener : {&listeners.local, &listeners.remote})
     if (*listener)
-      doors_.emplace_back(std::move(*listener), roster.key, Identity{Purpose::control, roster.rank, roster.size()},
-                          longest_frame_);
+      acceptors_.emplace_back(std::move(*listener), roster.key, Identity{Purpose::control, roster.rank, roster.size()},
+                              longest_frame_);
 }
 
 void Mesh::leave() noexcept try {
@@ -117,26 +117,26 @@ void Mesh::run() {
 // Does whatever the sockets allow. Gives what to wait for, and how long at most.
 Duration Mesh::turn(std::vector<pollfd>& interests) {
   const Time now = Clock::now();
-  const bool doors_open = now >= doors_shut_until_;
+  const bool accepting = now >= paused_until_;
   try {
-    for (Door& door : doors_) {
-      if (!doors_open) break;
-      for (Channel& channel : door.admit())
+    for (Acceptor& acceptor : acceptors_) {
+      if (!accepting) break;
+      for (Channel& channel : acceptor.admit())
         if (const int peer = channel.peer().rank; peer >= 0 && peer < roster_.size()) adopt(std::move(channel), peer);
     }
   } catch (const Error& error) {
-    doors_shut_until_ = now + kRedial;
+    paused_until_ = now + kRedial;
     post({roster_.rank, error});
   }
   for (auto& [peer, neighbour] : neighbours_) read(peer, neighbour);
   for (auto call = calls_.begin(); call != calls_.end();)
     call = advance(*call, now) ? calls_.erase(call) : std::next(call);
 
-  Duration rest = doors_open ? 10s : kRedial;
+  Duration rest = accepting ? 10s : kRedial;
   interests.assign(1, {bell_.descriptor(), POLLIN});
-  for (const Door& door : doors_) {
-    if (doors_open) door.add_interests(interests);
-    if (door.has_callers()) rest = std::min(rest, kRedial);
+  for (const Acceptor& acceptor : acceptors_) {
+    if (accepting) acceptor.add_interests(interests);
+    if (acceptor.has_callers()) rest = std::min(rest, kRedial);
   }
   for (const Call& call : calls_) {
     if (call.channel)

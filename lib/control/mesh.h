@@ -100,8 +100,8 @@ class Mesh {
   std::atomic<bool> has_events_{false}, stopping_{false}, ticking_{false};
 
   std::mutex mutex_;  // guards the rest
-  std::list<Door> doors_;
-  Time doors_shut_until_{};
+  std::list<Acceptor> acceptors_;
+  Time paused_until_{};
   std::list<Call> calls_;
   std::map<int, Neighbour> neighbours_;
   std::vector<message::Death> deaths_;

@@ -76,8 +76,10 @@ void Channel::pump() {
     proved_ = true;
   };
   write();
-  if (state_ == State::greeting && fill(kMagic.size()) && !in_.starts_with(bytes_of(kMagic))) return close(EPROTO);
-  if (state_ == State::greeting && fill(sizeof theirs_)) {
+  if (state_ == State::greeting) {
+    const bool whole = fill(sizeof theirs_);
+    if (in_.size() >= kMagic.size() && !in_.starts_with(bytes_of(kMagic))) return close(EPROTO);
+    if (!whole) return;
     in_.copy(reinterpret_cast<char*>(&theirs_), sizeof theirs_);
     in_.clear();
     // A TCP socket that dials a free port of its own host can be connected to itself.
@@ -115,22 +117,22 @@ std::optional<std::string> Channel::receive() {
   return std::exchange(in_, {}).substr(sizeof length);
 }
 
-Door::Door(Descriptor listener, const Key& key, Identity mine, size_t longest_frame)
+Acceptor::Acceptor(Descriptor listener, const Key& key, Identity mine, size_t longest_frame)
     : listener_(std::move(listener)), key_(key), mine_(mine), longest_frame_(longest_frame) {
   keep_spare();
 }
 
-void Door::keep_spare() {
+void Acceptor::keep_spare() {
   if (!spare_ && callers_.empty()) spare_ = Descriptor([] { return eventfd(0, EFD_CLOEXEC); });
 }
 
-void Door::add_interests(std::vector<pollfd>& descriptors) const {
+void Acceptor::add_interests(std::vector<pollfd>& descriptors) const {
   descriptors.push_back({listener_.get(), POLLIN});
   for (const auto& caller : callers_) descriptors.push_back(caller.second.interest());
 }
 
 // Drops the oldest caller that has had this long to greet, or a second to prove itself. False if there is none.
-bool Door::evict(Time now, Duration least_age) {
+bool Acceptor::evict(Time now, Duration least_age) {
   const auto idle = std::ranges::find_if(callers_, [&](const auto& caller) {
     return !caller.second.open() && now - caller.first >= (caller.second.greeted() ? 1s : least_age);
   });
@@ -140,7 +142,7 @@ bool Door::evict(Time now, Duration least_age) {
 }
 
 // False if there is no point in trying again now.
-bool Door::accept(Time now) {
+bool Acceptor::accept(Time now) {
   if (Descriptor socket = accept_from(listener_)) {
     if (callers_.size() >= most_callers()) evict(now, 0s);
     callers_.emplace_back(now, Channel(std::move(socket), key_, mine_, false, longest_frame_)).second.pump();
@@ -154,7 +156,7 @@ bool Door::accept(Time now) {
   return true;
 }
 
-std::list<Channel> Door::admit() {
+std::list<Channel> Acceptor::admit() {
   const Time now = Clock::now();
   for (int taken = 0; taken < 64 && accept(now); ++taken) continue;
   std::list<Channel> admitted;

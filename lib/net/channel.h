@@ -68,9 +68,9 @@ class Channel {
 };
 
 // A listener with the callers that have not yet proved themselves. Strangers are dropped, and delay nobody.
-class Door {
+class Acceptor {
  public:
-  Door(Descriptor listener, const Key& key, Identity mine, size_t longest_frame);
+  Acceptor(Descriptor listener, const Key& key, Identity mine, size_t longest_frame);
 
   void add_interests(std::vector<pollfd>& descriptors) const;
   // The callers that have been admitted since the last time. Throws if descriptors have run out.
