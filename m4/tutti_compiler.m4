@@ -17,7 +17,6 @@ AC_DEFUN([TUTTI_COMPILER], [
   AC_ARG_WITH([sanitizer], [AS_HELP_STRING([--with-sanitizer=LIST], [build with -fsanitize=LIST])])
   AS_IF([test "${with_sanitizer:-no}" != no],
     [TUTTI_FLAGS="$TUTTI_FLAGS -fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
-  AM_CONDITIONAL([SANITIZED], [test "${with_sanitizer:-no}" != no])
   AC_ARG_ENABLE([unity], [AS_HELP_STRING([--disable-unity], [compile each file by itself, for quick rebuilds])])
   AM_CONDITIONAL([UNITY], [test "$enable_unity" != no])
   AC_SUBST([TUTTI_FLAGS])
