@@ -11,7 +11,8 @@ import subprocess
 import sys
 import time
 
-from job import HANG, MIB, SLACK, Job, Rank, Status, Unavailable, answers, leave, now, scenario, succeed, tell
+import pytest
+from job import HANG, MIB, SLACK, Job, Rank, Status, answers, leave, now, on, succeed, tell
 from limits import lift_limit, limit_descriptors
 
 Address = tuple[str, int] | str
@@ -79,36 +80,36 @@ def admitted(address: Address, secret: str, size: int) -> socket.socket | None:
     return client if proof else None
 
 
-@scenario()
-def strays_are_dropped(transport: str) -> None:
+def test_strays_are_dropped(transport: str) -> None:
     with Job(transport, 2) as job:
         ranks = job.start_all()
+        succeed(ranks, "census")
         ranks[0].tell("init")
         strays = [connect(job.address, opening) for opening in (b"", HTTP, HALF_A_HEADER, os.urandom(5000))]
-        ranks[1].do("init").ok().within(0.5)
+        ranks[1].do("init").ok().within(1)
         ranks[0].answer().ok()
         for address in listeners(ranks[0]):
             strays += [connect(address, opening) for opening in (b"", HALF_A_HEADER)]
             moment = now()
             assert receive(connect(address, HTTP), 1) == b"" and now() - moment < 1 + SLACK
         for answer in succeed(ranks, "call allreduce"):
-            answer.within(0.5)
+            answer.within(1)
         moment = now()
-        assert not any(receive(stray, 1) for stray in strays) and now() - moment < 10.5 + SLACK
+        assert not any(receive(stray, 1) for stray in strays) and now() - moment < 10 + 1 + SLACK
         succeed(ranks, "call allreduce")
         assert not any(rank.warnings() for rank in ranks)
         leave(ranks)
 
 
-@scenario("shm", "tcp")
-def strays_cannot_use_up_descriptors(transport: str) -> None:
+@on("shm", "tcp")
+def test_strays_cannot_use_up_descriptors(transport: str) -> None:
     with Job(transport, 3) as job:
         ranks = job.joined(linked=False)
         resource.prlimit(ranks[1].pid, resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         addresses = listeners(ranks[1])
         strays = [connect(address) for address in addresses for _ in range(200)]
         for answer in succeed(ranks, "call alltoall"):
-            answer.within(0.5)
+            answer.within(1)
         for stray in strays:
             stray.close()
         time.sleep(0.5)
@@ -120,8 +121,8 @@ def strays_cannot_use_up_descriptors(transport: str) -> None:
         leave(ranks)
 
 
-@scenario("tcp")
-def the_secret_admits(transport: str) -> None:
+@on("tcp")
+def test_the_secret_admits(transport: str) -> None:
     with Job(transport, 2, SECRET="sesame") as job:
         host = job.start(0)
         host.tell("init")
@@ -132,8 +133,8 @@ def the_secret_admits(transport: str) -> None:
         host.answer().blames(1, Status.PEER).within(HANG)
 
 
-@scenario("tcp")
-def the_job_key_is_random(transport: str) -> None:
+@on("tcp")
+def test_the_job_key_is_random(transport: str) -> None:
     """Past the rendezvous, neither the secret nor the lack of one opens a listener."""
     for secret in "", "sesame":
         with Job(transport, 2, SECRET=secret) as job:
@@ -156,10 +157,10 @@ except ConnectionError:
 """
 
 
-@scenario("shm")
-def other_users_are_kept_out(transport: str) -> None:
+@on("shm")
+def test_other_users_are_kept_out(transport: str) -> None:
     if os.geteuid() != 0:
-        raise Unavailable("only root can play another user")
+        pytest.skip("only root can play another user")
     with Job(transport, 2) as job:
         rank = job.joined()[0]
         succeed(job.ranks, f"call allreduce count={MIB} memory=allocated")

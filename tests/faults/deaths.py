@@ -3,14 +3,14 @@
 import time
 from collections.abc import Sequence
 
-from job import FOREVER, MIB, Job, Rank, Status, answers, leave, now, scenario, succeed, tell
+from job import FOREVER, MIB, Job, Rank, Status, answers, leave, now, on, succeed, tell
 
 
 def mourn(survivors: Sequence[Rank], victim: Rank, moment: float) -> None:
     for answer in answers(survivors):
         answer.blames(victim.number, Status.PEER, rf"pid {victim.pid}\) exited").within(1, moment)
     for rank in survivors:
-        rank.do("call barrier").blames(victim.number).within(0)
+        rank.do("call barrier").blames(victim.number).within(1)
         rank.do("destroy").ok().within(1)
     leave(survivors)
 
@@ -23,16 +23,15 @@ def kill_during(transport: str, size: int, number: int, call: str, **settings: o
         mourn(job.but(victim), victim, victim.kill())
 
 
-@scenario()
-def killed_in_a_call(transport: str) -> None:
+def test_killed_in_a_call(transport: str) -> None:
     kill_during(transport, 3, 0, "allreduce count=2")
     kill_during(transport, 3, 2, f"allreduce count={MIB} memory=allocated")
     kill_during(transport, 2, 1, f"broadcast count={MIB} memory=registered form=polled")
     kill_during(transport, 2, 0, f"alltoall count={MIB} form=waited", PROGRESS_THREAD=1)
 
 
-@scenario("shm", "tcp")
-def killed_far_away_in_a_ring(transport: str) -> None:
+@on("shm", "tcp")
+def test_killed_far_away_in_a_ring(transport: str) -> None:
     with Job(transport, 12, ALGORITHM="allreduce:ring") as job:
         victim = job.joined(linked=False)[5]
         succeed(job.ranks, "call allreduce count=1000")
@@ -41,8 +40,7 @@ def killed_far_away_in_a_ring(transport: str) -> None:
         mourn(job.but(victim), victim, victim.kill())
 
 
-@scenario()
-def killed_before_any_call(transport: str) -> None:
+def test_killed_before_any_call(transport: str) -> None:
     with Job(transport, 3) as job:
         victim = job.joined(linked=False)[0]
         moment = victim.kill()
@@ -50,8 +48,7 @@ def killed_before_any_call(transport: str) -> None:
         mourn(job.but(victim), victim, moment)
 
 
-@scenario()
-def exits_without_destroying(transport: str) -> None:
+def test_exits_without_destroying(transport: str) -> None:
     for command in "exit", "exec":
         with Job(transport, 3) as job:
             first, second, victim = job.joined()
@@ -62,8 +59,7 @@ def exits_without_destroying(transport: str) -> None:
             mourn([first, second], victim, moment)
 
 
-@scenario()
-def survivors_exit_at_once(transport: str) -> None:
+def test_survivors_exit_at_once(transport: str) -> None:
     """Each exit that follows is another death, which must not take the blame."""
     with Job(transport, 6) as job:
         victim = job.joined(linked=False)[3]
@@ -73,8 +69,7 @@ def survivors_exit_at_once(transport: str) -> None:
             answer.blames(3).within(1, moment)
 
 
-@scenario()
-def destroys_without_calling(transport: str) -> None:
+def test_destroys_without_calling(transport: str) -> None:
     with Job(transport, 3) as job:
         leaver = job.joined()[1]
         leaver.leave()
@@ -84,8 +79,7 @@ def destroys_without_calling(transport: str) -> None:
         leave(job.but(leaver))
 
 
-@scenario()
-def death_spares_other_communicators(transport: str) -> None:
+def test_death_spares_other_communicators(transport: str) -> None:
     with Job(transport, 4) as job:
         ranks = job.joined()
         for rank in ranks:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import time
 
+import pytest
 from admission import listeners
 from job import (
     FOREVER,
@@ -14,13 +15,12 @@ from job import (
     Job,
     Rank,
     Status,
-    Unavailable,
     answers,
     leave,
     now,
+    on,
     random_calls,
     ranks_named,
-    scenario,
     succeed,
     tell,
 )
@@ -44,7 +44,7 @@ class Hosts:
             for name, other in (("left", "192.0.2.2 right"), ("right", "192.0.2.1 left"))
         ]
         if not all(holder.stdout and holder.stdout.readline() for holder in self.holders):
-            raise Unavailable("cannot make network namespaces")
+            pytest.skip("cannot make network namespaces")
         for link in "spare", "main":
             self.ip(0, f"link add name {link} type veth peer name {link} netns {self.holders[1].pid}")
         for host in 0, 1:
@@ -81,8 +81,7 @@ def advertised(ranks: list[Rank]) -> list[str]:
     return [address[0] for rank in ranks for address in listeners(rank) if not isinstance(address, str)]
 
 
-@scenario("tcp")
-def ranks_start_in_any_order(_: str) -> None:
+def test_ranks_start_in_any_order() -> None:
     with Hosts() as hosts:
         for place, order in ("192.0.2.1:7000", (3, 2, 1, 0)), ("[2001:db8::1]:7000", (1, 0, 3, 2)):
             with Job("auto", 4, RENDEZVOUS=place) as job:
@@ -97,8 +96,8 @@ def ranks_start_in_any_order(_: str) -> None:
                 leave(ranks)
 
 
-@scenario("tcp")
-def the_address_that_worked_is_advertised(transport: str) -> None:
+@on("tcp")
+def test_the_address_that_worked_is_advertised(transport: str) -> None:
     """Not that of the host's name, nor that of its first interface."""
     with Hosts() as hosts, Job(transport, 4, RENDEZVOUS="left:7000") as job:
         succeed(hosts.start(job), "init", "call alltoall")
@@ -106,8 +105,8 @@ def the_address_that_worked_is_advertised(transport: str) -> None:
         leave(job.ranks)
 
 
-@scenario("tcp")
-def the_interface_can_be_named(transport: str) -> None:
+@on("tcp")
+def test_the_interface_can_be_named(transport: str) -> None:
     with Hosts() as hosts:
         with Job(transport, 2, RENDEZVOUS="192.0.2.1:7000", INTERFACE="spare") as job:
             succeed(hosts.start(job), "init")
@@ -136,24 +135,27 @@ def cut_link(transport: str, busy: bool) -> None:
             answer.began = moment
             answer.within(3 + 1)
             assert [number % 2 for number in ranks_named(answer.text)] == [1 - rank.number % 2], answer
-            rank.do("call barrier").has(Status.PEER).within(0)
+            rank.do("call barrier").has(Status.PEER).within(1)
         regroup(ranks[::2])
         leave(ranks)
 
 
-@scenario("tcp")
-def a_host_falls_silent_in_a_call(_: str) -> None:
+def test_a_host_falls_silent_in_a_call() -> None:
     cut_link("auto", busy=True)
 
 
-@scenario("tcp")
-def a_host_falls_silent_between_calls(transport: str) -> None:
+@on("tcp")
+def test_a_host_falls_silent_between_calls(transport: str) -> None:
     cut_link(transport, busy=False)
 
 
-@scenario("guests")
-def a_guest_falls_silent(_: str) -> None:
-    """Both guests of scripts/rdma-vm run this, with one rank each. Guest 1 cuts the link."""
+@pytest.mark.verbs
+@pytest.mark.skipif("RDMA_VM_INDEX" not in os.environ, reason="it cuts the network, so it runs only in the guests")
+def test_a_guest_falls_silent() -> None:
+    """Both guests of scripts/rdma-vm run this, with one rank each, and then drop all that they send.
+
+    Taking the link down would strand packets in the card, and Soft-RoCE waits 50 s for those to destroy a queue pair.
+    """
     index = int(os.environ["RDMA_VM_INDEX"])
     with Job("verbs", 2, RENDEZVOUS=os.environ["RDMA_VM_ADDR0"] + ":7000", KEEPALIVE="3s") as job:
         rank = job.start(index)
@@ -163,10 +165,9 @@ def a_guest_falls_silent(_: str) -> None:
         rank.do("call barrier").ok()
         rank.tell(f"call allreduce count=100000 memory=allocated times={FOREVER}")
         assert not rank.has_spoken(1)
-        if index == 1:
-            subprocess.run(["ip", "link", "set", "dev", "eth0", "down"], check=True, timeout=HANG)
+        subprocess.run("tc qdisc add dev eth0 root netem loss 100%".split(), check=True, timeout=HANG)
         moment = now()
         rank.answer().blames(1 - index, Status.PEER, "fell silent").within(3 + 1, moment)
-        rank.do("call barrier").blames(1 - index).within(0)
+        rank.do("call barrier").blames(1 - index).within(1)
         regroup([rank])
         rank.leave()

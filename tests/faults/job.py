@@ -1,6 +1,7 @@
 """Starts ranks as processes, tells them what to do (see rank.cc), and checks what they answer.
 
-Run from the build folder. A time that Tutti promises is checked with FAULTS_SLACK seconds added, for a busy machine.
+Run from the build folder. Times are checked against the limits in docs/failures.md. Under an emulator or a sanitizer,
+FAULTS_SLACK adds seconds to each.
 """
 
 from __future__ import annotations
@@ -15,32 +16,23 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import pytest
+
 PROGRAM = os.path.abspath("tests/faults/rank")
-SLACK = float(os.environ.get("FAULTS_SLACK", "2"))
-HANG = 30 + 5 * SLACK  # seconds without an answer that count as a hang
+SLACK = float(os.environ.get("FAULTS_SLACK", "0"))
+LULL = max(2, SLACK)  # seconds that a busy machine may take to set a scene
+HANG = 30 + 5 * LULL  # seconds without an answer that count as a hang
 FOREVER = 10**9  # calls
 MIB = 1 << 18  # float32 elements
 now = time.monotonic
 
-Scenario = Callable[[str], None]
-SCENARIOS: dict[str, tuple[Scenario, Sequence[str]]] = {}
 
-
-def scenario(*transports: str) -> Callable[[Scenario], Scenario]:
-    """Declares a test, and the transports that it applies to if not all."""
-
-    def declare(body: Scenario) -> Scenario:
-        SCENARIOS[body.__name__] = body, transports or ("shm", "tcp", "verbs")
-        return body
-
-    return declare
-
-
-class Unavailable(Exception):
-    """This machine cannot run the scenario."""
+def on(*transports: str) -> pytest.MarkDecorator:
+    """For a test that does not apply to every transport."""
+    return pytest.mark.parametrize("transport", transports)
 
 
 class Status(enum.IntEnum):
@@ -84,7 +76,7 @@ class Answer:
         """Counts from the start of the command, or from `since` if that is later."""
         took = self.ended - max(since, self.began)
         print(f"took {took:.3f} s of {seconds} s: {self.text}")
-        assert took <= seconds + SLACK, f"took {took:.2f} s, more than {seconds} s and the slack: {self}"
+        assert took <= seconds + SLACK, f"took {took:.2f} s, more than {seconds} s and {SLACK} s of slack: {self}"
         return self
 
 

@@ -4,7 +4,8 @@ import os
 import resource
 import subprocess
 
-from job import MIB, PROGRAM, Job, Rank, Status, Unavailable, answers, leave, random_calls, scenario, succeed, tell
+import pytest
+from job import MIB, PROGRAM, Job, Rank, Status, answers, leave, on, random_calls, succeed, tell
 
 LARGE = f"call allreduce count={MIB} memory=allocated"
 
@@ -19,13 +20,12 @@ def lift_limit(rank: Rank) -> None:
     resource.prlimit(rank.pid, resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE))
 
 
-@scenario("shm")
-def containers_with_a_tiny_dev_shm(_: str) -> None:
+def test_containers_with_a_tiny_dev_shm() -> None:
     """Each rank has its own /dev/shm of one page and its own process ids, and may not reach into other processes."""
     container = ["unshare", "--mount", "--ipc", "--pid", "--fork", "--mount-proc", "sh", "-c"]
     container += ['mount -t tmpfs -o size=4k tiny /dev/shm && exec "$0"']
     if subprocess.run([*container, "true"], check=False, timeout=30).returncode:
-        raise Unavailable("cannot make namespaces")
+        pytest.skip("cannot make namespaces")
     with Job("auto", 3) as job:
         ranks = [job.start(number, [*container, PROGRAM]) for number in range(3)]
         succeed(ranks, "deny process_vm", "init", LARGE, random_calls(1, 20))
@@ -33,8 +33,7 @@ def containers_with_a_tiny_dev_shm(_: str) -> None:
         leave(ranks)
 
 
-@scenario("shm")
-def shared_memory_is_denied(_: str) -> None:
+def test_shared_memory_is_denied() -> None:
     def hamper(rank: Rank, reason: str) -> None:
         if reason == "not permitted":
             rank.do("deny memfd_create").ok()
@@ -58,8 +57,8 @@ def shared_memory_is_denied(_: str) -> None:
                 answer.has(Status.RESOURCE, reason)
 
 
-@scenario("shm")
-def shared_memory_runs_out_later(transport: str) -> None:
+@on("shm")
+def test_shared_memory_runs_out_later(transport: str) -> None:
     with Job(transport, 2) as job:
         ranks = job.joined(linked=False)
         resource.prlimit(ranks[1].pid, resource.RLIMIT_FSIZE, (4096, 4096))
@@ -86,14 +85,13 @@ def run_short_of_descriptors(transport: str, number: int, spare: int, joined: bo
         return not any(failures)
 
 
-@scenario("shm", "tcp")
-def descriptors_run_out_in_init(transport: str) -> None:
+@on("shm", "tcp")
+def test_descriptors_run_out_in_init(transport: str) -> None:
     """At each point where it opens one, once rank 0 can listen and so tell the others."""
     enough = next(spare for spare in range(3, 40) if run_short_of_descriptors(transport, 0, spare, joined=False))
     assert enough > 3
 
 
-@scenario()
-def descriptors_run_out_in_a_call(transport: str) -> None:
+def test_descriptors_run_out_in_a_call(transport: str) -> None:
     step = 3 if transport == "verbs" else 1
     assert next(spare for spare in range(0, 40, step) if run_short_of_descriptors(transport, 1, spare, joined=True)) > 0

@@ -2,7 +2,7 @@
 
 import re
 
-from job import MIB, Job, Status, answers, leave, now, scenario, tell
+from job import MIB, Job, Status, answers, leave, now, on, tell
 
 
 def differ(transport: str, usual: str, odd: str, *shown: str, size: int = 3, only_send: bool = False) -> None:
@@ -23,15 +23,14 @@ def differ(transport: str, usual: str, odd: str, *shown: str, size: int = 3, onl
         leave(ranks)
 
 
-@scenario()
-def counts_differ(transport: str) -> None:
+def test_counts_differ(transport: str) -> None:
     differ(transport, "allreduce count=1000", "allreduce count=998", "(1000 x float32", "(998 x float32")
     differ(transport, "allreduce count=1000", "allreduce count=0", "(1000 x", "(0 x")
     differ(transport, "allreduce count=2", f"allreduce count={8 * MIB} memory=allocated", "(2 x", "(2097152 x")
 
 
-@scenario("shm", "tcp")
-def counts_differ_in_other_calls(transport: str) -> None:
+@on("shm", "tcp")
+def test_counts_differ_in_other_calls(transport: str) -> None:
     large = f"count={MIB} memory=allocated"
     differ(transport, f"allreduce {large}", "allreduce count=2", "(262144 x", "(2 x", size=7)
     differ(
@@ -49,26 +48,23 @@ def counts_differ_in_other_calls(transport: str) -> None:
     )
 
 
-@scenario()
-def types_or_ops_differ(transport: str) -> None:
+def test_types_or_ops_differ(transport: str) -> None:
     differ(transport, "allreduce count=1000", "allreduce count=1000 type=int32", "float32", "int32")
     differ(transport, "allreduce count=1000", "allreduce count=1000 op=max", "sum", "max")
 
 
-@scenario()
-def calls_differ(transport: str) -> None:
+def test_calls_differ(transport: str) -> None:
     differ(transport, "allreduce", "barrier", "allreduce(1 x float32, sum)", "barrier")
 
 
-@scenario()
-def roots_differ(transport: str) -> None:
+def test_roots_differ(transport: str) -> None:
     """Both only send; and then both only receive, so that no header ever travels."""
     differ(transport, "broadcast root=0", "broadcast root=1", "root 0", "root 1", size=2, only_send=True)
     differ(transport, "broadcast root=1", "broadcast root=0", "root 1", "root 0", size=2)
 
 
-@scenario("shm", "tcp")
-def message_sizes_differ(transport: str) -> None:
+@on("shm", "tcp")
+def test_message_sizes_differ(transport: str) -> None:
     with Job(transport, 2) as job:
         sender, receiver = job.joined()
         sender.tell("send 1 1000")

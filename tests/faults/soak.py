@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Kills, stops, pauses, misleads or aborts a random rank at a random moment, in a job that makes random calls.
 
 A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or
@@ -16,10 +16,12 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from job import SLACK, Job, Rank, Status, answers, leave, now, random_calls, ranks_named, succeed, tell
+import pytest
+from job import LULL, Job, Rank, Status, answers, leave, now, random_calls, ranks_named, succeed, tell
 from recovery import regroup
 
-DEADLINE = 1 + SLACK
+DEADLINE = 1 + LULL
+TRANSPORTS, MOST_RANKS = ["shm", "tcp", "auto"], 7
 
 
 class Run:
@@ -87,7 +89,7 @@ class Run:
         tell(self.job.ranks, self.calls(misled=self.dice.randrange(6), culprit=self.victim.number))
         errors = answers(self.job.ranks)
         for error in errors:
-            error.has(Status.MISMATCH, "called .*, but .* called")
+            error.has(Status.MISMATCH, "called .*, but .* called").within(2, moment)
             assert self.victim.number in ranks_named(error.text), error
         self.recover(self.job.ranks)
         return max(error.ended for error in errors) - moment
@@ -100,7 +102,7 @@ class Run:
         moment = self.victim.stop()
         errors = answers(self.others)
         for error in errors:
-            error.blames(self.victim.number, Status.TIMEOUT).within(DEADLINE + 1, moment)
+            error.blames(self.victim.number, Status.TIMEOUT).within(DEADLINE + 2, moment)
         succeed(self.others, "timeout 0")
         regroup(self.others)
         self.victim.resume()
@@ -132,6 +134,11 @@ class Run:
         return max(error.ended for error in errors) - moment
 
 
+@pytest.mark.parametrize("seed", range(1, 41))
+def test_a_random_fault(seed: int) -> None:
+    Run(seed, TRANSPORTS, MOST_RANKS)()
+
+
 def attempt(seed: int, transports: list[str], most_ranks: int) -> tuple[str, float | None]:
     run = Run(seed, transports, most_ranks)
     with contextlib.redirect_stdout(io.StringIO()) as said:
@@ -148,8 +155,8 @@ def main() -> bool:
     parser.add_argument("--seed", type=int, default=1, help="of the first run; the others count up from it")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--at-once", type=int, default=4)
-    parser.add_argument("--most-ranks", type=int, default=7)
-    parser.add_argument("--transports", nargs="+", default=["shm", "tcp", "auto"], help="auto plays two hosts")
+    parser.add_argument("--most-ranks", type=int, default=MOST_RANKS)
+    parser.add_argument("--transports", nargs="+", default=TRANSPORTS, help="auto plays two hosts")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("timed out"))
     delays = collections.defaultdict(list)

@@ -5,35 +5,34 @@ from collections.abc import Sequence
 
 from job import (
     FOREVER,
+    LULL,
     MIB,
-    SLACK,
     Job,
     Rank,
     Status,
     answers,
     leave,
+    on,
     random_calls,
     ranks_named,
-    scenario,
     succeed,
     tell,
 )
 
 # Long enough for a busy machine's live ranks to answer an inquiry.
-DEADLINE = 2 + SLACK
+DEADLINE = 2 + LULL
 WARNING = f"{DEADLINE - 1}s"
 
 
 def time_out(waiting: Sequence[Rank], culprit: Rank, pattern: str, moment: float = 0) -> None:
     for answer in answers(waiting):
-        answer.blames(culprit.number, Status.TIMEOUT, pattern).within(DEADLINE + 0.6, moment)
+        answer.blames(culprit.number, Status.TIMEOUT, pattern).within(DEADLINE + 2, moment)
         assert answer.ended - answer.began > DEADLINE - 0.5, f"too early: {answer}"
     for rank in waiting:
         assert [ranks_named(warning) for warning in rank.warnings()] == [{culprit.number}], rank.warnings()
 
 
-@scenario()
-def stopped_in_a_large_call(transport: str) -> None:
+def test_stopped_in_a_large_call(transport: str) -> None:
     """When it resumes, it can neither write to the others' buffers nor succeed with what they have become."""
     with Job(transport, 4, STALL_WARNING=WARNING) as job:
         victim = job.joined()[2]
@@ -47,8 +46,7 @@ def stopped_in_a_large_call(transport: str) -> None:
         leave(job.ranks)
 
 
-@scenario()
-def stopped_before_any_call(transport: str) -> None:
+def test_stopped_before_any_call(transport: str) -> None:
     with Job(transport, 5, STALL_WARNING=WARNING, ALGORITHM="allreduce:ring") as job:
         victim = job.joined(linked=False)[0]
         succeed(job.ranks, f"timeout {DEADLINE * 1000:.0f}")
@@ -58,20 +56,18 @@ def stopped_before_any_call(transport: str) -> None:
         leave(job.but(victim))
 
 
-@scenario()
-def never_makes_the_call(transport: str) -> None:
+def test_never_makes_the_call(transport: str) -> None:
     with Job(transport, 5, STALL_WARNING=WARNING, ALGORITHM="allreduce:ring") as job:
         absent = job.joined()[3]
         succeed(job.ranks, "call broadcast count=7 root=1", f"timeout {DEADLINE * 1000:.0f}")
         for rank in job.but(absent):
             rank.tell("call allreduce count=1000 form=" + ("polled" if rank.number == 1 else "blocking"))
         time_out(job.but(absent), absent, r"last call was #2, broadcast\(7 x float32, root 1\)")
-        absent.do("call allreduce count=1000").blames(3, Status.TIMEOUT).within(0)
+        absent.do("call allreduce count=1000").blames(3, Status.TIMEOUT).within(1)
         leave(job.ranks)
 
 
-@scenario()
-def a_pause_does_no_harm(transport: str) -> None:
+def test_a_pause_does_no_harm(transport: str) -> None:
     """It is longer than the keepalive time, which only a silent host exceeds."""
     with Job(transport, 3, KEEPALIVE="2s") as job:
         for rank in job.joined():
@@ -86,8 +82,8 @@ def a_pause_does_no_harm(transport: str) -> None:
         leave(job.ranks)
 
 
-@scenario("shm", "tcp")
-def the_whole_job_is_suspended(transport: str) -> None:
+@on("shm", "tcp")
+def test_the_whole_job_is_suspended(transport: str) -> None:
     """As by a batch system, and for longer than the deadline."""
     with Job(transport, 2) as job:
         waiting, late = job.joined()

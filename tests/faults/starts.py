@@ -3,13 +3,13 @@
 import socket
 import time
 
-from job import PROGRAM, SLACK, Job, Status, answers, leave, scenario, succeed, tell
+from job import LULL, PROGRAM, Job, Status, answers, leave, on, succeed, tell
 
-DEADLINE = 1 + SLACK
+DEADLINE = 1 + LULL
 
 
-@scenario("shm", "tcp")
-def versions_differ(transport: str) -> None:
+@on("shm", "tcp")
+def test_versions_differ(transport: str) -> None:
     with Job(transport, 3) as job:
         ranks = [job.start(0), job.start(1), job.start(2, ["env", "PLAYED_VERSION=9.8.7", PROGRAM])]
         tell(ranks, "init")
@@ -18,8 +18,7 @@ def versions_differ(transport: str) -> None:
         leave(ranks)
 
 
-@scenario()
-def settings_differ(transport: str) -> None:
+def test_settings_differ(transport: str) -> None:
     odd = {"CHUNK": "8K", "TRANSPORT": "auto", "REPRODUCIBLE": "1", "ALGORITHM": "allreduce:ring", "RADIX": "3"}
     for name, value in ({"VERBS_CONNECT": "cm"} if transport == "verbs" else odd).items():
         with Job(transport, 3) as job:
@@ -30,8 +29,8 @@ def settings_differ(transport: str) -> None:
             leave(ranks)
 
 
-@scenario("shm")
-def variables_are_checked(transport: str) -> None:
+@on("shm")
+def test_variables_are_checked(transport: str) -> None:
     with Job(transport, 1) as job:
         misspelt = job.start(0, TIMOUT="5s")
         misspelt.do("init").ok()
@@ -41,8 +40,8 @@ def variables_are_checked(transport: str) -> None:
         succeed([job.start(number, CHUNK=form) for number, form in enumerate(["1M", "1MiB", "1m", " 1M "])], "init")
 
 
-@scenario("shm", "tcp")
-def ranks_are_absent(transport: str) -> None:
+@on("shm", "tcp")
+def test_ranks_are_absent(transport: str) -> None:
     """Over TCP, and at the Unix socket where a job with no rendezvous meets."""
     place = {"RENDEZVOUS": ""} if transport == "shm" else {}
     with Job(transport, 4, TIMEOUT=f"{DEADLINE}s", STALL_WARNING=f"{DEADLINE - 1}s", **place) as job:
@@ -50,32 +49,32 @@ def ranks_are_absent(transport: str) -> None:
         succeed(ranks, "census")
         tell(ranks, "init")
         for answer in answers(ranks):
-            answer.has(Status.TIMEOUT, ": rank 1, rank 3 did not join").within(DEADLINE)
+            answer.has(Status.TIMEOUT, ": rank 1, rank 3 did not join").within(DEADLINE + 2)
         assert [len(rank.warnings()) for rank in ranks] == [1, 1] and "rank 1, rank 3" in ranks[0].warnings()[0]
         leave(ranks)
 
 
-@scenario("tcp")
-def rank_0_is_absent(transport: str) -> None:
+@on("tcp")
+def test_rank_0_is_absent(transport: str) -> None:
     with Job(transport, 2, TIMEOUT="1s") as job:
-        job.start(1).do("init").blames(0, Status.TIMEOUT, "did not answer at 127.*refused").within(1)
+        job.start(1).do("init").blames(0, Status.TIMEOUT, "did not answer at 127.*refused").within(1 + 2)
 
 
-@scenario("tcp")
-def killed_during_init(transport: str) -> None:
+@on("tcp")
+def test_killed_during_init(transport: str) -> None:
     for number in 0, 1:
         with Job(transport, 4) as job:
             ranks = [job.start(index) for index in range(3)]
             succeed(ranks, "census")
             tell(ranks, "init")
-            time.sleep(0.5 + SLACK / 2)
+            time.sleep(0.5 + LULL / 2)
             moment = ranks[number].kill()
-            for answer in answers(job.but(ranks[number])):
-                answer.blames(number, Status.PEER, "exited during init").within(1, moment)
+            for rank in job.but(ranks[number]):
+                rank.answer().blames(number, Status.PEER, "exited during init").within(1 if rank.number else 2, moment)
 
 
-@scenario("tcp")
-def a_rank_comes_twice(transport: str) -> None:
+@on("tcp")
+def test_a_rank_comes_twice(transport: str) -> None:
     with Job(transport, 3) as job:
         tell([job.start(0), job.start(1), job.start(1)], "init")
         for answer in answers(job.ranks):
@@ -86,15 +85,15 @@ def a_rank_comes_twice(transport: str) -> None:
             answer.has(Status.SETTING, "rank 1 has a job size of 2 and rank 0 has 3")
 
 
-@scenario("tcp")
-def the_port_is_taken(transport: str) -> None:
+@on("tcp")
+def test_the_port_is_taken(transport: str) -> None:
     with Job(transport, 2, TIMEOUT="1s") as job, socket.create_server(job.address):
-        job.start(0).do("init").has(Status.RESOURCE, f"{job.address[1]}: the port is taken").within(0)
-        job.start(1).do("init").has(Status.TIMEOUT, "something listens there").within(1)
+        job.start(0).do("init").has(Status.RESOURCE, f"{job.address[1]}: the port is taken").within(1)
+        job.start(1).do("init").has(Status.TIMEOUT, "something listens there").within(1 + 2)
 
 
-@scenario("tcp")
-def two_jobs_share_a_port(transport: str) -> None:
+@on("tcp")
+def test_two_jobs_share_a_port(transport: str) -> None:
     """They are told apart by their secrets, or by the name that their launcher gave them."""
     for name in "TUTTI_SECRET", "TORCHELASTIC_RUN_ID":
         ours, theirs = (["env", "RANK=0", "WORLD_SIZE=2", f"{name}={value}", PROGRAM] for value in "ab")
@@ -109,8 +108,8 @@ def two_jobs_share_a_port(transport: str) -> None:
             succeed([first, second], "call allreduce count=1000")
 
 
-@scenario("shm", "tcp")
-def restarts_on_the_same_port(transport: str) -> None:
+@on("shm", "tcp")
+def test_restarts_on_the_same_port(transport: str) -> None:
     with Job(transport, 3) as job:
         for rank in job.joined():
             rank.kill()

@@ -4,11 +4,10 @@ import os
 import time
 
 from deaths import mourn
-from job import MIB, Job, answers, leave, random_calls, scenario, succeed, tell
+from job import MIB, Job, answers, leave, on, random_calls, succeed, tell
 
 
-@scenario()
-def a_waiting_rank_sleeps(transport: str) -> None:
+def test_a_waiting_rank_sleeps(transport: str) -> None:
     """For a rank that is late, and for one that is stopped, with and without a link to it."""
     with Job(transport, 3) as late, Job(transport, 2) as stopped, Job(transport, 2) as unlinked:
         jobs = [late, stopped, unlinked]
@@ -28,8 +27,7 @@ def a_waiting_rank_sleeps(transport: str) -> None:
                 assert share < 0.05, answer
 
 
-@scenario()
-def ranks_leave_at_different_times(transport: str) -> None:
+def test_ranks_leave_at_different_times(transport: str) -> None:
     """A root that has sent may be gone before the others even call, or before they have seen their link to it."""
     for count, root in (2, 0), (2, 2), (25000, 0):
         with Job(transport, 3, ALGORITHM="broadcast:knomial", RADIX=3) as job:
@@ -44,15 +42,14 @@ def ranks_leave_at_different_times(transport: str) -> None:
             leave(ranks)
 
 
-@scenario("shm", "tcp")
-def short_jobs_end_cleanly(transport: str) -> None:
+@on("shm", "tcp")
+def test_short_jobs_end_cleanly(transport: str) -> None:
     with Job(transport, 4) as job:
         succeed(job.start_all(), *["init", "call broadcast", "destroy", "init", "call reduce root=3", "destroy"] * 25)
         leave(job.ranks)
 
 
-@scenario()
-def signals_do_no_harm(transport: str) -> None:
+def test_signals_do_no_harm(transport: str) -> None:
     with Job(transport, 3) as job:
         ranks = job.start_all()
         succeed(ranks, "signals")
@@ -62,8 +59,7 @@ def signals_do_no_harm(transport: str) -> None:
         leave(ranks)
 
 
-@scenario()
-def children_disturb_nothing(transport: str) -> None:
+def test_children_disturb_nothing(transport: str) -> None:
     """They hold none of the job's sockets, and so cannot hide their parent's death."""
     with Job(transport, 2) as job:
         other, parent = job.joined()
@@ -75,8 +71,8 @@ def children_disturb_nothing(transport: str) -> None:
         mourn([other], parent, parent.kill())
 
 
-@scenario("shm", "tcp")
-def a_closed_stderr_is_not_reused(transport: str) -> None:
+@on("shm", "tcp")
+def test_a_closed_stderr_is_not_reused(transport: str) -> None:
     with Job(transport, 2, LOG="debug") as job:
         succeed(job.start_all(), "close-stderr", "init", random_calls(6, 5))
         assert not any(os.path.lexists(f"/proc/{rank.pid}/fd/2") for rank in job.ranks)
@@ -92,8 +88,8 @@ def check_growth(job: Job, warm_up: list[str], work: list[str], most_bytes: int)
         assert growth["descriptors"] <= 0 and growth["threads"] == 0 and growth["heap"] < most_bytes, growth
 
 
-@scenario("shm", "tcp")
-def communicators_leak_nothing(transport: str) -> None:
+@on("shm", "tcp")
+def test_communicators_leak_nothing(transport: str) -> None:
     with Job(transport, 3) as job:
         job.joined()
         check_growth(job, ["churn 300"], ["churn 2000"], 100000)
@@ -101,8 +97,7 @@ def communicators_leak_nothing(transport: str) -> None:
         leave(job.ranks)
 
 
-@scenario()
-def inits_leak_nothing(transport: str) -> None:
+def test_inits_leak_nothing(transport: str) -> None:
     with Job(transport, 2) as job:
         job.start_all()
         life = ["init", "call allreduce count=20000 memory=allocated", "destroy"]
