@@ -40,7 +40,7 @@ record_abi() {
     --drop-undefined-syms --type-id-style hash "$prefix/lib/libtutti.so"
 }
 # Statuses, types and ops are anonymous enumerators, which no function's type shows.
-constants() { cc -E -P "$prefix/include/tutti/tutti.h" -dD | grep -Eo '\bTUTTI_\w+ = [0-9]+|TUTTI_NO_\w+ \(.*' | sort; }
+constants() { cc -E -P "$prefix/include/tutti/tutti.h" -dD | grep -Eo '\bTUTTI_\w+ = [0-9]+|TUTTI_(NO_\w+ |OPAQUE)\(.*' | sort; }
 
 same_abi() {
   record_abi >now.abi && abidiff --no-added-syms "$top/lib/tutti.abi" now.abi &&
