@@ -120,6 +120,7 @@ TEST(Kernels, ComplexNumbersAndIndexedValues) {
             for (int i = 0; i < operands; ++i) {
               const uint64_t second = any_element(random, dtype <= TUTTI_COMPLEX128 ? part : TUTTI_INT32);
               inputs[i].push_back(column[i] = {any_element(random, part), second});
+              if (dtype > TUTTI_COMPLEX128) inputs[i].back().second |= random() << 32;  // padding, if there is any
             }
             result = reduce(column, dtype, op);
           }

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "lib/base/prefetch.h"
-#include "lib/reduce/locations.h"
 
 // SSSE3 adds nothing to SSE4 on any machine with an RDMA card, and each target costs build time.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -18,6 +17,7 @@
 #include <hwy/highway.h>
 
 #include "lib/reduce/formats-inl.h"
+#include "lib/reduce/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::core::HWY_NAMESPACE {
@@ -230,34 +230,14 @@ void complex_sum(std::byte* out, std::byte* also, const std::byte* a, const std:
   binary<Plain<T>, Sum>(out, also, a, b, 2 * count, hints);
 }
 
-// (ac - bd) + (ad + bc)i, with each product rounded.
 template <class T>
-void complex_product(std::byte* out, std::byte* also, const std::byte* a_bytes, const std::byte* b_bytes, size_t count,
-                     Hints /*hints*/) {
-  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
-  const auto put = [&](auto tag, auto result, size_t at) HWY_ATTR {
-    hn::StoreU(settle(tag, result), tag, reinterpret_cast<T*>(out) + at);
-    if (also) hn::StoreU(settle(tag, result), tag, reinterpret_cast<T*>(also) + at);
-  };
-  size_t i = 0;
-#if HWY_TARGET != HWY_SCALAR
-  for (const hn::ScalableTag<T> d; i + hn::Lanes(d) <= 2 * count; i += hn::Lanes(d)) {
-    const auto x = hn::LoadU(d, a + i), y = hn::LoadU(d, b + i);
-    const auto by_real = hn::Mul(hn::DupEven(x), y), by_imaginary = hn::Mul(hn::DupOdd(x), hn::Reverse2(d, y));
-    put(d, hn::OddEven(hn::Add(by_real, by_imaginary), hn::Sub(by_real, by_imaginary)), i);
-  }
-#endif
-  for (const hn::CappedTag<T, 1> one; i < 2 * count; i += 2) {
-    const auto part = [&](const T* at) HWY_ATTR { return hn::LoadU(one, at + i); };
-    const auto real = hn::Sub(hn::Mul(part(a), part(b)), hn::Mul(part(a + 1), part(b + 1)));
-    const auto imaginary = hn::Add(hn::Mul(part(a), part(b + 1)), hn::Mul(part(a + 1), part(b)));
-    put(one, real, i), put(one, imaginary, i + 1);
-  }
+Binary location_binary(tutti_op op) {
+  return op == TUTTI_MINLOC ? pairs<Locate<T, true>> : op == TUTTI_MAXLOC ? pairs<Locate<T, false>> : nullptr;
 }
 
 template <class T>
 Kernels complex_kernels(tutti_op op) {
-  const Binary binary = op == TUTTI_PROD                     ? complex_product<T>
+  const Binary binary = op == TUTTI_PROD                     ? pairs<ComplexProduct<T>>
                         : op == TUTTI_SUM || op == TUTTI_AVG ? complex_sum<T>
                                                              : nullptr;
   return {binary, nullptr, nullptr, divide<T, 2>, scale<T, 2>};
@@ -327,7 +307,11 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
     case TUTTI_BOOL: return {bool_binary(op)};
     case TUTTI_COMPLEX64: return complex_kernels<float>(op);
     case TUTTI_COMPLEX128: return complex_kernels<double>(op);
-    default: return {find_location_kernel(dtype, op)};
+    case TUTTI_INT32_INDEX: return {location_binary<int32_t>(op)};
+    case TUTTI_INT64_INDEX: return {location_binary<int64_t>(op)};
+    case TUTTI_FLOAT32_INDEX: return {location_binary<float>(op)};
+    case TUTTI_FLOAT64_INDEX: return {location_binary<double>(op)};
+    default: return {};
   }
 }
 

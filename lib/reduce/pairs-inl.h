@@ -1,0 +1,94 @@
+// The kernels for elements of two lanes: the product of complex numbers, and minloc and maxloc. kernels.cc includes
+// this once for each vector target.
+#if defined(TUTTI_PAIRS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TUTTI_PAIRS_INL_H
+#undef TUTTI_PAIRS_INL_H
+#else
+#define TUTTI_PAIRS_INL_H
+#endif
+
+#include "lib/reduce/formats-inl.h"
+#include "lib/reduce/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::core::HWY_NAMESPACE {
+
+// An op gives the two lanes of its result from those of its operands, (a, b) and (c, d).
+
+// (ac - bd) + (ad + bc)i, with each product rounded.
+template <class T>
+struct ComplexProduct {
+  using Lane = T;
+  template <class Tag, class V>
+  static HWY_INLINE void apply(Tag tag, V a, V b, V c, V d, V& real, V& imaginary) {
+    real = settle(tag, hn::Sub(hn::Mul(a, c), hn::Mul(b, d)));
+    imaginary = settle(tag, hn::Add(hn::Mul(a, d), hn::Mul(b, c)));
+  }
+};
+
+// Works on the values' bits. In a lane of 64 bits, the index is the low half and the rest is padding, which is cleared.
+template <class T, bool kLeast>
+struct Locate {
+  using Lane = hwy::MakeSigned<T>;
+  static constexpr int kBits = 8 * sizeof(T);
+
+  // Settles a NaN, and gives a number that is the lower for the value that wins.
+  template <class Tag, class V>
+  static HWY_INLINE V place(Tag tag, V& value) {
+    if constexpr (hwy::IsFloat<T>()) {
+      const hn::RebindToFloat<Tag> f;
+      const V number = hn::Xor(value, hn::And(hn::ShiftRight<kBits - 1>(value), hn::Set(tag, hwy::LimitsMax<Lane>())));
+      const auto real = hn::BitCast(f, value);
+      value = hn::BitCast(tag, settle(f, real));
+      return hn::IfThenElse(hn::RebindMask(tag, hn::Eq(real, real)), kLeast ? number : hn::Not(number),
+                            hn::Set(tag, hwy::LimitsMin<Lane>()));
+    } else {
+      return kLeast ? value : hn::Not(value);
+    }
+  }
+
+  template <class Tag, class V>
+  static HWY_INLINE void apply(Tag tag, V a, V b, V c, V d, V& value, V& index) {
+    const V mine = place(tag, a), theirs = place(tag, c);
+    const auto earlier = hn::Lt(hn::ShiftLeft<kBits - 32>(b), hn::ShiftLeft<kBits - 32>(d));
+    const auto first = hn::Or(hn::Lt(mine, theirs), hn::And(hn::Eq(mine, theirs), earlier));
+    value = hn::IfThenElse(first, a, c);
+    index = hn::And(hn::IfThenElse(first, b, d), hn::Set(tag, static_cast<Lane>(UINT32_MAX)));
+  }
+};
+
+template <class Op>
+void pairs(std::byte* out, std::byte* also, const std::byte* a_bytes, const std::byte* b_bytes, size_t count,
+           Hints /*hints*/) {
+  using T = typename Op::Lane;
+  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
+  const auto put = [&](auto tag, auto result, size_t at) HWY_ATTR {
+    hn::StoreU(result, tag, reinterpret_cast<T*>(out) + at);
+    if (also) hn::StoreU(result, tag, reinterpret_cast<T*>(also) + at);
+  };
+  size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  // Two vectors of pairs become one of first lanes and one of second lanes, by shuffles within each pair.
+  const hn::ScalableTag<T> d;
+  const auto firsts = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(hn::DupEven(y), x); };
+  const auto seconds = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(y, hn::DupOdd(x)); };
+  for (const size_t lanes = hn::Lanes(d); i + 2 * lanes <= 2 * count; i += 2 * lanes) {
+    const auto a0 = hn::LoadU(d, a + i), a1 = hn::LoadU(d, a + i + lanes);
+    const auto b0 = hn::LoadU(d, b + i), b1 = hn::LoadU(d, b + i + lanes);
+    auto first = hn::Zero(d), second = first;
+    Op::apply(d, firsts(a0, a1), seconds(a0, a1), firsts(b0, b1), seconds(b0, b1), first, second);
+    put(d, firsts(first, second), i), put(d, seconds(first, second), i + lanes);
+  }
+#endif
+  for (const hn::CappedTag<T, 1> one; i < 2 * count; i += 2) {
+    const auto lane = [&](const T* from) HWY_ATTR { return hn::LoadU(one, from + i); };
+    auto first = hn::Zero(one), second = first;
+    Op::apply(one, lane(a), lane(a + 1), lane(b), lane(b + 1), first, second);
+    put(one, first, i), put(one, second, i + 1);
+  }
+}
+
+}  // namespace tutti::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
