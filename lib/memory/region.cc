@@ -2,15 +2,22 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <map>
 
 namespace tutti::core {
 namespace {
 
+// Regions of like size are neighbours, so that a search knows how far back one that holds an address can start.
+using SizedStart = std::pair<size_t, uintptr_t>;
+SizedStart sized_start(std::span<std::byte> memory) {
+  return {std::bit_floor(memory.size()), reinterpret_cast<uintptr_t>(memory.data())};
+}
+
 struct Table {
   std::mutex mutex;
-  std::map<const std::byte*, std::shared_ptr<Region>> allocated;        // these cannot overlap
-  std::multimap<const std::byte*, std::shared_ptr<Region>> registered;  // these can
+  std::map<const std::byte*, std::shared_ptr<Region>> allocated;  // these cannot overlap
+  std::multimap<SizedStart, std::shared_ptr<Region>> registered;  // these can
   std::map<const Region*, decltype(registered)::iterator> handles;
 };
 
@@ -65,7 +72,7 @@ void add_region(std::shared_ptr<Region> region) {
   if (handle->allocated())
     all.allocated.emplace(handle->memory().data(), std::move(region));
   else
-    all.handles.emplace(handle, all.registered.emplace(handle->memory().data(), std::move(region)));
+    all.handles.emplace(handle, all.registered.emplace(sized_start(handle->memory()), std::move(region)));
   ++region_table_version;
 }
 
@@ -94,8 +101,14 @@ std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
   const std::lock_guard lock(all.mutex);
   if (auto at = all.allocated.upper_bound(start); at != all.allocated.begin() && holds(*(--at)->second, start, bytes))
     return at->second;
-  for (auto at = all.registered.upper_bound(start); at != all.registered.begin();)
-    if (holds(*(--at)->second, start, bytes)) return at->second;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  for (auto first = all.registered.lower_bound({std::bit_floor(bytes), 0}); first != all.registered.end();) {
+    const size_t size = first->first.first;
+    for (auto at = all.registered.upper_bound({size, address});
+         at != first && (address - (--at)->first.second) / 2 <= size;)
+      if (holds(*at->second, start, bytes)) return at->second;
+    first = all.registered.upper_bound({size, UINTPTR_MAX});
+  }
   return nullptr;
 }
 
