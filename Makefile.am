@@ -37,7 +37,7 @@ endif
 # and tests replace the version and the locked-memory limit when they link, so those three stay apart.
 apart = lib/base/names.cc lib/reduce/kernels.cc lib/verbs/locked_memory.cc
 units = unity_data.cc unity_plans.cc unity_setup.cc unity_verbs.cc
-unity_data = $(filter lib/api/% lib/engine/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
+unity_data = $(filter lib/api/% lib/engine/% lib/wire/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
 unity_plans = $(filter collectives/% lib/topology/% lib/verbs/%,$(core_sources))
 unity_verbs = $(filter lib/transport/verbs/%,$(core_sources))
 unity_setup = $(filter-out $(unity_data) $(unity_plans) $(unity_verbs),$(core_sources))
@@ -47,6 +47,7 @@ CLEANFILES += $(units)
 
 include collectives/Makefile.inc
 include lib/Makefile.inc
+include lib/engine/Makefile.inc
 include lib/verbs/Makefile.inc
 include lib/mpi/Makefile.inc
 include lib/cmake/Makefile.inc

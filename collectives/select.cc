@@ -46,7 +46,9 @@ Choice choose(const Call& call, const Cluster& cluster, const Preferences& prefe
     for (int radix = first; radix <= last; ++radix) {
       const Choice choice{&algorithm, radix, 0, algorithm.estimate({call, cluster, radix})};
       const Estimate& estimate = choice.estimate;
-      if (!estimate.possible || estimate.cut.widest * call.partial_width() > cluster.chunk) continue;
+      // A message can be split only if it is one element.
+      const bool fits = estimate.cut.widest == 1 || estimate.cut.widest * call.partial_width() <= cluster.chunk;
+      if (!estimate.possible || !fits) continue;
       if ((preferences.reproducible && !estimate.canonical) || (call.ordered && !estimate.ordered)) continue;
       if (!best.algorithm || rank(choice) < rank(best)) best = choice;
     }

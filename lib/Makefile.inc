@@ -10,20 +10,14 @@ pkgconfig_DATA += tutti.pc
 
 core_sources += \
   lib/api/arguments.cc lib/api/arguments.h lib/api/calls.cc lib/api/communicators.cc lib/api/guard.h \
-  lib/api/process.cc lib/api/requests.cc \
+  lib/api/process.cc lib/api/requests.cc lib/api/requests.h \
   lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h lib/base/error.cc lib/base/error.h \
-  lib/base/last_error.cc lib/base/last_error.h lib/base/log.h lib/base/names.cc lib/base/names.h \
+  lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/recycler.h lib/base/log.h lib/base/names.cc lib/base/names.h \
   lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
-  lib/engine/bind.cc lib/engine/communicator.cc lib/engine/communicator.h lib/engine/engine.cc lib/engine/engine.h \
-  lib/engine/failures.cc lib/engine/failures.h lib/engine/filler.h lib/engine/handshake.cc \
-  lib/engine/inbox.cc lib/engine/inbox.h \
-  lib/engine/inquiry.cc lib/engine/inquiry.h lib/engine/peers.cc lib/engine/peers.h lib/engine/pipeline.cc \
-  lib/engine/run.h lib/engine/shrink.cc lib/engine/shrink.h lib/engine/signature.cc lib/engine/signature.h \
-  lib/engine/token.h lib/engine/trace.cc lib/engine/trace.h lib/engine/waiting.cc lib/engine/waiting.h \
-  lib/memory/arena.cc lib/memory/arena.h lib/memory/region.cc lib/memory/region.h \
+  lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \
   lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
@@ -32,4 +26,5 @@ core_sources += \
   lib/settings/values.cc lib/settings/values.h lib/settings/verbs.h \
   lib/transport/link.h lib/transport/poller.h \
   lib/transport/shm/segment.h lib/transport/shm/transport.cc lib/transport/shm/transport.h \
-  lib/transport/tcp/transport.cc lib/transport/tcp/transport.h
+  lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
+  lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

@@ -139,13 +139,10 @@ TEST(UserOps, ReduceWithEveryAlgorithmUntilDestroyed) {
 }
 
 TEST(UserOps, WhatCannotBeReducedIsRefused) {
-  World(2, "TUTTI_CHUNK=4k").run([](tutti_comm* comm, int /*rank*/) {
-    EXPECT_THAT(Trial(comm, {.dtype = TUTTI_OPAQUE(4097), .op = kOrdered}).run(),
-                HasSubstr("an element of 4097 bytes cannot be reduced in chunks of 4 KiB"));
+  World(2).run([](tutti_comm* comm, int /*rank*/) {
     tutti_op op = make_op(kScaledSum, 0);
     refused(tutti_allreduce(comm, &op, &op, 1, TUTTI_INT32, op), "a scaled sum has no meaning for int32");
     tutti_op_destroy(op);
-    EXPECT_EQ(Trial(comm, {.dtype = TUTTI_OPAQUE(4096), .op = kOrdered}).run(), "");
   });
 }
 

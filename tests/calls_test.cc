@@ -163,13 +163,15 @@ TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
   }
 }
 
-TEST_P(Calls, OpaqueElementsAreReducedUpToAChunkAndMovedAtAnySize) {
+TEST_P(Calls, OpaqueElementsMayBeLargerThanAChunk) {
   world(5, "TUTTI_CHUNK=16k").run([&](tutti_comm* comm, int /*rank*/) {
     for (const Call call : kCalls) {
       for (const bool in_place : {false, true}) {
-        const Case what{
-            call, 3, TUTTI_OPAQUE(reduces(call) ? 16384 : 70001), kOrdered, 1, in_place, has_parts(call) && in_place};
-        ASSERT_EQ(Trial(comm, what).run(), "");
+        for (const int width : {16384, 16385, 70001}) {
+          const Case what{call, 3,        TUTTI_OPAQUE(width),        in_place ? kOrdered : kCommuting,
+                          1,    in_place, has_parts(call) && in_place};
+          ASSERT_EQ(Trial(comm, what).run(), "");
+        }
       }
     }
   });

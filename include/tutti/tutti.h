@@ -80,7 +80,8 @@ typedef struct tutti_cancel tutti_cancel;
 
 /* ---- Errors and names ---- */
 
-/* This thread's last failure: its cause, the ranks at fault as "rank N", and a remedy. Valid until the next one. */
+/* This thread's last failure: its cause, the ranks at fault as "rank N", and a remedy. N is the rank in the
+ * communicator of tutti_init, or in one that has been shrunk from it. Valid until the next failure. */
 TUTTI_API const char* tutti_last_error(void);
 TUTTI_API const char* tutti_version(void);
 /* Bytes in one element; 0 for an unknown type. */
@@ -110,9 +111,11 @@ typedef struct tutti_options {
    * often. A result other than 0 aborts the communicator. */
   int (*idle)(void* context);
   void* idle_context;
+  /* A thread that waits never sleeps, and calls `idle` every few microseconds, as a host library's progress needs. */
+  int never_sleep;
 } tutti_options;
 #define TUTTI_OPTIONS_INIT \
-  { sizeof(tutti_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  { sizeof(tutti_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Joins the job. With NULL options, everything comes from the environment. */
 TUTTI_API tutti_status tutti_init(const tutti_options* options, tutti_comm** comm);
@@ -132,6 +135,8 @@ TUTTI_API tutti_status tutti_dup(tutti_comm* comm, tutti_comm** copy);
 TUTTI_API tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int count, uint64_t label, tutti_comm** subset);
 /* Replaces the deadline of this communicator, and of those made from it later. */
 TUTTI_API tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms);
+/* Local. This rank's errors and warnings then say "allreduce #57 on NAME". */
+TUTTI_API tutti_status tutti_set_name(tutti_comm* comm, const char* name);
 
 /* Fails the communicator on every rank, which ends their waits. Any thread may call it. */
 TUTTI_API tutti_status tutti_abort(tutti_comm* comm);
@@ -213,6 +218,20 @@ TUTTI_API tutti_status tutti_scatterv(tutti_comm* comm, const void* in, const si
 TUTTI_API tutti_status tutti_send(tutti_comm* comm, const void* data, size_t count, tutti_dtype dtype, int peer,
                                   int tag);
 TUTTI_API tutti_status tutti_recv(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag);
+
+#define TUTTI_ANY_SOURCE (-1)
+#define TUTTI_ANY_TAG (-1)
+typedef struct tutti_envelope {
+  int source;
+  int tag;
+  size_t bytes;
+} tutti_envelope;
+/* The loose forms. The peer may be this rank. A receive takes a message of any type and of up to `capacity` bytes, from
+ * either kind of send, and describes it in `envelope` unless that is NULL; like the buffer, that is Tutti's until the
+ * call ends. A message goes to the first receive posted, of either kind, that allows its source and tag. */
+TUTTI_API tutti_status tutti_send_bytes(tutti_comm* comm, const void* data, size_t bytes, int peer, int tag);
+TUTTI_API tutti_status tutti_recv_bytes(tutti_comm* comm, void* data, size_t capacity, int source, int tag,
+                                        tutti_envelope* envelope);
 /* Does not wait: sets *peer to a rank whose message with this tag has no receive yet, or to -1. */
 TUTTI_API tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer);
 
@@ -272,6 +291,10 @@ TUTTI_API tutti_status tutti_isend(tutti_comm* comm, const void* data, size_t co
                                    int tag, tutti_request** request);
 TUTTI_API tutti_status tutti_irecv(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag,
                                    tutti_request** request);
+TUTTI_API tutti_status tutti_isend_bytes(tutti_comm* comm, const void* data, size_t bytes, int peer, int tag,
+                                         tutti_request** request);
+TUTTI_API tutti_status tutti_irecv_bytes(tutti_comm* comm, void* data, size_t capacity, int source, int tag,
+                                         tutti_envelope* envelope, tutti_request** request);
 
 /* Persistent forms: local, they check and plan once. Each tutti_start is then one call. */
 TUTTI_API tutti_status tutti_barrier_init(tutti_comm* comm, tutti_request** request);
@@ -312,6 +335,10 @@ TUTTI_API tutti_status tutti_send_init(tutti_comm* comm, const void* data, size_
                                        int tag, tutti_request** request);
 TUTTI_API tutti_status tutti_recv_init(tutti_comm* comm, void* data, size_t count, tutti_dtype dtype, int peer, int tag,
                                        tutti_request** request);
+TUTTI_API tutti_status tutti_send_bytes_init(tutti_comm* comm, const void* data, size_t bytes, int peer, int tag,
+                                             tutti_request** request);
+TUTTI_API tutti_status tutti_recv_bytes_init(tutti_comm* comm, void* data, size_t capacity, int source, int tag,
+                                             tutti_envelope* envelope, tutti_request** request);
 
 /* ---- Seeing in. The strings live as long as the library. ---- */
 

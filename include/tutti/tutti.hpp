@@ -108,6 +108,7 @@ struct View {
       : data(std::ranges::data(range)),
         count(std::ranges::size(range)),
         dtype(dtype_of<std::ranges::range_value_t<R>>) {}
+  size_t bytes() const { return count * tutti_dtype_size(dtype); }
 
   Void* data;
   size_t count;
@@ -146,7 +147,7 @@ class Registration {
  public:
   explicit Registration(Out memory) {
     tutti_region* region = nullptr;
-    detail::check(tutti_register(memory.data, memory.count * tutti_dtype_size(memory.dtype), &region));
+    detail::check(tutti_register(memory.data, memory.bytes(), &region));
     region_.reset(region);
   }
 
@@ -248,6 +249,7 @@ class Communicator {
   }
   void abort() { detail::check(tutti_abort(get())); }
   void set_timeout(std::chrono::milliseconds timeout) { detail::check(tutti_set_timeout(get(), timeout.count())); }
+  void set_name(const char* name) { detail::check(tutti_set_name(get(), name)); }
 
   std::optional<int> probe(int tag = 0) {
     int peer = -1;
@@ -314,6 +316,9 @@ class Communicator {
 
   TUTTI_FORMS(send, send, (In data, int peer, int tag = 0), data.data, data.count, data.dtype, peer, tag)
   TUTTI_FORMS(recv, recv, (Out data, int peer, int tag = 0), data.data, data.count, data.dtype, peer, tag)
+  TUTTI_FORMS(send_bytes, send_bytes, (In data, int peer, int tag = 0), data.data, data.bytes(), peer, tag)
+  TUTTI_FORMS(recv_bytes, recv_bytes, (Out room, int source, int tag, tutti_envelope* envelope = nullptr),
+              room.data, room.bytes(), source, tag, envelope)
   // clang-format on
 #undef TUTTI_FORMS
 #undef TUTTI_REST

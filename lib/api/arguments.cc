@@ -3,8 +3,6 @@
 namespace tutti::core {
 namespace {
 
-using plan::Buffer;
-
 // A number of the caller's elements, as the call counts them.
 size_t in_units(const plan::Call& call, size_t elements) {
   if (call.opaque() && elements > kMostElements / plan::dtype_size(call.dtype))
@@ -35,12 +33,13 @@ struct Range {
   auto operator<=>(const Range&) const = default;
 };
 
-void add_ranges(std::vector<Range>& ranges, const Run& run, Buffer buffer, const void* base) {
+void add_ranges(std::vector<Range>& ranges, const Schedule& schedule, plan::Buffer buffer, const void* base) {
   const auto start = reinterpret_cast<uintptr_t>(base);
-  const plan::Segments& segments = run.segments(buffer);
-  const size_t width = run.call().width();
-  const bool written = buffer == Buffer::output;
-  if (!run.call().varied && run.bytes(buffer)) ranges.push_back({start, start + run.bytes(buffer), written});
+  const plan::Segments& segments = schedule.segments(buffer);
+  const size_t width = schedule.call.width();
+  const bool written = buffer == plan::Buffer::output;
+  if (!schedule.call.varied && schedule.bytes(buffer))
+    ranges.push_back({start, start + schedule.bytes(buffer), written});
   for (size_t part = 0; part < segments.counts.size(); ++part)
     if (const uintptr_t first = start + segments.offsets[part] * width; segments.counts[part])
       ranges.push_back({first, first + segments.counts[part] * width, written});
@@ -58,20 +57,20 @@ bool clash(std::vector<Range> ranges) {
   return false;
 }
 
-TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments) {
+Lease prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments) {
   using enum plan::Collective;
   const int rank = communicator.rank();
   const bool root = rank == call.root, rooted = call.kind == gather || call.kind == scatter;
   auto& [in, out] = communicator.spare_segments;
-  const auto read = [&](plan::Segments& segments, Buffer buffer, const Counts& counts, const Counts& other) {
+  const auto read = [&](plan::Segments& segments, plan::Buffer buffer, const Counts& counts, const Counts& other) {
     if (!holds_all_parts(call.kind, buffer))
       return read_counts(call, segments,
                          {.own = rooted ? counts.own : (&required(other.all, "the array of counts"))[rank]}, 1);
     if (!rooted || root) required(counts.all, "the array of counts");
     read_counts(call, segments, counts, !rooted || root ? communicator.size() : 0);
   };
-  read(in, Buffer::input, arguments.in_counts, arguments.out_counts);
-  read(out, Buffer::output, arguments.out_counts, arguments.in_counts);
+  read(in, plan::Buffer::input, arguments.in_counts, arguments.out_counts);
+  read(out, plan::Buffer::output, arguments.out_counts, arguments.in_counts);
 
   Buffers buffers = buffers_of(arguments, rank);
   if (!rooted || root) {
@@ -81,36 +80,44 @@ TakenRun prepare_varied(Communicator& communicator, plan::Call call, const Argum
     if (own(in) != own(out))
       fail(TUTTI_ERR_ARGUMENT, "this rank sends itself ", own(in) / call.units(), " elements but expects ",
            own(out) / call.units());
-    const plan::Segments& whole = holds_all_parts(call.kind, Buffer::input) ? in : out;
+    const plan::Segments& whole = holds_all_parts(call.kind, plan::Buffer::input) ? in : out;
     call.in_place =
         buffers.settle_in_place(call.kind, whole.offsets[rank] * call.width()) && (call.kind != alltoall || in == out);
   }
-  TakenRun run(&communicator.take_run(communicator.collectives(), call, in, out));
-  if (run->moves() == 0) {
-    std::vector<Range> parts;
-    add_ranges(parts, *run, Buffer::output, nullptr);
-    if (clash(std::move(parts))) fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
-  }
-  aim(*run, buffers);
-  return run;
+  Lease execution = communicator.lease(call, in, out);
+  check(execution->schedule(), buffers);
+  return aimed(std::move(execution), buffers);
+}
+
+Lease prepare_plain(Communicator& communicator, plan::Call call, const Arguments& arguments) {
+  const int rank = communicator.rank();
+  Buffers buffers = buffers_of(arguments, rank);
+  if (call.count <= kMostElements)
+    call.in_place = buffers.settle_in_place(call.kind, own_offset(call.kind, call, rank));
+  Lease execution = communicator.lease(call);
+  check(execution->schedule(), buffers);
+  return aimed(std::move(execution), buffers);
+}
+
+void check_type(tutti_dtype dtype) {
+  if (!plan::dtype_size(dtype)) fail(TUTTI_ERR_ARGUMENT, dtype, " is not a type");
 }
 
 }  // namespace
 
-void check_buffers(const Run& run, const void* in, const void* out) {
-  if (!in && run.bytes(Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
-  if (!out && run.bytes(Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
+void check_buffers(const Schedule& schedule, const void* in, const void* out) {
+  if (!in && schedule.bytes(plan::Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
+  if (!out && schedule.bytes(plan::Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
   std::vector<Range> ranges;
-  add_ranges(ranges, run, Buffer::input, in);
-  add_ranges(ranges, run, Buffer::output, out);
+  add_ranges(ranges, schedule, plan::Buffer::input, in);
+  add_ranges(ranges, schedule, plan::Buffer::output, out);
   if (clash(std::move(ranges)))
     fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
 }
 
-TakenRun prepare_afresh(Communicator& communicator, Arguments arguments) {
-  using enum plan::Collective;
-  if (!plan::dtype_size(arguments.dtype)) fail(TUTTI_ERR_ARGUMENT, arguments.dtype, " is not a type");
-  check_rank(communicator, arguments.root, arguments.kind == message ? "the peer" : "the root");
+Lease prepare_afresh(Communicator& communicator, Arguments arguments) {
+  check_type(arguments.dtype);
+  check_rank(communicator, arguments.root, "the root");
   const UserOp user = arguments.op >= TUTTI_FIRST_USER_OP ? find_user_op(arguments.op) : UserOp{};
   plan::Call call{.root = arguments.root,
                   .kind = arguments.kind,
@@ -120,23 +127,33 @@ TakenRun prepare_afresh(Communicator& communicator, Arguments arguments) {
                   .scaled = user.factor.has_value(),
                   .op = arguments.op};
   call.count = in_units(call, arguments.count);
-  if (arguments.varied) return prepare_varied(communicator, call, arguments);
+  Lease execution = (arguments.varied ? prepare_varied : prepare_plain)(communicator, call, arguments);
+  if (arguments.op >= TUTTI_FIRST_USER_OP) execution->use(user);
+  return execution;
+}
 
-  const int rank = communicator.rank();
-  Stream* stream = &communicator.collectives();
-  if (arguments.kind == message) {
-    if (arguments.root == rank) fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself");
-    if (arguments.tag < 0) fail(TUTTI_ERR_ARGUMENT, "the tag is ", arguments.tag, "; it must be 0 or more");
-    call.root = arguments.sends ? rank : arguments.root;
-    call.receiver = arguments.sends ? arguments.root : rank;
-    stream = &communicator.messages(call.root, call.receiver, arguments.tag);
-  }
-  Buffers buffers = buffers_of(arguments, rank);
-  if (call.count <= kMostElements)
-    call.in_place = buffers.settle_in_place(call.kind, own_offset(call.kind, call, rank));
-  TakenRun run(&communicator.take_run(*stream, call));
-  aim(*run, buffers);
-  return run;
+MessageArguments prepare(const Communicator& communicator, const Letter& letter) {
+  check_type(letter.dtype);
+  const bool wild = !letter.strict && !letter.sends;
+  if (!wild || letter.peer != TUTTI_ANY_SOURCE) check_rank(communicator, letter.peer, wild ? "the source" : "the peer");
+  if (letter.strict && letter.peer == communicator.rank())
+    fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself; tutti_send_bytes and tutti_recv_bytes allow that");
+  if (letter.tag < (wild ? TUTTI_ANY_TAG : 0))
+    fail(TUTTI_ERR_ARGUMENT, "the tag is ", letter.tag, "; it must be 0 or more", wild ? ", or TUTTI_ANY_TAG" : "");
+  const size_t width = plan::dtype_size(letter.dtype);
+  // A capacity only has to be enough.
+  const size_t count = wild ? std::min(letter.count, kMostElements) : letter.count;
+  if (size_t bytes = 0; __builtin_mul_overflow(count, width, &bytes) || bytes > kMostElements)
+    fail(TUTTI_ERR_ARGUMENT, "the count ", count, " is too large: a message holds at most 2^40 - 1 bytes");
+  if (!letter.data && count) fail(TUTTI_ERR_ARGUMENT, "the ", letter.sends ? "input" : "output", " buffer is NULL");
+  const plan::Call call{.kind = plan::Collective::message, .dtype = letter.dtype};
+  return {static_cast<std::byte*>(const_cast<void*>(letter.data)),
+          count * width,
+          Signature::of(call, count * call.units()),
+          letter.peer == TUTTI_ANY_SOURCE ? kAny : communicator.members[letter.peer],
+          letter.tag,
+          letter.strict,
+          letter.envelope};
 }
 
 }  // namespace tutti::core

@@ -1,7 +1,8 @@
-// Checks a call's arguments, and points a run at its buffers. Nothing is touched if this throws.
+// Checks a call's arguments, and points an execution at its buffers. Nothing is touched if this throws.
 #pragma once
 
 #include "lib/api/guard.h"
+#include "lib/engine/runtime/message.h"
 
 namespace tutti::core {
 
@@ -18,22 +19,25 @@ struct Arguments {
   size_t count = 0;
   tutti_dtype dtype = TUTTI_UINT8;
   tutti_op op = TUTTI_SUM;
-  int root = 0;  // of a message, the other end
-  int tag = 0;
-  bool sends = false;
+  int root = 0;
   bool varied = false;
   Counts in_counts{}, out_counts{};
 };
 
-// Frees a run unless it is handed on.
-struct GiveBack {
-  void operator()(Run* run) const { run->taken = false; }
+// The arguments of a send or a receive.
+struct Letter {
+  bool sends, strict;
+  const void* data;
+  size_t count;
+  tutti_dtype dtype;
+  int peer, tag;
+  tutti_envelope* envelope = nullptr;
 };
-using TakenRun = std::unique_ptr<Run, GiveBack>;
+MessageArguments prepare(const Communicator& communicator, const Letter& letter);
 
-TakenRun prepare_afresh(Communicator& communicator, Arguments arguments);
+Lease prepare_afresh(Communicator& communicator, Arguments arguments);
 // Explains what is wrong, if anything really is.
-void check_buffers(const Run& run, const void* in, const void* out);
+void check_buffers(const Schedule& schedule, const void* in, const void* out);
 
 // Where this rank's part lies in the larger buffer, finds whether the call is in place, and spells that one way.
 struct Buffers {
@@ -68,28 +72,31 @@ struct Buffers {
   return plan::Call{.kind = kind}.segmented() ? rank * call.count * call.width() : 0;
 }
 
-[[gnu::always_inline]] inline void aim(Run& run, const Buffers& buffers) {
+[[gnu::always_inline]] inline void check(const Schedule& schedule, const Buffers& buffers) {
   const auto in = reinterpret_cast<uintptr_t>(buffers.in), out = reinterpret_cast<uintptr_t>(buffers.out);
-  const bool overlap =
-      !run.call().in_place && in < out + run.bytes(plan::Buffer::output) && out < in + run.bytes(plan::Buffer::input);
-  if ((!in && run.bytes(plan::Buffer::input)) || (!out && run.bytes(plan::Buffer::output)) || overlap) [[unlikely]]
-    check_buffers(run, buffers.in, buffers.out);
-  run.aim(buffers.in, buffers.out, run.bytes(plan::Buffer::output) ? buffers.result : nullptr);
+  const auto [in_bytes, out_bytes] = schedule.all_bytes;
+  const bool overlap = !schedule.call.in_place && in < out + out_bytes && out < in + in_bytes;
+  if ((!in && in_bytes) || (!out && out_bytes) || overlap) [[unlikely]]
+    check_buffers(schedule, buffers.in, buffers.out);
+}
+
+[[gnu::always_inline]] inline Lease aimed(Lease&& execution, const Buffers& buffers) {
+  execution->aim(buffers.in, buffers.out,
+                 buffers.result && execution->schedule().all_bytes[1] ? buffers.result : nullptr);
+  return Lease(execution.release());
 }
 
 // A call like the last of its kind has had all but its buffers checked.
-[[gnu::always_inline]] inline TakenRun prepare(Communicator& communicator, const Arguments& arguments) {
-  const bool plain = !arguments.varied && arguments.kind != plan::Collective::message;
-  if (Run* run = plain ? communicator.recent(arguments.kind) : nullptr) [[likely]] {
-    const plan::Call& last = run->call();
+[[gnu::always_inline]] inline Lease prepare(Communicator& communicator, const Arguments& arguments) {
+  if (ScheduleCache::Entry* entry = arguments.varied ? nullptr : communicator.recent(arguments.kind)) [[likely]] {
+    const plan::Call& last = entry->schedule.call;
     const int rank = communicator.rank();
     Buffers buffers = buffers_of(arguments, rank);
     if (last.count == arguments.count && last.dtype == arguments.dtype && last.op == arguments.op &&
         last.root == arguments.root && arguments.op < TUTTI_FIRST_USER_OP &&
         last.in_place == buffers.settle_in_place(arguments.kind, own_offset(arguments.kind, last, rank))) [[likely]] {
-      aim(*run, buffers);
-      run->taken = true;
-      return TakenRun(run);
+      check(entry->schedule, buffers);
+      return aimed(ScheduleCache::lease(*entry), buffers);
     }
   }
   return prepare_afresh(communicator, arguments);

@@ -1,49 +1,100 @@
 // Every call, in its three forms. Blocking is start and then wait; persistent is neither.
 #include "lib/api/arguments.h"
+#include "lib/api/requests.h"
 
 using namespace tutti::core;
 using tutti::plan::Collective;
 
 namespace {
 
-[[gnu::always_inline]] inline tutti_status blocking(Communicator& communicator, const Arguments& arguments) {
-  Engine& engine = communicator.engine();
-  const std::lock_guard lock(engine.token);
-  const TakenRun run = prepare(communicator, arguments);
-  engine.launch(*run, true);
-  if (!run->ended()) engine.waiting.wait(*run);
-  engine.waiting.run_callbacks();
-  return outcome(*run);
+// Another thread may destroy the communicator while this one waits, so `share` must outlast the lock.
+tutti_status wait_for_end(Communicator& communicator, Request& request, std::shared_ptr<Communicator>& share) {
+  Driver& driver = communicator.context().driver;
+  const bool waits = !request.ended();
+  if (waits) {
+    share = communicator.share();
+    driver.wait(request);
+  }
+  driver.leave(waits);
+  return outcome(request);
 }
 
-tutti_status requested(Communicator& communicator, const Arguments& arguments, bool start, tutti_request** request) {
-  required(request, "the request") = nullptr;
-  Engine& engine = communicator.engine();
-  const std::lock_guard lock(engine.token);
-  TakenRun run = prepare(communicator, arguments);
-  run->status = TUTTI_OK;
-  if (start) engine.launch(*run, false);
-  if (!run->ended()) engine.waiting.call_progress_thread();
-  engine.waiting.run_callbacks();
-  if (run->ended() && run->status != TUTTI_OK) return outcome(*run);
-  *request = reinterpret_cast<tutti_request*>(run.release());
+[[gnu::noinline]] tutti_status run_in_full(Communicator& communicator, ScheduleCache::Slot* execution, bool resuming,
+                                           std::shared_ptr<Communicator>& share) {
+  CollectiveRequest request(communicator, Lease(execution));
+  request.start(resuming);
+  return wait_for_end(communicator, request, share);
+}
+
+[[gnu::always_inline]] inline tutti_status blocking(Communicator& communicator, const Arguments& arguments) {
+  Context& context = communicator.context();
+  std::shared_ptr<Communicator> share;
+  const std::lock_guard lock(context.lock);
+  Lease execution = prepare(communicator, arguments);
+  context.attend_if_urgent();
+  const bool quick = execution->quick() && !communicator.failed();
+  if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
+    return run_in_full(communicator, execution.release(), quick, share);
+  execution.reset();
+  context.driver.leave(false);
   return TUTTI_OK;
+}
+
+template <class Kind>
+tutti_status run_message(Communicator& communicator, const MessageArguments& arguments) {
+  Context& context = communicator.context();
+  std::shared_ptr<Communicator> share;
+  const std::lock_guard lock(context.lock);
+  Kind request(communicator, arguments);
+  context.attend_if_urgent();
+  request.start();
+  return wait_for_end(communicator, request, share);
+}
+
+tutti_status blocking(Communicator& communicator, const Letter& letter) {
+  const auto run = letter.sends ? run_message<SendRequest> : run_message<ReceiveRequest>;
+  return run(communicator, prepare(communicator, letter));
+}
+
+tutti_request* make_request(Communicator& communicator, const Arguments& arguments) {
+  return tutti_request::make<CollectiveRequest>(communicator, prepare(communicator, arguments));
+}
+
+tutti_request* make_request(Communicator& communicator, const Letter& letter) {
+  const MessageArguments arguments = prepare(communicator, letter);
+  return letter.sends ? tutti_request::make<SendRequest>(communicator, arguments)
+                      : tutti_request::make<ReceiveRequest>(communicator, arguments);
+}
+
+template <class Given>
+tutti_status requested(Communicator& communicator, const Given& arguments, bool start, tutti_request** result) {
+  required(result, "the request") = nullptr;
+  const std::lock_guard lock(communicator.context().lock);
+  tutti_request* made = make_request(communicator, arguments);
+  const tutti_status status = start ? made->start() : TUTTI_OK;
+  if (status == TUTTI_OK)
+    *result = made;
+  else
+    made->free();
+  communicator.context().requests.run_callbacks();
+  return status;
 }
 
 }  // namespace
 
 #define LIST(...) __VA_OPT__(, ) __VA_ARGS__
-#define CALL(name, parameters, ...)                                                                        \
-  tutti_status tutti_##name(tutti_comm* comm LIST parameters) {                                            \
-    return guarded(                                                                                        \
-        __func__, [&]() __attribute__((always_inline)) { return blocking(unwrap(comm), {__VA_ARGS__}); }); \
-  }                                                                                                        \
-  tutti_status tutti_i##name(tutti_comm* comm LIST parameters, tutti_request** request) {                  \
-    return guarded(__func__, [&] { return requested(unwrap(comm), {__VA_ARGS__}, true, request); });       \
-  }                                                                                                        \
-  tutti_status tutti_##name##_init(tutti_comm* comm LIST parameters, tutti_request** request) {            \
-    return guarded(__func__, [&] { return requested(unwrap(comm), {__VA_ARGS__}, false, request); });      \
+#define FORMS(Given, name, parameters, ...)                                                                     \
+  tutti_status tutti_##name(tutti_comm* comm LIST parameters) {                                                 \
+    return guarded(                                                                                             \
+        __func__, [&]() __attribute__((always_inline)) { return blocking(unwrap(comm), Given{__VA_ARGS__}); }); \
+  }                                                                                                             \
+  tutti_status tutti_i##name(tutti_comm* comm LIST parameters, tutti_request** request) {                       \
+    return guarded(__func__, [&] { return requested(unwrap(comm), Given{__VA_ARGS__}, true, request); });       \
+  }                                                                                                             \
+  tutti_status tutti_##name##_init(tutti_comm* comm LIST parameters, tutti_request** request) {                 \
+    return guarded(__func__, [&] { return requested(unwrap(comm), Given{__VA_ARGS__}, false, request); });      \
   }
+#define CALL(...) FORMS(Arguments, __VA_ARGS__)
 
 // clang-format off
 CALL(barrier, (), Collective::barrier)
@@ -87,8 +138,13 @@ CALL(scatterv, (const void* in, const size_t* counts, const size_t* offsets, voi
      .kind = Collective::scatter, .in = in, .out = out, .dtype = dtype, .root = root, .varied = true,
      .in_counts = {counts, offsets}, .out_counts = {.own = count})
 
-CALL(send, (const void* data, size_t count, tutti_dtype dtype, int peer, int tag),
-     Collective::message, data, nullptr, count, dtype, TUTTI_SUM, peer, tag, true)
-CALL(recv, (void* data, size_t count, tutti_dtype dtype, int peer, int tag),
-     Collective::message, nullptr, data, count, dtype, TUTTI_SUM, peer, tag)
+FORMS(Letter, send, (const void* data, size_t count, tutti_dtype dtype, int peer, int tag),
+      .sends = true, .strict = true, .data = data, .count = count, .dtype = dtype, .peer = peer, .tag = tag)
+FORMS(Letter, recv, (void* data, size_t count, tutti_dtype dtype, int peer, int tag),
+      .sends = false, .strict = true, .data = data, .count = count, .dtype = dtype, .peer = peer, .tag = tag)
+FORMS(Letter, send_bytes, (const void* data, size_t bytes, int peer, int tag),
+      .sends = true, .strict = false, .data = data, .count = bytes, .dtype = TUTTI_UINT8, .peer = peer, .tag = tag)
+FORMS(Letter, recv_bytes, (void* data, size_t capacity, int source, int tag, tutti_envelope* envelope),
+      .sends = false, .strict = false, .data = data, .count = capacity, .dtype = TUTTI_UINT8, .peer = source,
+      .tag = tag, .envelope = envelope)
 // clang-format on

@@ -1,5 +1,6 @@
 // Making, ending and looking into communicators.
 #include "lib/api/guard.h"
+#include "lib/base/names.h"
 
 using namespace tutti::core;
 
@@ -19,7 +20,7 @@ tutti_options complete(const tutti_options* given) {
   const size_t known = std::min(given->struct_size, sizeof options);
   const auto* bytes = reinterpret_cast<const char*>(given);
   if (std::any_of(bytes + known, bytes + given->struct_size, [](char byte) { return byte; }))
-    fail(TUTTI_ERR_ARGUMENT, "the options use a field that Tutti ", tutti_version(), " does not have");
+    fail(TUTTI_ERR_ARGUMENT, "the options use a field that Tutti ", version(), " does not have");
   std::memcpy(&options, given, known);
   return options;
 }
@@ -49,15 +50,15 @@ tutti_status tutti_init(const tutti_options* options, tutti_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
     const tutti_options all = complete(options);
-    *comm = wrap(Engine::start(all, {all.cancel ? all.cancel->flag : nullptr, all.idle, all.idle_context}));
+    *comm = wrap(
+        join_job(all, {all.cancel ? all.cancel->flag : nullptr, all.idle, all.idle_context, all.never_sleep != 0}));
   });
 }
 
 tutti_status tutti_destroy(tutti_comm* comm) {
   return guarded(__func__, [&] {
     if (!comm || view(comm)->inherited()) return;
-    unwrap(comm).end_calls();
-    delete view(comm);
+    unwrap(comm).destroy();
   });
 }
 
@@ -81,7 +82,7 @@ tutti_status tutti_split(tutti_comm* comm, int color, int key, tutti_comm** part
       if (all[rank][0] == color) ranks.push_back(rank);
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return all[rank][1]; });
     for (int& rank : ranks) rank = parent.members[rank];
-    *part = wrap(parent.derive(text("split ", number), std::move(ranks)));
+    *part = wrap(parent.derive("split", number, std::move(ranks)));
     return TUTTI_OK;
   });
 }
@@ -101,27 +102,32 @@ tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int count, uint64_
     if (!std::ranges::binary_search(sorted, parent.rank()))
       fail(TUTTI_ERR_ARGUMENT, "the list lacks rank ", parent.rank(), ", which made the call");
     for (int& rank : members) rank = parent.members[rank];
-    std::unique_lock lock(parent.engine().token);
-    const uint64_t number = label ? 0 : ++parent.subsets[members];
-    lock.unlock();
-    *subset = wrap(parent.derive(text("subset ", label, " ", number), std::move(members)));
+    *subset = wrap(parent.derive("subset", label, std::move(members), label == 0));
   });
 }
 
 tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);
-    const std::lock_guard lock(communicator.engine().token);
-    communicator.timeout = timeout_ms ? deadline_from(timeout_ms) : communicator.engine().settings.timeout;
+    const std::lock_guard lock(communicator.context().lock);
+    communicator.timeout = timeout_ms ? deadline_from(timeout_ms) : communicator.context().settings.timeout;
+  });
+}
+
+tutti_status tutti_set_name(tutti_comm* comm, const char* name) {
+  return guarded(__func__, [&] {
+    Communicator& communicator = unwrap(comm);
+    const std::lock_guard lock(communicator.context().lock);
+    communicator.name = &required(name, "the name");
   });
 }
 
 tutti_status tutti_abort(tutti_comm* comm) {
   return guarded(__func__, [&] {
-    Engine& engine = unwrap(comm).engine();
-    const std::lock_guard lock(engine.token);
-    engine.abort(unwrap(comm), "aborted the communicator");
-    engine.waiting.run_callbacks();
+    Context& context = unwrap(comm).context();
+    const std::lock_guard lock(context.lock);
+    context.abort(unwrap(comm), "aborted the communicator");
+    context.requests.run_callbacks();
   });
 }
 
@@ -129,10 +135,13 @@ tutti_status tutti_shrink(tutti_comm* comm, tutti_comm** survivors) {
   return guarded(__func__, [&] {
     Communicator& parent = unwrap(comm);
     required(survivors, "the result") = nullptr;
-    std::unique_lock lock(parent.engine().token);
-    std::vector<int> members = parent.engine().shrink.agree(parent);
+    std::unique_lock lock(parent.context().lock);
+    std::vector<int> members = parent.context().shrink.agree(parent, parent.context().driver);
     lock.unlock();
-    *survivors = wrap(parent.derive("shrink", std::move(members)));
+    Communicator::Handle made = parent.derive("shrink", 0, std::move(members));
+    lock.lock();
+    made->whole_job = parent.whole_job;
+    *survivors = wrap(std::move(made));
   });
 }
 
@@ -147,10 +156,10 @@ void tutti_cancel_destroy(tutti_cancel* cancel) { delete cancel; }
 
 const char* tutti_transport(const tutti_comm* comm, int peer) {
   if (peer < 0 || peer >= tutti_size(comm)) return nullptr;
-  return view(comm)->engine().peers.transport_name(view(comm)->members[peer]);
+  return view(comm)->context().routes.name(view(comm)->members[peer]);
 }
 
-const char* tutti_last_algorithm(const tutti_comm* comm) { return comm ? view(comm)->latest.algorithm : ""; }
+const char* tutti_last_algorithm(const tutti_comm* comm) { return comm ? view(comm)->last_algorithm : ""; }
 
 const char* tutti_counter_name(int index) {
   return static_cast<size_t>(index) < kCounters.size() ? kCounters.at(index).name : nullptr;
@@ -163,9 +172,9 @@ tutti_status tutti_counter(tutti_comm* comm, const char* name, uint64_t* value) 
     const auto* counter = std::ranges::find(kCounters, wanted, &Counter::name);
     if (counter == kCounters.end())
       fail(TUTTI_ERR_ARGUMENT, "there is no counter \"", wanted, "\"; tutti_counter_name lists them");
-    const std::lock_guard lock(communicator.engine().token);
+    const std::lock_guard lock(communicator.context().lock);
     required(value, "the result") =
-        counter->field ? communicator.engine().counters.*counter->field : communicator.calls;
+        counter->field ? communicator.context().counters.*counter->field : communicator.calls;
   });
 }
 
@@ -173,7 +182,7 @@ tutti_status tutti_wait_time(tutti_comm* comm, int peer, double* seconds) {
   return guarded(__func__, [&] {
     const Communicator& communicator = unwrap(comm);
     check_rank(communicator, peer, "the peer");
-    const std::lock_guard lock(communicator.engine().token);
+    const std::lock_guard lock(communicator.context().lock);
     const auto found = communicator.waited.find(communicator.members[peer]);
     required(seconds, "the result") =
         found == communicator.waited.end() ? 0 : std::chrono::duration<double>(found->second).count();

@@ -4,7 +4,7 @@
 #include <tutti/tutti.h>
 
 #include "lib/base/last_error.h"
-#include "lib/engine/engine.h"
+#include "lib/engine/runtime/communicator.h"
 
 namespace tutti::core {
 
@@ -38,7 +38,7 @@ inline Communicator& usable(Communicator& communicator) {
 inline Communicator& unwrap(tutti_comm* comm) {
   return usable(required(reinterpret_cast<Communicator*>(comm), "the communicator"));
 }
-inline tutti_comm* wrap(std::unique_ptr<Communicator> communicator) {
+inline tutti_comm* wrap(Communicator::Handle communicator) {
   return reinterpret_cast<tutti_comm*>(communicator.release());
 }
 
@@ -47,11 +47,11 @@ inline void check_rank(const Communicator& communicator, int rank, const char* r
     fail(TUTTI_ERR_ARGUMENT, role, " is ", rank, ", but the ranks are 0 to ", communicator.size() - 1);
 }
 
-// The status of a run that has ended.
-inline tutti_status outcome(const Run& run) {
-  if (run.status != TUTTI_OK) [[unlikely]]
-    set_last_error(run.error);
-  return run.status;
+// The status of a request that has ended.
+inline tutti_status outcome(const Request& request) {
+  if (request.status() != TUTTI_OK) [[unlikely]]
+    set_last_error(request.error());
+  return request.status();
 }
 
 }  // namespace tutti::core

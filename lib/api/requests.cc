@@ -1,101 +1,109 @@
-// Requests. One is a run that its communicator has handed out; it outlives the communicator as an ended run.
-#include "lib/api/guard.h"
+#include "lib/api/requests.h"
 
 using namespace tutti::core;
 
+tutti_status tutti_request::start() {
+  Context& context = owner->context();
+  context.attend_if_urgent();
+  call.start();
+  context.driver.hand_over();
+  return call.ended() ? outcome(call) : TUTTI_OK;
+}
+
+std::shared_ptr<Communicator> tutti_request::free() {
+  std::shared_ptr<Communicator> share = std::move(owner);
+  share->context().memory.destroy(this);
+  return share;
+}
+
 namespace {
 
-// Runs `body` under the token, if the request's communicator still exists.
+// Runs `body` under the lock.
 template <class Body>
-tutti_status with_run(const char* function, tutti_request* request, Body body) {
+tutti_status with_request(const char* function, tutti_request* handle, Body body) {
   return guarded(function, [&]() -> tutti_status {
-    Run& run = required(reinterpret_cast<Run*>(request), "the request");
-    if (!run.owner) return body(run, nullptr);
-    Engine& engine = usable(*run.owner).engine();
-    const std::lock_guard lock(engine.token);
-    const tutti_status status = body(run, &engine);
-    engine.waiting.run_callbacks();  // last, as one may free the request
+    tutti_request& request = required(handle, "the request");
+    Context& context = usable(*request.owner).context();
+    std::shared_ptr<Communicator> share;
+    const std::lock_guard lock(context.lock);
+    const tutti_status status = body(request, context.driver);
+    if (request.abandoned && request.call.waiters == 0) share = request.free();
+    context.requests.run_callbacks();  // last, as one may free the request
     return status;
   });
+}
+
+void wait_for_end(Request& call, Driver& driver) {
+  if (call.ended()) return;
+  driver.wait(call);
+  driver.hand_over();
 }
 
 }  // namespace
 
 tutti_status tutti_wait(tutti_request* request) {
-  return with_run(__func__, request, [](Run& run, Engine* engine) {
-    if (!run.ended()) engine->waiting.wait(run);
-    return outcome(run);
+  return with_request(__func__, request, [](tutti_request& held, Driver& driver) {
+    wait_for_end(held.call, driver);
+    return outcome(held.call);
   });
 }
 
 tutti_status tutti_test(tutti_request* request, int* done) {
-  return with_run(__func__, request, [&](Run& run, Engine* engine) -> tutti_status {
+  return with_request(__func__, request, [&](tutti_request& held, Driver& driver) -> tutti_status {
     required(done, "done");
-    if (!run.ended()) engine->waiting.test(run);
-    *done = run.ended();
-    return *done ? outcome(run) : TUTTI_OK;
+    if (!held.call.ended()) driver.test(held.call);
+    *done = held.call.ended();
+    return *done ? outcome(held.call) : TUTTI_OK;
   });
 }
 
 tutti_status tutti_start(tutti_request* request) {
-  return with_run(__func__, request, [](Run& run, Engine* engine) -> tutti_status {
-    if (!engine) fail(TUTTI_ERR_ARGUMENT, "the request's communicator has been destroyed");
-    if (!run.ended()) fail(TUTTI_ERR_ARGUMENT, "the request is still running");
-    engine->launch(run, false);
-    if (!run.ended()) engine->waiting.call_progress_thread();
-    return run.ended() ? outcome(run) : TUTTI_OK;
+  return with_request(__func__, request, [](tutti_request& held, Driver& /*driver*/) {
+    if (held.owner->destroyed()) fail(TUTTI_ERR_ARGUMENT, "the request's communicator has been destroyed");
+    if (!held.call.ended()) fail(TUTTI_ERR_ARGUMENT, "the request is still running");
+    return held.start();
   });
 }
 
 tutti_status tutti_on_completion(tutti_request* request, tutti_callback callback, void* context) {
   std::optional<tutti_status> ended;
-  const tutti_status status = with_run(__func__, request, [&](Run& run, Engine* /*engine*/) -> tutti_status {
+  const tutti_status status = with_request(__func__, request, [&](tutti_request& held, Driver& /*driver*/) {
     required(callback, "the callback");
-    if (run.callback) fail(TUTTI_ERR_ARGUMENT, "the request already has a callback");
-    if (run.ended()) {
-      ended = outcome(run);
-    } else {
-      run.callback = callback;
-      run.callback_context = context;
-    }
-    return TUTTI_OK;
+    if (held.call.has_callback()) fail(TUTTI_ERR_ARGUMENT, "the request already has a callback");
+    if (held.call.ended())
+      ended = outcome(held.call);
+    else
+      held.call.on_completion(callback, context);
+    return tutti_status{TUTTI_OK};
   });
   if (ended) callback(*ended, context);
   return status;
 }
 
 const char* tutti_request_error(const tutti_request* request) {
-  const auto* run = reinterpret_cast<const Run*>(request);
-  return run && run->status != TUTTI_OK ? run->error.c_str() : "";
+  return request && request->call.status() != TUTTI_OK ? request->call.error().c_str() : "";
 }
 
 tutti_status tutti_request_free(tutti_request* request) {
-  const auto* held = reinterpret_cast<Run*>(request);
-  if (!held || (held->owner && held->owner->inherited())) return TUTTI_OK;
-  return with_run(__func__, request, [](Run& run, Engine* engine) -> tutti_status {
-    if (!run.ended()) engine->waiting.wait(run);
-    if (engine)
-      run.taken = false;
-    else
-      delete &run;
-    return TUTTI_OK;
+  if (!request || request->owner->inherited()) return TUTTI_OK;
+  return with_request(__func__, request, [](tutti_request& held, Driver& driver) {
+    wait_for_end(held.call, driver);
+    held.abandoned = true;
+    return tutti_status{TUTTI_OK};
   });
 }
 
 tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);
-    Engine& engine = communicator.engine();
+    Context& context = communicator.context();
     required(peer, "the result") = -1;
-    const std::lock_guard lock(engine.token);
-    engine.attend();
-    engine.peers.sweep();
-    engine.advance_runs();
-    if (communicator.failed()) fail(communicator.failure.status, communicator.failure.cause);
-    for (int rank = 0; rank < communicator.size() && *peer < 0; ++rank) {
-      const Stream* stream = engine.inbox.find(communicator.message_stream_id(rank, communicator.rank(), tag));
-      if (stream && stream->has_strays() && !stream->started(stream->strays.back().header.sequence)) *peer = rank;
-    }
-    engine.waiting.run_callbacks();
+    const std::lock_guard lock(context.lock);
+    context.attend();
+    context.driver.poll();
+    if (communicator.failed()) fail(communicator.failure().status, communicator.failure().cause);
+    if (const Message* message = tag < 0 ? nullptr : communicator.stream().mailbox.peek(kAny, tag))
+      *peer = communicator.rank_of(message->source->rank);
+    context.driver.leave(false);
   });
 }

@@ -14,6 +14,7 @@ struct Hooks {
   std::shared_ptr<std::atomic<bool>> cancelled;
   int (*idle)(void*) = nullptr;
   void* idle_context = nullptr;
+  bool never_sleep = false;
 
   // Runs the idle callback. Gives the reason to stop waiting, or null.
   const char* interruption() const {

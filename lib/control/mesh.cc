@@ -22,10 +22,18 @@ Mesh::Mesh(const Roster& roster, Listeners listeners)
                               longest_frame_);
 }
 
-void Mesh::leave() noexcept try {
+void Mesh::leave() noexcept {
   if (stopping_.exchange(true)) return;
   bell_.ring();
   if (thread_.joinable()) thread_.join();
+  const std::lock_guard lock(mutex_);
+  say_goodbye();
+  calls_.clear();
+  neighbours_.clear();
+  acceptors_.clear();
+}
+
+void Mesh::say_goodbye() noexcept try {
   const std::string goodbye = encode(message::Any(message::Goodbye{}));
   for (Call& call : calls_)
     if (call.purpose == Purpose::control && call.channel && call.channel->proved()) call.channel->send(goodbye);

@@ -39,7 +39,7 @@ class Mesh {
   // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, and
   // every millisecond for as long as that returns true.
   void join(Patience patience, std::function<bool()> service);
-  // Stops the thread, and says goodbye.
+  // Stops the thread, says goodbye, and closes every socket.
   void leave() noexcept;
   // Has the thread call `service` within a millisecond.
   void request_service();
@@ -76,6 +76,7 @@ class Mesh {
   };
 
   void run();
+  void say_goodbye() noexcept;
   Duration turn(std::vector<pollfd>& interests);
   void start_call(int peer, Purpose purpose, bool over_tcp);
   bool advance(Call& call, Time now);

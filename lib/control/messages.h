@@ -60,17 +60,17 @@ struct Fenced {
 
 // "I am waiting for you in this call."
 struct Inquiry {
-  uint64_t communicator, stream, shape;
-  uint32_t sequence;
+  uint64_t communicator, question, shape;
+  uint32_t number;  // a collective's sequence, or a message's tag
   uint16_t call;
-  auto fields() { return std::tie(communicator, stream, shape, sequence, call); }
+  uint8_t role;
+  auto fields() { return std::tie(communicator, question, shape, number, call, role); }
 };
 struct Answer {
-  uint64_t stream;
-  uint32_t sequence;
+  uint64_t question;
   int32_t culprit;
   std::string what;  // the culprit is doing
-  auto fields() { return std::tie(stream, sequence, culprit, what); }
+  auto fields() { return std::tie(question, culprit, what); }
 };
 
 // ---- Shrinking ----

@@ -31,13 +31,9 @@ struct Roster {
   bool nearby(int peer) const { return members[peer].host == members[rank].host; }
   Address local_address(int member) const { return Address(text("tutti-", short_digest(bytes_of(key)), "-", member)); }
 
-  // "rank 3 (node7, pid 4121)", for a member that is `as` in some communicator.
-  std::string describe(int member, int as) const {
-    const Member& who = members[member];
-    return text("rank ", as, " (", who.host_name, ", pid ", who.pid,
-                as == member ? "" : text(", number ", member, " in the job"), ")");
-  }
-  std::string describe(int member) const { return describe(member, member); }
+  // "rank 3 (node7, pid 4121)"
+  std::string describe(int member) const { return text("rank ", member, " (", whereabouts(member), ")"); }
+  std::string whereabouts(int member) const { return text(members[member].host_name, ", pid ", members[member].pid); }
 };
 
 }  // namespace tutti::core

@@ -79,7 +79,12 @@ Reducer::Reducer(tutti_dtype dtype, tutti_op op, size_t width, bool widens)
          dtype > TUTTI_OPAQUE(0)                  ? "; only a user-defined op has"
          : op == TUTTI_AVG && dtype <= TUTTI_BOOL ? "; sum, and then divide"
                                                   : "");
-  if (user_.factor) user_.factor = rounded(*user_.factor, dtype, given_);
+  rebind(user_);
+}
+
+void Reducer::rebind(const UserOp& op) {
+  user_ = op;
+  if (op.factor) user_.factor = rounded(*op.factor, dtype_, given_);
 }
 
 Binary Reducer::single_kernel(const Recipe& recipe) const {

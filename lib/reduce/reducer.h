@@ -71,6 +71,9 @@ class Reducer {
   // `widens` says whether partial results are wide. Throws TUTTI_ERR_ARGUMENT for a pairing that has no meaning.
   Reducer(tutti_dtype dtype, tutti_op op, size_t width, bool widens);
 
+  // Replaces a user's op by another of its sort: a function, or a factor.
+  void rebind(const UserOp& op);
+
   // The one kernel that does all of `recipe`, or null.
   Binary single_kernel(const Recipe& recipe) const;
   // Any recipe. The result may overwrite an operand of its own width, and goes to `also` too unless that is null.

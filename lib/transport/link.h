@@ -2,11 +2,10 @@
 // that the receiver has granted and announced by a notice that follows them.
 //
 // A link knows no communicator, call or plan. Matching, credits per transfer and deadlines are the engine's. Every
-// method runs under the engine's token, and none blocks but close(). Once established, a link does not throw: it sets
+// method runs under the engine's lock, and none blocks but close(). Once established, a link does not throw: it sets
 // fault(), has no more room, and still delivers what had arrived.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -17,30 +16,9 @@
 #include "lib/base/clock.h"
 #include "lib/base/descriptor.h"
 #include "lib/memory/region.h"
+#include "lib/wire/header.h"
 
 namespace tutti::core {
-
-enum class Kind : uint8_t {
-  data,    // one block of a transfer
-  placed,  // `sequence` more blocks are in the window that was granted under the ticket `transfer`
-  offer,   // a window from which the receiver reads a whole transfer
-  clear,   // the sender has started this call; carries its grants
-  ask,     // the sender has spent its eager budget and needs a `clear`
-  credit,  // how many blocks of a transfer have been consumed
-};
-
-// Goes before every payload. A link reads `bytes`, owns `link_word`, and carries the rest.
-struct Header {
-  uint64_t stream;
-  uint64_t shape;  // with `call`, the signature of the call
-  uint32_t sequence;
-  uint16_t call;
-  uint16_t transfer;
-  uint32_t bytes : 24;
-  Kind kind : 8;
-  uint32_t link_word;
-};
-static_assert(sizeof(Header) == 32);
 
 // A received message, lent until release(token). The payload is aligned to 8 bytes, and no longer than the limit.
 struct Arrival {
@@ -48,14 +26,6 @@ struct Arrival {
   const std::byte* payload;
   uint32_t token;
 };
-
-// Memory that its owner has opened to one peer. The keys mean something only to the transport.
-struct Window {
-  uint64_t address, bytes;
-  std::array<uint32_t, 4> keys;
-};
-
-inline constexpr unsigned kTickets = 1024;  // grants open at once on a link
 
 // Totals over all the links of one tutti_init.
 struct Counters {
@@ -95,7 +65,8 @@ class Link {
   virtual bool receive(Arrival& arrival) = 0;
   // In any order.
   virtual void release(uint32_t token) = 0;
-  // Whether arrivals that are not yet released may be keeping either end from sending.
+  // Whether arrivals that are not yet released may be keeping either end from sending or, where it grows, hold
+  // more memory than one call needs.
   virtual bool congested() const { return false; }
 
   // Work that still needs this process is numbered: queued messages, and those that read the caller's memory. The
@@ -147,6 +118,7 @@ struct LinkTraits {
   unsigned burst;      // blocks that one step handles before the next has its turn
   size_t direct_from;  // bytes from which a transfer is worth a window
   bool maps;           // windows are mapped and not written to
+  bool grows;          // it finds more memory for arrivals when those that it has lent are kept
 };
 
 struct LinkRequest {
@@ -164,7 +136,6 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  virtual const LinkTraits& traits() const = 0;
   virtual std::unique_ptr<Link> open(LinkRequest request) = 0;
 
   // Before the engine looks at every link, which it does when idle: handles events, and gathers in one go what
@@ -173,7 +144,7 @@ class Transport {
   // After poll(): true if asking this link would find nothing, and would cost a system call.
   virtual bool quiet(const Link& /*link*/) const { return false; }
 
-  // A sleep is: arm() here and on each link, look at every link once more, wait for the descriptor without the token,
+  // A sleep is: arm() here and on each link, look at every link once more, wait for the descriptor without the lock,
   // disarm(). Another thread may use the links in between.
   virtual int descriptor() const = 0;
   virtual void arm() {}

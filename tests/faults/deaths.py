@@ -87,6 +87,6 @@ def test_death_spares_other_communicators(transport: str) -> None:
         for answer in answers(ranks):
             answer.ok()
         ranks[3].kill()
-        ranks[1].do("call barrier").blames(1, Status.PEER, "number 3 in the job")
+        ranks[1].do("call barrier").blames(3, Status.PEER, "number 1 in this communicator")
         succeed(ranks[::2], f"call allreduce count={MIB}")
         leave(ranks[:3])

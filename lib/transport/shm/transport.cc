@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
 
 #include "lib/base/prefetch.h"
+#include "lib/memory/mapped_ranges.h"
 #include "lib/net/exchange.h"
 #include "lib/transport/poller.h"
 #include "lib/transport/shm/segment.h"
@@ -138,19 +138,14 @@ class ShmLink final : public Link {
   }
 
   std::byte* map(const Window& window, std::shared_ptr<Mapping>& holder) override {
-    constexpr size_t kMostMappings = 256;
     const auto range = std::bit_cast<ArenaRange>(window.keys);
-    auto known = mapped_.find(range.offset);
-    if (known == mapped_.end()) {
+    if (!mapped_.has(range)) {
       const uint64_t end = file_size(peer_arena_);
       if (range.offset > end || range.bytes > end - range.offset || range.bytes < page_size() ||
           range.bytes % page_size())
         fail(TUTTI_ERR_TRANSPORT, request_.peer, " named memory that it does not have");
-      if (mapped_.size() == kMostMappings) mapped_.clear();
-      known =
-          mapped_.emplace(range.offset, std::make_shared<Mapping>(peer_arena_.get(), range.offset, range.bytes)).first;
     }
-    if (holder != known->second) holder = known->second;
+    if (const auto& mapping = mapped_.find_or_map(peer_arena_.get(), range); holder != mapping) holder = mapping;
     if (window.address > holder->size() || window.bytes > holder->size() - window.address)
       fail(TUTTI_ERR_TRANSPORT, request_.peer, " named a window outside its block");
     return holder->data() + window.address;
@@ -221,17 +216,13 @@ class ShmLink final : public Link {
   Poller<ShmLink>& poller_;
   Mapping mapping_;
   Descriptor peer_arena_;
-  std::unordered_map<uint64_t, std::shared_ptr<Mapping>> mapped_;
+  MappedRanges mapped_;
 };
 
 class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(Counters& counters) : counters_(counters) {}
 
-  const LinkTraits& traits() const override {
-    static constexpr LinkTraits kTraits{"shm", 4, 1, 16384, true};
-    return kTraits;
-  }
   std::unique_ptr<Link> open(LinkRequest request) override {
     return std::make_unique<ShmLink>(std::move(request), poller_, counters_);
   }

@@ -24,7 +24,7 @@ class TcpLink final : public Link {
         poller_(poller),
         counters_(counters),
         out_(allocate()) {
-    trays_.push_back({allocate()});
+    buffers_.push_back({allocate()});
   }
   ~TcpLink() override { poller_.remove(socket_); }
 
@@ -71,22 +71,29 @@ class TcpLink final : public Link {
   bool receive(Arrival& arrival) override {
     size_t needed = whole_size();
     if (end_ - start_ < needed && (!read(needed) || end_ - start_ < (needed = whole_size()))) return false;
-    Tray& tray = trays_[current_];
-    const std::byte* message = tray.memory.get() + start_;
+    ReceiveBuffer& buffer = buffers_[current_];
+    const std::byte* message = buffer.memory.get() + start_;
     arrival = {reinterpret_cast<const Header*>(message), message + sizeof(Header), current_};
     start_ += needed;
-    ++tray.lent;
+    in_use_ += buffer.lent++ == 0;
     return true;
   }
 
-  void release(uint32_t token) override { --trays_[token].lent; }
+  void release(uint32_t token) override { in_use_ -= --buffers_[token].lent == 0; }
+  // One call holds at most twice the depth.
+  bool congested() const override { return in_use_ > 2 * kTcpTraits.depth + 1; }
+
+  // A rank that is about to sleep has no pipeline to feed.
+  void arm() override {
+    while (buffers_.size() > std::max(current_ + 1, 2U) && buffers_.back().lent == 0) buffers_.pop_back();
+  }
 
   // Closing with unread input would reset the connection, and discard what the kernel has not sent.
   void close(Time deadline) override {
     for (int unsent = 1; Clock::now() < deadline; wait_for({}, 200us)) {
       flush();
       ssize_t got = 0;
-      while ((got = recv(socket_.get(), trays_[0].memory.get(), max_payload_, 0)) > 0) continue;
+      while ((got = recv(socket_.get(), buffers_[0].memory.get(), max_payload_, 0)) > 0) continue;
       if (got == 0 || errno != EAGAIN || ioctl(socket_.get(), SIOCOUTQ, &unsent) != 0) return;
       if (unsent == 0 && issued_ == settled_) return;
       // Bytes that have left need only their acknowledgement, which a peer that is not reading may delay.
@@ -100,14 +107,14 @@ class TcpLink final : public Link {
   void note_news() { drained_ = false; }
 
  private:
-  // Arrivals are lent from the tray that they were read into; reading moves to another when it is full.
-  struct Tray {
+  // Arrivals are lent from the buffer that they were read into; reading moves to another when it is full.
+  struct ReceiveBuffer {
     std::unique_ptr<std::byte[]> memory;
     uint32_t lent = 0;
   };
 
-  size_t tray_size() const { return wire_size(max_payload_) + sizeof(Header); }
-  std::unique_ptr<std::byte[]> allocate() const { return std::make_unique_for_overwrite<std::byte[]>(tray_size()); }
+  size_t buffer_size() const { return wire_size(max_payload_) + sizeof(Header); }
+  std::unique_ptr<std::byte[]> allocate() const { return std::make_unique_for_overwrite<std::byte[]>(buffer_size()); }
 
   void queue(const Header& header, size_t sent) {
     std::memcpy(out_.get(), &header, sizeof header);
@@ -125,7 +132,7 @@ class TcpLink final : public Link {
   // Of the next message, as far as is known. One that is too long never becomes whole.
   size_t whole_size() {
     if (end_ - start_ < sizeof(Header)) return sizeof(Header);
-    const size_t bytes = reinterpret_cast<const Header*>(trays_[current_].memory.get() + start_)->bytes;
+    const size_t bytes = reinterpret_cast<const Header*>(buffers_[current_].memory.get() + start_)->bytes;
     if (bytes <= max_payload_) return wire_size(bytes);
     fault_ = "it sent a message that is longer than agreed";
     return SIZE_MAX;
@@ -133,17 +140,17 @@ class TcpLink final : public Link {
 
   bool read(size_t needed) {
     if (needed == SIZE_MAX) return false;
-    if (start_ + needed > tray_size() || (trays_[current_].lent == 0 && start_ > 0)) {
+    if (start_ + needed > buffer_size() || (buffers_[current_].lent == 0 && start_ > 0)) {
       const uint32_t previous = current_;
-      if (trays_[current_].lent) current_ = std::ranges::find(trays_, 0U, &Tray::lent) - trays_.begin();
-      if (current_ == trays_.size()) trays_.push_back({allocate()});
-      std::memmove(trays_[current_].memory.get(), trays_[previous].memory.get() + start_, end_ - start_);
+      if (buffers_[current_].lent) current_ = std::ranges::find(buffers_, 0U, &ReceiveBuffer::lent) - buffers_.begin();
+      if (current_ == buffers_.size()) buffers_.push_back({allocate()});
+      std::memmove(buffers_[current_].memory.get(), buffers_[previous].memory.get() + start_, end_ - start_);
       end_ -= std::exchange(start_, 0);
     }
-    // Past a large message, only the next header is read: its payload then starts a tray, and need not be moved.
+    // Past a large message, only the next header is read: its payload then starts a buffer, and need not be moved.
     const size_t stop = needed > kLookAhead ? start_ + needed + sizeof(Header) : start_ + kLookAhead;
-    const size_t wanted = std::min(stop, tray_size()) - end_;
-    const ssize_t got = recv(socket_.get(), trays_[current_].memory.get() + end_, wanted, 0);
+    const size_t wanted = std::min(stop, buffer_size()) - end_;
+    const ssize_t got = recv(socket_.get(), buffers_[current_].memory.get() + end_, wanted, 0);
     drained_ = got < static_cast<ssize_t>(wanted);
     if (got <= 0 && (got == 0 || errno != EAGAIN) && fault_.empty())
       fault_ = got == 0 ? "the connection was closed" : system_text(errno);
@@ -160,8 +167,8 @@ class TcpLink final : public Link {
   std::unique_ptr<std::byte[]> out_;
   size_t out_start_ = 0, out_end_ = 0;
   bool unwritable_ = false, drained_ = false;
-  std::vector<Tray> trays_;
-  uint32_t current_ = 0;
+  std::vector<ReceiveBuffer> buffers_;
+  uint32_t current_ = 0, in_use_ = 0;
   size_t start_ = 0, end_ = 0;  // what has been read and not delivered
 };
 
@@ -169,10 +176,6 @@ class TcpTransport final : public Transport {
  public:
   explicit TcpTransport(Counters& counters) : counters_(counters) {}
 
-  const LinkTraits& traits() const override {
-    static constexpr LinkTraits kTraits{"tcp", 8, 1, SIZE_MAX, false};
-    return kTraits;
-  }
   std::unique_ptr<Link> open(LinkRequest request) override {
     return std::make_unique<TcpLink>(std::move(request), poller_, counters_);
   }

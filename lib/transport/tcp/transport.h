@@ -5,6 +5,8 @@
 
 namespace tutti::core {
 
+inline constexpr LinkTraits kTcpTraits{"tcp", 8, 1, SIZE_MAX, false, true};
+
 // `counters` outlives the transport.
 std::unique_ptr<Transport> make_tcp_transport(Counters& counters);
 

@@ -10,10 +10,6 @@ class VerbsTransport final : public Transport {
   VerbsTransport(const VerbsSettings& settings, int ranks, Log log, Counters& counters)
       : host_(settings, ranks, log, counters) {}
 
-  const LinkTraits& traits() const override {
-    static constexpr LinkTraits kTraits{"verbs", 16, 8, 16 << 10, false};
-    return kTraits;
-  }
   std::unique_ptr<Link> open(LinkRequest request) override {
     return std::make_unique<VerbsLink>(host_, links_, std::move(request));
   }

@@ -9,6 +9,8 @@
 
 namespace tutti::core {
 
+inline constexpr LinkTraits kVerbsTraits{"verbs", 16, 8, 16 << 10, false, false};
+
 // The longest payload that this rank's links could carry within its locked-memory limit, in a job of `ranks`. Ranks
 // agree on the least. Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
 size_t probe_verbs(const VerbsSettings& settings, int ranks);

@@ -1,0 +1,47 @@
+// A timeline in the Trace Event format, which Perfetto opens. Ranks add to one file under a lock, each as a process of
+// its own, and the file is valid JSON after every addition.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/clock.h"
+#include "lib/base/descriptor.h"
+#include "lib/base/log.h"
+
+namespace tutti::core {
+
+class Trace {
+ public:
+  // Throws TUTTI_ERR_SETTING if the file cannot be written, or exists and is not such a trace.
+  Trace(const std::string& path, Log log);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace() { flush(); }
+
+  // Both end now.
+  void call(const char* name, const char* algorithm, uint32_t number, size_t bytes, Time began) noexcept {
+    add({name, algorithm, number, bytes, began});
+  }
+  void chunk(const char* name, uint32_t block, size_t bytes, Time began) { add({name, nullptr, block, bytes, began}); }
+
+ private:
+  struct Event {
+    const char *name, *algorithm;
+    uint32_t number;
+    size_t bytes;
+    Time began, ended = Clock::now();
+  };
+
+  void add(const Event& event) noexcept;
+  void flush() noexcept;
+  bool append(const std::string& events);
+
+  Descriptor file_;
+  Log log_;
+  Duration to_wall_clock_;
+  std::vector<Event> events_;
+  std::vector<Time> lanes_;  // when each last became free: calls that overlap need tracks of their own
+};
+
+}  // namespace tutti::core

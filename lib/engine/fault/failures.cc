@@ -1,0 +1,155 @@
+#include "lib/engine/fault/failures.h"
+
+namespace tutti::core {
+namespace {
+
+constexpr Duration kTimeToFence = 3s;
+constexpr size_t kMostUnclaimed = 1024;
+
+template <class Visit>
+void each_contact(const Group& group, Visit visit) {
+  each_request(group, [&](Request& request) {
+    if (Session* session = request.session())
+      for (Contact& contact : session->contacts()) visit(*session, contact);
+  });
+}
+
+}  // namespace
+
+void Failures::expel(int member, const std::string& why) {
+  const message::Death death{member, false, why};
+  mesh_.flood(death);
+  on(death);
+}
+
+void Failures::blame_death(Group& group, const Peer& peer) {
+  if (!group.failed() && group.rank_of(peer.rank) >= 0)
+    group.mark_failed({TUTTI_ERR_PEER, group.describe(peer.rank) + " " + peer.fate});
+}
+
+void Failures::catch_up(Group& group) {
+  for (const message::Revoke& revoke : unclaimed_)
+    if (revoke.communicator == group.id) group.mark_failed({revoke.status, revoke.cause, revoke.culprit});
+  for (const Peer* peer : dead_) blame_death(group, *peer);
+}
+
+void Failures::on(const message::Death& death) {
+  Peer& peer = peers_[death.rank];
+  if (peer.state == Peer::State::dead) return;
+  peer.state = Peer::State::dead;
+  peer.exited = death.certain;
+  peer.fate = death.how;
+  dead_.push_back(&peer);
+  for (const auto& entry : groups_.all()) blame_death(*entry.second, peer);
+  for (const Group& group : groups_.busy)
+    if (group.failed()) each_request(group, [](Request& request) { request.stop(); });
+  // A process that is only out of reach could come back and write through its mappings.
+  if (!peer.exited && peer.link && peer.traits.maps)
+    for (const Group& group : groups_.busy)
+      each_contact(group, [&](Session& session, const Contact& contact) {
+        if (&contact.peer == &peer && contact.exposed()) session.withdraw_buffers();
+      });
+  peers_.drop_link(peer);
+  stop_calls();
+}
+
+void Failures::on(const message::Revoke& revoke) {
+  if (Group* group = groups_.find(revoke.communicator))
+    return group->mark_failed({revoke.status, revoke.cause, revoke.culprit});
+  if (unclaimed_.size() == kMostUnclaimed) unclaimed_.pop_front();
+  unclaimed_.push_back(revoke);
+}
+
+void Failures::on(int peer, const message::Fence& fence) { owed_.push_back({fence.communicator, &peers_[peer]}); }
+
+void Failures::on(int peer, const message::Fenced& fenced) {
+  for (Drain& drain : drains_)
+    if (drain.group == fenced.communicator) drain.unfenced.erase(peer);
+}
+
+void Failures::stop_calls() {
+  if (groups_.any_failing()) groups_.take_failing([this](Group& group) { stop_calls(group); });
+}
+
+// It needs no memory unless a peer has access to a buffer.
+void Failures::stop_calls(Group& group) {
+  each_request(group, [](Request& request) { request.stop(); });
+  inbox_.find(group.id)->discard();
+  Drain drain{group.id, Clock::now() + kTimeToFence};
+  each_contact(group, [&](Session& /*session*/, const Contact& contact) {
+    if (contact.exposed() && drain.unfenced.insert(contact.peer.rank).second)
+      mesh_.send(contact.peer.rank, message::Fence{group.id});
+  });
+  // The rank that missed the deadline has had its time.
+  if (drain.unfenced.contains(group.failure().culprit)) drain.deadline = Clock::now() + kGrace;
+  if (!drained(drain)) drains_.push_back(std::move(drain));
+  log_.debug("a communicator failed: ", group.failure().cause);
+}
+
+bool Failures::drained(Drain& drain) {
+  const Group* group = groups_.find(drain.group);
+  if (!group) return true;
+  std::set<int> holdouts;
+  each_contact(*group, [&](Session& /*session*/, const Contact& contact) {
+    const Peer& peer = contact.peer;
+    // A link that maps, or that has no windows, is done with the caller's memory whenever it returns.
+    const bool reads_buffers = peer.traits.direct_from != SIZE_MAX && contact.delivery.in_flight(peer);
+    if (peer.state == Peer::State::present && (reads_buffers || drain.unfenced.contains(peer.rank)))
+      holdouts.insert(peer.rank);
+  });
+  // A rank that was itself suspended has yet to read the answers, and one that has been expelled will get none.
+  const Time now = Clock::now();
+  if (now - std::exchange(drain.looked, now) > kGrace) drain.deadline = std::max(drain.deadline, now + kGrace);
+  if (!holdouts.empty() && now < drain.deadline && peers_[group->self()].state != Peer::State::dead) return false;
+  for (const int rank : holdouts) expel(rank, "stopped responding, and was expelled from the job");
+  each_request(*group, [](Request& request) { request.end_failed(); });
+  return true;
+}
+
+bool Failures::paid(OwedFence& fence) {
+  const Peer& peer = *fence.peer;
+  if (peer.state != Peer::State::present) return true;
+  // The news that failed the asker's group is on its way here too.
+  const Group* group = groups_.find(fence.group);
+  if (group && (!group->failed() || groups_.any_failing())) return false;
+  const bool writes = peer.listening() && !peer.traits.maps;
+  if (writes && !fence.mark) fence.mark = peer.link->issued();
+  if (writes && peer.link->settled() < *fence.mark) return false;
+  mesh_.send(peer.rank, message::Fenced{fence.group});
+  return true;
+}
+
+void Failures::suspect(Peer& peer) {
+  if (suspects_.emplace(&peer, peer.fault_judged).second && !peer.fault_judged) mesh_.send(peer.rank, message::Probe{});
+}
+
+void Failures::on(int peer, const message::Alive& /*alive*/) {
+  if (const auto found = suspects_.find(&peers_[peer]); found != suspects_.end()) found->second = true;
+}
+
+// A link fails when its peer dies or its host falls silent, so it is blamed only once the peer has answered, or has had
+// the time to be found dead. True when that is settled.
+bool Failures::judge(Peer& peer, bool alive) {
+  if (peer.state != Peer::State::present) return true;
+  const Duration grace = alive ? kGrace : groups_.roster().keepalive + 2 * kGrace;
+  if (peer.fault_status != TUTTI_ERR_RESOURCE && Clock::now() - peer.troubled_since < grace) return false;
+  peer.fault_judged = true;
+  for (const auto& [id, group] : groups_.all())
+    if (!group->failed() && group->rank_of(peer.rank) >= 0)
+      group->fail({peer.fault_status, text("the ", peer.traits.name, " link from ", group->describe_self(), " to ",
+                                           group->describe(peer.rank), " failed: ", peer.fault)});
+  return true;
+}
+
+void Failures::tend() {
+  stop_calls();
+  for (; !peers_.faulty.empty(); peers_.faulty.pop_back()) suspect(*peers_.faulty.back());
+  std::erase_if(suspects_, [&](const auto& suspect) { return judge(*suspect.first, suspect.second); });
+  stop_calls();
+  if (!drains_.empty() || !owed_.empty()) peers_.sweep(inbox_);
+  owed_.remove_if([&](OwedFence& fence) { return paid(fence); });
+  for (auto drain = drains_.begin(); drain != drains_.end();)
+    drain = drained(*drain) ? drains_.erase(drain) : std::next(drain);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,44 @@
+// Finds out why a call makes no progress, and holds it to its deadline.
+//
+// A stalled rank asks the peer that it is waiting for, whose control thread answers even if the program is elsewhere.
+// The answer is a mismatch, or a culprit: the peer itself if it is late, or, if it is stalled too, whomever it blames.
+// A peer that does not answer is the culprit. Changes of blame are passed back at once, so a chain of any length soon
+// agrees on the rank at its end.
+#pragma once
+
+#include "lib/engine/fault/failures.h"
+
+namespace tutti::core {
+
+class Inquiry {
+ public:
+  Inquiry(Mesh& mesh, Groups& groups, Inbox& inbox, Failures& failures, Duration stall_warning, Log log)
+      : mesh_(mesh), groups_(groups), inbox_(inbox), failures_(failures), stall_warning_(stall_warning), log_(log) {}
+
+  // For a call that somebody is waiting for or testing.
+  void watch(Request& request, Time now);
+
+  void on(int peer, const message::Inquiry& inquiry);
+  void on(int peer, const message::Answer& answer);
+
+ private:
+  bool may_ask(const Request& request, Time now);
+  void ask(Request& request, const Peer& peer, Time now, Duration period);
+  void enforce(Request& request, Duration stalled, const std::string& verdict, int culprit);
+  void forget_old_askers();
+  void blame(Request& request, int culprit, std::string what);
+  void answer(int peer, const message::Inquiry& inquiry);
+  static std::string whereabouts(const Stream* stream);
+
+  Mesh& mesh_;
+  Groups& groups_;
+  Inbox& inbox_;
+  Failures& failures_;
+  const Duration stall_warning_;
+  const Log log_;
+  List<Request> stalled_;  // that have asked
+  uint64_t questions_ = 0;
+  std::map<std::pair<int, uint64_t>, std::pair<Time, message::Inquiry>> askers_;  // by peer and question
+};
+
+}  // namespace tutti::core

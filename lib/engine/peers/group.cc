@@ -1,0 +1,92 @@
+#include "lib/engine/peers/group.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tutti::core {
+
+Group::Group(Groups& all, uint64_t id, std::vector<int> members, Duration timeout)
+    : id(id),
+      members(std::move(members)),
+      timeout(timeout),
+      all_(all),
+      size_(static_cast<int>(this->members.size())),
+      by_member_(size_) {
+  std::iota(by_member_.begin(), by_member_.end(), 0);
+  std::ranges::sort(by_member_, {}, [this](int rank) { return this->members[rank]; });
+  rank_ = rank_of(all.roster_.rank);
+}
+
+int Group::rank_of(int member) const {
+  const auto found = std::ranges::lower_bound(by_member_, member, {}, [this](int rank) { return members[rank]; });
+  return found != by_member_.end() && members[*found] == member ? *found : -1;
+}
+
+std::string Group::describe(int member) const {
+  const int rank = rank_of(member);
+  const Roster& roster = all_.roster_;
+  if (rank < 0 || rank == member) return roster.describe(member);
+  if (whole_job) return text("rank ", rank, " (", roster.whereabouts(member), ", number ", member, " in the job)");
+  return text("rank ", member, " (", roster.whereabouts(member), ", number ", rank, " in this communicator)");
+}
+
+void Group::mark_failed(Failure failure) noexcept {
+  if (failed()) return;
+  failure_ = std::move(failure);
+  all_.failing_.add(among_failing_, *this);
+}
+
+void Group::fail(Failure failure) noexcept {
+  if (failed()) return;
+  mark_failed(std::move(failure));
+  try {
+    all_.announce_(*this);
+  } catch (const std::exception&) {
+    announced_ = false;
+  }
+}
+
+void Group::fail_on_exception() noexcept try {
+  if (failed()) return;
+  const Error error = current_error();
+  fail({error.status(), error.status() == TUTTI_ERR_PEER ? error.what() : describe_self() + ": " + error.what()});
+} catch (const std::exception&) {
+  fail({TUTTI_ERR_RESOURCE, "out of memory"});  // short enough to need no memory
+}
+
+bool Groups::add(Group& group) {
+  if (!by_id_.emplace(group.id, &group).second) return false;
+  try {
+    if (breakdown_) std::rethrow_exception(breakdown_);
+  } catch (...) {
+    group.fail_on_exception();
+  }
+  return true;
+}
+
+void Groups::remove(Group& group) noexcept {
+  group.mark_failed({TUTTI_ERR_ABORTED});
+  group.among_failing_.leave();
+  by_id_.erase(group.id);
+}
+
+Group* Groups::find(uint64_t id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+void Groups::break_down() noexcept {
+  if (!breakdown_) breakdown_ = std::current_exception();
+  for (const auto& entry : by_id_) entry.second->fail_on_exception();
+}
+
+void Groups::take_failing(const std::function<void(Group&)>& stop) {
+  while (Group* group = failing_.first()) {
+    stop(*group);
+    if (!group->announced_) announce_(*group);
+    group->announced_ = true;
+    group->among_failing_.leave();
+  }
+}
+
+}  // namespace tutti::core

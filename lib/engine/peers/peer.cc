@@ -1,0 +1,107 @@
+#include "lib/engine/peers/peer.h"
+
+namespace tutti::core {
+namespace {
+
+// Large payloads are copied out only when the link has stayed congested this long, as a pipeline soon frees them
+// itself.
+constexpr int kSweepsBeforeSpill = 32;
+
+}  // namespace
+
+Peer::Peer(int rank, int ranks, const LinkTraits& traits, Counters& counters, List<Peer>& busy)
+    : rank(rank),
+      traits(traits),
+      counters_(counters),
+      budgets_{{{ranks, Traffic::collectives}, {ranks, Traffic::messages}}},
+      busy_(busy) {}
+
+bool Peer::try_note(const Header& header, std::span<const std::byte> payload) {
+  std::byte* room = link->reserve(payload.size(), nullptr);
+  if (!room) return !listening();
+  std::ranges::copy(payload, room);
+  link->send(header);
+  ++counters_.control_messages;
+  return true;
+}
+
+uint64_t Peer::note(Header header, std::span<const std::byte> payload) {
+  header.bytes = payload.size();
+  if (link && (!backlog_.empty() || !try_note(header, payload))) {
+    backlog_.push_back({header, {payload.begin(), payload.end()}});
+    mark_busy();
+  }
+  return ++notes_;
+}
+
+void Peer::send_refunds() noexcept {
+  for (uint16_t index = 0; index < budgets_.size(); ++index) {
+    EagerBudget& budget = budgets_[index];
+    if (!budget.refund_due() || !link) continue;
+    if (link->reserve(0, nullptr))
+      try_note({.shape = budget.take_refund(), .transfer = index, .kind = Kind::refund}, {});
+    mark_busy();
+  }
+}
+
+void Peer::spill(size_t most) {
+  for (Borrower& borrower : borrowers_)
+    if (borrower.give_back(most, counters_)) borrower.among_borrowers.leave();
+}
+
+bool Peer::tend(bool arrived) {
+  bool moved = false;
+  for (; !backlog_.empty() && try_note(backlog_.front().header, backlog_.front().payload); moved = true)
+    backlog_.pop_front();
+  send_refunds();
+  if (const uint64_t before = link->settled(); link->issued() != before) {
+    link->flush();
+    moved |= link->settled() != before;
+  }
+  congested_sweeps_ = !arrived && link->congested() ? congested_sweeps_ + 1 : 0;
+  if (congested_sweeps_ == kSweepsBeforeSpill) {
+    spill();
+    congested_sweeps_ = 0;
+  }
+  bool busy = !backlog_.empty() || link->issued() != link->settled() || congested();
+  for (const WaitQueue* queue : {&for_room, &for_turn, &for_delivery}) {
+    queue->wake_first();
+    busy |= !queue->empty();
+  }
+  if (busy)
+    mark_busy();
+  else
+    among_busy_.leave();
+  return moved;
+}
+
+void Peer::drop_link() {
+  spill();
+  backlog_.clear();
+  among_busy_.leave();
+  link.reset();
+  forming.reset();
+}
+
+bool Delivery::done(Peer& peer, Task* task) {
+  Link& link = *peer.link;
+  if (mark_ == kUnmarked && (peer.has_sent(note_) || !peer.listening())) mark_ = link.issued();
+  if (link.settled() < mark_) link.flush();
+  // A peer that has left in order has had all that it needed.
+  if (link.settled() >= mark_ || peer.state == Peer::State::departed) return peer.for_delivery.leave(place_), true;
+  if (task) peer.wait(&Peer::for_delivery, place_, *task);
+  return false;
+}
+
+void Delivery::cut_short(Peer& peer) {
+  reset(peer);
+  mark_ = peer.link ? peer.link->issued() : 0;
+}
+
+void Delivery::reset(Peer& peer) {
+  peer.for_delivery.leave(place_);
+  note_ = 0;
+  mark_ = kUnmarked;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,76 @@
+// The ranks that this one has dealings with, and their links, which are made on first use.
+#pragma once
+
+#include "lib/base/log.h"
+#include "lib/engine/peers/peer.h"
+
+namespace tutti::core {
+
+// How each rank is reached.
+class Routes {
+ public:
+  virtual const LinkTraits& traits(int rank) const = 0;
+  virtual Transport& transport(int rank) = 0;
+  // Has both ends adopt a socket.
+  virtual void dial(int rank) = 0;
+
+ protected:
+  ~Routes() = default;
+};
+
+// Takes arrivals off links.
+class Reader {
+ public:
+  // True if there were any.
+  virtual bool drain(Peer& peer) = 0;
+
+ protected:
+  ~Reader() = default;
+};
+
+class Peers {
+ public:
+  Peers(int ranks, Routes& routes, Counters& counters, Log log)
+      : routes_(routes), counters_(counters), log_(log), peers_(ranks) {}
+
+  int ranks() const { return static_cast<int>(peers_.size()); }
+  Peer& operator[](int rank) { return peers_[rank] ? *peers_[rank] : add(rank); }
+  const Peer* find(int rank) const { return peers_[rank].get(); }
+
+  void connect(Peer& peer);
+  void adopt(int rank, LinkRequest request);
+  bool forming() const { return !forming_.empty(); }
+  void advance_handshakes();
+  void drop_link(Peer& peer);
+  // Lets what has been sent reach the peers, until the deadline at most.
+  void flush(Time deadline) noexcept;
+  // Once nothing borrows from the links.
+  void close() noexcept;
+
+  // Takes in and pushes out what links allow: those that are busy, and `most` of the others, in turn. True if anything
+  // moved.
+  bool sweep(Reader& reader, size_t most = SIZE_MAX);
+  // Whether a sweep has work that no arrival will prompt.
+  bool owing() const;
+
+  void arm(std::vector<pollfd>& interests);
+  void disarm();
+
+  std::vector<Peer*> faulty;  // whose links have failed since somebody last emptied this
+
+ private:
+  Peer& add(int rank);
+  bool visit(Peer& peer, Reader& reader);
+  void note_fault(Peer& peer, const Error& error);
+
+  Routes& routes_;
+  Counters& counters_;
+  const Log log_;
+  List<Peer> busy_;
+  std::vector<std::unique_ptr<Peer>> peers_;
+  std::vector<Transport*> transports_;
+  std::vector<Peer*> linked_, forming_;
+  size_t next_visit_ = 0;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,197 @@
+#include "lib/engine/progress/driver.h"
+
+#include "lib/base/thread.h"
+
+namespace tutti::core {
+namespace {
+
+constexpr unsigned kSpinsPerLook = 128, kYieldsPerLook = 8;
+constexpr unsigned kTurnsPerLook = 4096;  // however busy, so that deadlines get attention
+constexpr unsigned kTurnsPerSweep = 16;   // while other calls are running than the one that is waited for
+constexpr size_t kLinksPerSweep = 16;     // so that idle links do not delay the call that is waited for
+constexpr Duration kSpin = 50us, kYield = 2ms;
+constexpr Duration kFirstSleep = 1ms;
+constexpr Duration kBetweenWatches = 20ms;  // of calls that nobody waits for
+
+}  // namespace
+
+struct Driver::Pace {
+  Request* focus;
+  Group* interruptible;
+  bool background;
+  bool moved = true;  // since the last look
+  Time idle_since{}, looked{};
+  Duration next_sleep = kFirstSleep;
+};
+
+bool Driver::sweep(size_t most) noexcept try { return peers_.sweep(inbox_, most); } catch (...) {
+  requests_.groups.break_down();
+  return false;
+}
+
+bool Driver::poll() noexcept {
+  const bool arrived = sweep(SIZE_MAX);
+  return requests_.run_ready() || arrived;
+}
+
+[[gnu::always_inline]] inline bool Driver::turn(Request* focus) noexcept {
+  if (!focus || focus->seeks_everywhere()) return poll();
+  const bool moved = focus->advance();
+  return requests_.run_ready() || moved;
+}
+
+template <class Done>
+void Driver::drive(Done done, Request* focus, Group* interruptible) {
+  Pace pace{focus, interruptible, !focus && std::this_thread::get_id() == thread_id_};
+  const unsigned spins = crowded_ || !focus ? kYieldsPerLook : hooks_.never_sleep ? kSpinsPerLook / 4 : kSpinsPerLook;
+  for (unsigned idle = 0, turns = 0;;) {
+    bool moved = turn(focus);
+    if (done()) return;
+    if (!requests_.due.empty()) {
+      requests_.run_callbacks();
+      continue;
+    }
+    if (supervisor_.urgent()) supervisor_.attend();
+    if (lock_.wanted()) lock_.pass();
+    if (++turns % kTurnsPerSweep == 0 && focus && requests_.running - requests_.dormant > (focus->dormant() ? 0 : 1))
+      moved |= sweep(kLinksPerSweep);
+    pace.moved |= moved;
+    idle = moved ? 0 : idle + 1;
+    if (!moved && crowded_) sched_yield();
+    if (idle < spins && turns < kTurnsPerLook) continue;
+    idle = turns = 0;
+    try {
+      look_around(pace);
+    } catch (...) {
+      requests_.groups.break_down();
+    }
+  }
+}
+
+void Driver::look_around(Pace& pace) {
+  pace.moved |= sweep(kLinksPerSweep);
+  if (supervisor_.pending()) supervisor_.attend();
+  const Time now = Clock::now();
+  watch(pace, now);
+  if (std::exchange(pace.moved, false)) {
+    pace.idle_since = now;
+    pace.next_sleep = kFirstSleep;
+  }
+  if (pace.interruptible && (hooks_.idle || hooks_.cancelled)) {
+    const char* reason = nullptr;
+    {
+      const Unlocked unlocked(lock_);
+      reason = hooks_.interruption();
+    }
+    if (reason) supervisor_.abort(*pace.interruptible, reason);
+  }
+  if (!pace.focus || !pace.focus->ended()) rest(pace, now - pace.idle_since);
+}
+
+// A message that nobody waits for may be idle for good reason; under the progress thread, every collective counts, and
+// the oldest of each communicator stands for the rest.
+void Driver::watch(Pace& pace, Time now) {
+  const Time before = std::exchange(pace.looked, now);
+  if (Request* focus = pace.focus; focus && !focus->ended()) {
+    if (const Peer* peer = focus->awaited(); peer && before != Time{}) focus->group.waited[peer->rank] += now - before;
+    supervisor_.watch(*focus, now);
+  }
+  if (thread_id_ == std::thread::id() || now - watched_all_ < kBetweenWatches) return;
+  watched_all_ = now;
+  for (const Group& group : requests_.groups.busy)
+    if (Task* oldest = group.collectives.first()) supervisor_.watch(Request::of(*oldest), now);
+}
+
+void Driver::rest(Pace& pace, Duration idle) {
+  if (idle < kSpin && !pace.background) return;
+  if (idle < (pace.background ? kSpin : kYield) || (hooks_.never_sleep && !pace.background)) return void(sched_yield());
+  if (peers_.owing()) {
+    if (idle < kYield) return void(sched_yield());
+    const Unlocked unlocked(lock_);
+    return wait_for({}, 200us);
+  }
+  const Duration longest = supervisor_.pending() ? kFirstSleep : pace.background ? 50ms : hooks_.nap();
+  const size_t running = requests_.running;
+  requests_.sleepers.sleep(
+      std::min(pace.next_sleep, longest),
+      [&](std::vector<pollfd>& interests) {
+        peers_.arm(interests);
+        pace.moved = poll() || (pace.focus && pace.focus->advance());
+        return !pace.moved && requests_.ready.empty() && !supervisor_.urgent();
+      },
+      [&] {
+        peers_.disarm();
+        pace.moved |= sweep(SIZE_MAX);
+      });
+  pace.next_sleep = std::min<Duration>(pace.next_sleep * 4, 1s);
+  pace.moved |= requests_.running != running;
+}
+
+void Driver::wait(Request& request) noexcept {
+  ++request.waiters;
+  ++drivers_;
+  drive([&] { return request.ended(); }, &request, &request.group);
+  --drivers_;
+  --request.waiters;
+}
+
+void Driver::test(Request& request) noexcept {
+  if (!turn(&request) && sweep(kLinksPerSweep)) turn(&request);
+  if (supervisor_.pending()) supervisor_.attend();
+  if (!requests_.ready.empty()) requests_.sleepers.wake();
+  if (request.ended()) return;
+  try {
+    supervisor_.watch(request, Clock::now());
+  } catch (...) {
+    request.group.fail_on_exception();
+  }
+  if (hooks_.cancelled && hooks_.cancelled->load()) supervisor_.abort(request.group, "was cancelled");
+}
+
+void Driver::until(const std::function<bool()>& done, Group* interruptible) {
+  if (!done()) drive(done, nullptr, interruptible);
+}
+
+void Driver::hand_over() noexcept {
+  requests_.run_ready();
+  if (!requests_.running) return;
+  requests_.sleepers.wake();
+  if (drivers_ || !std::exchange(thread_idle_, false)) return;
+  const std::lock_guard lock(mutex_);
+  has_work_ = true;
+  called_.notify_one();
+}
+
+void Driver::start_thread() {
+  thread_ = quiet_thread("tutti-progress", [this] { serve(); });
+  thread_id_ = thread_.get_id();
+}
+
+void Driver::stop_thread() noexcept {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    called_.notify_one();
+  }
+  thread_.join();
+}
+
+// The progress thread stands aside whenever a thread of the program is waiting, as that one drives every call.
+void Driver::serve() {
+  const auto relieved = [this] { return requests_.running == 0 || drivers_ != 0; };
+  for (;;) {
+    {
+      const std::lock_guard lock(lock_);
+      if (!relieved()) drive(relieved, nullptr, nullptr);
+      thread_idle_ = true;
+      requests_.run_callbacks();
+    }
+    std::unique_lock lock(mutex_);
+    called_.wait(lock, [&] { return has_work_ || stopping_; });
+    if (stopping_) return;
+    has_work_ = false;
+  }
+}
+
+}  // namespace tutti::core

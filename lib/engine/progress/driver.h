@@ -1,0 +1,88 @@
+// Drives every request while a thread waits: it spins, then yields, then sleeps. Every method but stop_thread() needs
+// the lock, and may let go of it for a while.
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "lib/base/patience.h"
+#include "lib/engine/progress/request.h"
+
+namespace tutti::core {
+
+// Deals with whatever goes wrong.
+class Supervisor {
+ public:
+  virtual bool urgent() const = 0;   // attend() is due now
+  virtual bool pending() const = 0;  // ... or from time to time
+  virtual void attend() noexcept = 0;
+  // For a request that is being waited for or tested.
+  virtual void watch(Request& request, Time now) = 0;
+  virtual void abort(Group& group, const char* how) noexcept = 0;
+
+ protected:
+  ~Supervisor() = default;
+};
+
+class Driver {
+ public:
+  Driver(Lock& lock, Requests& requests, const Network& network, Supervisor& supervisor, Hooks hooks, bool crowded)
+      : lock_(lock),
+        requests_(requests),
+        peers_(network.peers),
+        inbox_(network.inbox),
+        supervisor_(supervisor),
+        hooks_(std::move(hooks)),
+        crowded_(crowded) {}
+
+  void wait(Request& request) noexcept;
+  void test(Request& request) noexcept;
+  // An interruption aborts `interruptible`. Only `done` may throw.
+  void until(const std::function<bool()>& done, Group* interruptible);
+  // Looks at every link once, and gives the requests a turn. True if anything moved.
+  bool poll() noexcept;
+
+  // Before a thread lets go of the lock: what it has set in motion goes on, and callbacks run.
+  // `unattended` says that it may be leaving calls running that it has started or driven.
+  void leave(bool unattended) {
+    if (unattended || !requests_.ready.empty()) hand_over();
+    requests_.run_callbacks();
+  }
+
+  // The same without the callbacks.
+  void hand_over() noexcept;
+
+  void start_thread();
+  void stop_thread() noexcept;
+
+ private:
+  struct Pace;
+
+  template <class Done>
+  void drive(Done done, Request* focus, Group* interruptible);
+  bool turn(Request* focus) noexcept;
+  bool sweep(size_t most) noexcept;
+  void look_around(Pace& pace);
+  void watch(Pace& pace, Time now);
+  void rest(Pace& pace, Duration idle);
+  void serve();
+
+  Lock& lock_;
+  Requests& requests_;
+  Peers& peers_;
+  Inbox& inbox_;
+  Supervisor& supervisor_;
+  const Hooks hooks_;
+  const bool crowded_;
+  int drivers_ = 0;  // threads of the program that are waiting
+
+  std::thread thread_;
+  std::thread::id thread_id_;
+  bool thread_idle_ = false;
+  Time watched_all_{};
+  std::mutex mutex_;
+  std::condition_variable called_;
+  bool has_work_ = false, stopping_ = false;  // under the mutex
+};
+
+}  // namespace tutti::core

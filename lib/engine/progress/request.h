@@ -1,0 +1,144 @@
+// A call that may have to wait: its state, its outcome, and who waits for it. What it does is up to its subclass.
+#pragma once
+
+#include <list>
+
+#include "lib/engine/execute/execution.h"
+#include "lib/engine/progress/sleepers.h"
+
+namespace tutti::core {
+
+// What all the requests of a context share.
+class Requests {
+ public:
+  struct Callback {
+    tutti_callback function;
+    void* context;
+    tutti_status status = TUTTI_OK;
+    std::string error{};
+  };
+
+  Requests(Lock& lock, Groups& groups) : sleepers(lock), groups(groups), lock_(lock) {}
+
+  // Gives some of the tasks that have been woken a turn. True if any moved.
+  bool run_ready() { return !ready.empty() && take_turns(); }
+
+  // Completion callbacks run without the lock.
+  void run_callbacks() {
+    if (!due.empty()) [[unlikely]]
+      call_back();
+  }
+  bool calling_back() const { return calling_back_ != 0 || !due.empty(); }
+
+  List<Task> ready;
+  std::list<Callback> due;
+  size_t running = 0;
+  size_t dormant = 0;  // of those: receives that no message has come for
+  Sleepers sleepers;
+  Groups& groups;
+
+ private:
+  bool take_turns();
+  void call_back();
+
+  Lock& lock_;
+  int calling_back_ = 0;
+};
+
+// How a call is known to the rank at its other end.
+struct CallName {
+  enum class Role : uint8_t { collective, send, receive };
+  Role role;
+  uint32_t number;  // a collective's sequence, or a message's tag
+  int peer;         // of a message, in the job
+  Signature signature;
+};
+
+class Request;
+
+// Whom a request that makes no progress is waiting for.
+struct Stall {
+  Stall(uint64_t moves, Time now) : moves(moves), since(now), watched(now) {}
+
+  uint64_t moves, question = 0;
+  Time since, watched, first_asked{}, asked{};
+  int asked_whom = -1, culprit = -1;
+  bool answered = false, warned = false;
+  std::string what;
+  Node<Request> among_stalled;
+};
+
+// Everything here needs the lock.
+class Request : public Task {
+ public:
+  // While it runs, it is in `calls`, one of the group's lists.
+  Request(Requests& all, Group& group, List<Task>& calls) : Task(all.ready), group(group), all_(all), calls_(calls) {}
+
+  // Goes as far as it can. On a group that has failed, it ends there and then.
+  // `resuming` is for a call that has been begun without a request, and has had to wait.
+  void start(bool resuming = false) noexcept;
+  bool advance() noexcept final;
+  bool ended() const { return state_ == State::ended; }
+  bool dormant() const { return dormant_; }
+  tutti_status status() const { return status_; }
+  const std::string& error() const { return error_; }  // if the status is one
+  // Once, when it ends.
+  void on_completion(tutti_callback function, void* context);
+  bool has_callback() const { return !callback_.empty(); }
+
+  // After its group has failed: stop(), wait until no contact of its session can touch the buffers, and end_failed().
+  void stop() noexcept;
+  void end_failed() noexcept;
+
+  std::string title() const { return group.name.empty() ? what() : what() + " on " + group.name; }
+  virtual CallName name() const = 0;
+  virtual Session* session() = 0;  // or null
+  virtual Peer* awaited() = 0;     // or null
+  // Changes whenever it makes progress.
+  uint64_t moves() { return session() ? session()->call().moves : 0; }
+  // Whether what it waits for may come on any link. Otherwise advance() reads those that matter.
+  bool seeks_everywhere() { return dormant_ && !awaited(); }
+
+  // Of a group's list of calls.
+  static Request& of(Task& task) { return static_cast<Request&>(task); }
+
+  Group& group;
+  int waiters = 0;
+  std::optional<Stall> stall;  // once it has been watched
+
+ protected:
+  virtual std::string what() const = 0;  // "allreduce #57"
+  virtual void begin() noexcept = 0;
+  // True if it moved. It may call finish(), and an exception fails the group.
+  virtual bool step() = 0;
+  virtual void halt() noexcept = 0;
+  // When it ends, well or not.
+  virtual void clean_up(bool failed) noexcept = 0;
+
+  // One turn of an execution, with whose end the request finishes.
+  bool run(Execution& execution);
+  void finish() noexcept { end(TUTTI_OK); }
+  void set_dormant(bool dormant) { all_.dormant += static_cast<size_t>(dormant) - std::exchange(dormant_, dormant); }
+
+ private:
+  enum class State : uint8_t { ended, running, stopped };
+
+  void end(tutti_status status) noexcept;
+
+  Requests& all_;
+  List<Task>& calls_;
+  State state_ = State::ended;
+  bool dormant_ = false;
+  tutti_status status_ = TUTTI_OK;
+  Node<Task> in_group_;
+  std::string error_;
+  std::list<Requests::Callback> callback_;  // at most one, which ending moves without allocating
+};
+
+template <class Visit>
+void each_request(const Group& group, Visit visit) {
+  for (const List<Task>* calls : {&group.collectives, &group.messages})
+    for (Task& task : *calls) visit(Request::of(task));
+}
+
+}  // namespace tutti::core

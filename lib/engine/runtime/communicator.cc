@@ -1,0 +1,86 @@
+#include "lib/engine/runtime/communicator.h"
+
+namespace tutti::core {
+namespace {
+
+std::string_view bytes_of_list(const std::vector<int>& ranks) {
+  return {reinterpret_cast<const char*>(ranks.data()), ranks.size() * sizeof(int)};
+}
+
+}  // namespace
+
+Communicator::Communicator(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members, Duration timeout)
+    : Group(context->groups, id, std::move(members), timeout),
+      context_(std::move(context)),
+      members_digest_(short_digest(bytes_of_list(this->members))) {}
+
+Communicator::Handle Communicator::make(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members,
+                                        Duration timeout) {
+  const auto made = std::make_shared<Communicator>(std::move(context), id, std::move(members), timeout);
+  Context& shared = made->context();
+  const std::lock_guard guard(shared.lock);
+  if (!shared.groups.add(*made))
+    core::fail(TUTTI_ERR_ARGUMENT, "a communicator that was made in the same way, of the same ranks, still exists");
+  try {
+    shared.failures.catch_up(*made);
+    made->stream_ = &shared.inbox.open(*made);
+  } catch (...) {
+    shared.groups.remove(*made);
+    throw;
+  }
+  made->self_ = made;
+  return Handle(made.get());
+}
+
+Communicator::Handle Communicator::derive(std::string_view label, uint64_t number, std::vector<int> ranks,
+                                          bool counted) {
+  std::string name(label);
+  name.append(bytes_of(id)).append(bytes_of(number)).append(bytes_of_list(ranks));
+  uint64_t digest = short_digest(name);
+  std::unique_lock guard(context_->lock);
+  if (counted) digest += ++derived_[digest];
+  const Duration inherited_timeout = timeout;
+  guard.unlock();
+  return make(context_, digest, std::move(ranks), inherited_timeout);
+}
+
+void Communicator::destroy() noexcept {
+  Context& context = *context_;
+  std::shared_ptr<Communicator> last;  // outlives the lock
+  std::unique_lock guard(context.lock);
+  if (!idle()) context.abort(*this, "destroyed the communicator while calls were running");
+  // The others must have heard of a failure before the group is forgotten.
+  if (context.groups.any_failing()) context.attend();
+  context.driver.until([&] { return idle() && !context.requests.calling_back(); }, nullptr);
+  for (ScheduleCache::Pin& pin : recent_) pin.reset();
+  context.inbox.close(*std::exchange(stream_, nullptr));
+  context.groups.remove(*this);
+  last = std::move(self_);
+  const bool was_last = context.groups.all().empty();
+  guard.unlock();
+  if (was_last) context.close();
+}
+
+Lease Communicator::lease(const plan::Call& call, const plan::Segments& in, const plan::Segments& out) {
+  Context& context = *context_;
+  const bool message = call.kind == plan::Collective::message;
+  ScheduleCache::Pin entry = context.schedules.find(members_digest_, call, in, out);
+  if (!entry) {
+    if (!cluster_) cluster_ = context.job.cluster(members);
+    const Placement placement{
+        *cluster_,
+        members,
+        rank(),
+        context.settings.preferences,
+        [&](int member) -> const LinkTraits& { return context.routes.traits(member); },
+        context.job.cache_share,
+        EagerBudget::limit(context.peers.ranks(), message ? Traffic::messages : Traffic::collectives),
+        context.job.crowded};
+    entry = context.schedules.add(members_digest_, Schedule(call, in, out, placement));
+  }
+  Lease execution = ScheduleCache::lease(*entry);
+  if (!call.varied && !call.opaque() && !message) recent_[static_cast<size_t>(call.kind)] = std::move(entry);
+  return execution;
+}
+
+}  // namespace tutti::core

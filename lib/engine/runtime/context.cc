@@ -1,0 +1,128 @@
+#include "lib/engine/runtime/context.h"
+
+namespace tutti::core {
+
+Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace> trace)
+    : settings(std::move(settings)),
+      job(std::move(job)),
+      hooks(std::move(hooks)),
+      log{this->settings.log, this->job.roster.rank},
+      trace(std::move(trace)),
+      mesh(this->job.roster, std::move(this->job.listeners)),
+      groups(this->job.roster, [this](const Group& group) { announce(group); }),
+      routes(this->job, this->settings.verbs, mesh, counters, log),
+      peers(this->job.roster.size(), routes, counters, log),
+      inbox(groups, memory, counters),
+      schedules(network, this->trace.get()),
+      requests(lock, groups),
+      driver(lock, requests, network, *this, this->hooks, this->job.crowded),
+      failures(mesh, groups, network, log),
+      inquiry(mesh, groups, inbox, failures, this->settings.stall_warning, log),
+      shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
+
+void Context::join() {
+  mesh.join({hooks, settings.timeout, settings.stall_warning, log}, [this] { return service(); });
+  const std::lock_guard guard(lock);
+  if (settings.progress_thread) driver.start_thread();
+}
+
+void Context::close() noexcept {
+  constexpr Duration kTimeToClose = 5s;
+  driver.stop_thread();
+  {
+    const std::lock_guard guard(lock);
+    attend();
+    closed_ = true;
+    inbox.clear();
+    peers.flush(Clock::now() + kTimeToClose);
+  }
+  mesh.leave();
+  const std::lock_guard guard(lock);
+  peers.close();
+  routes.close();
+  schedules.close();
+  trace.reset();
+}
+
+void Context::announce(const Group& group) {
+  requests.sleepers.wake();
+  const Failure& failure = group.failure();
+  mesh.flood(message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, 4096)});
+}
+
+void Context::abort(Group& group, const char* how) noexcept {
+  group.aborted = true;
+  try {
+    if (!group.failed()) group.fail({TUTTI_ERR_ABORTED, group.describe_self() + " " + how});
+  } catch (const std::bad_alloc&) {
+    group.fail({TUTTI_ERR_ABORTED, "aborted"});
+  }
+  attend();
+  requests.sleepers.wake();
+}
+
+void Context::handle(Mesh::Event& event) {
+  if (auto* link = std::get_if<Mesh::LinkSocket>(&event.what))
+    return peers.adopt(event.peer,
+                       {std::move(link->socket), link->dialled, job.chunk, job.roster.describe(event.peer)});
+  if (const auto* error = std::get_if<Error>(&event.what)) {
+    for (const auto& [id, group] : groups.all())
+      group->fail({error->status(), group->describe_self() + ": " + error->what()});
+    return;
+  }
+  if (std::holds_alternative<Mesh::Departure>(event.what)) {
+    Peer& peer = peers[event.peer];
+    if (peer.state == Peer::State::present) peer.state = Peer::State::departed;
+    peer.troubled_since = Clock::now();
+    peer.for_delivery.wake_first();
+    return;
+  }
+  std::visit(
+      [&](const auto& message) {
+        if constexpr (requires { failures.on(message); })
+          failures.on(message);
+        else if constexpr (requires { failures.on(0, message); })
+          failures.on(event.peer, message);
+        else if constexpr (requires { inquiry.on(0, message); })
+          inquiry.on(event.peer, message);
+        else if constexpr (requires { shrink.on(0, message); })
+          shrink.on(event.peer, message);
+      },
+      std::get<message::Any>(event.what));
+}
+
+void Context::take_news() {
+  requests.sleepers.wake();
+  auto events = mesh.take_events();
+  // Calls first get what has already arrived: one that can end is not failed, and no rank is wrongly called late.
+  for (int turn = 0; turn < 64 && driver.poll(); ++turn) continue;
+  for (Mesh::Event& event : events) handle(event);
+}
+
+// News that is lost could leave any call waiting, so that fails them all.
+void Context::attend() noexcept {
+  if (closed_) return;
+  try {
+    if (mesh.has_events()) take_news();
+    if (peers.forming()) peers.advance_handshakes();
+  } catch (...) {
+    groups.break_down();
+  }
+  try {
+    if (failures.pending()) failures.tend();
+  } catch (...) {  // it is tried again
+  }
+  if (!requests.ready.empty()) requests.sleepers.wake();
+  if (peers.forming() || failures.pending()) mesh.request_service();
+}
+
+// On the control thread. A thread that holds the lock sees the news for itself.
+bool Context::service() {
+  const std::unique_lock guard(lock, std::try_to_lock);
+  if (!guard) return true;
+  attend();
+  requests.run_callbacks();
+  return !closed_ && (peers.forming() || failures.pending());
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,65 @@
+// What one tutti_init makes, and its communicators share. It only wires the parts together, and passes on the control
+// plane's news. One thread at a time works here, the one that holds the lock.
+#pragma once
+
+#include "lib/engine/fault/inquiry.h"
+#include "lib/engine/fault/shrink.h"
+#include "lib/engine/runtime/cache.h"
+#include "lib/engine/runtime/routes.h"
+
+namespace tutti::core {
+
+class Context final : public Supervisor {
+ public:
+  Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace> trace);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() = default;
+
+  // Meets this rank's neighbours, and starts the threads.
+  void join();
+  // Without the lock, after the last communicator: gives up every thread, link and socket. Requests may outlive this.
+  void close() noexcept;
+
+  bool urgent() const override { return mesh.has_events() || groups.any_failing(); }
+  bool pending() const override { return urgent() || failures.pending(); }
+  void attend() noexcept override;
+  void attend_if_urgent() noexcept {
+    if (urgent()) [[unlikely]]
+      attend();
+  }
+  void watch(Request& request, Time now) override { inquiry.watch(request, now); }
+  void abort(Group& group, const char* how) noexcept override;
+
+  Lock lock;
+  const Settings settings;
+  Job job;
+  const Hooks hooks;
+  const Log log;
+  std::unique_ptr<Trace> trace;
+  Counters counters;
+  Recycler memory;
+  Mesh mesh;
+
+  Groups groups;
+  JobRoutes routes;
+  Peers peers;
+  Inbox inbox;
+  const Network network{peers, inbox, counters};
+  ScheduleCache schedules;
+  Requests requests;
+  Driver driver;
+  Failures failures;
+  Inquiry inquiry;
+  Shrink shrink;
+
+ private:
+  void announce(const Group& group);
+  void take_news();
+  void handle(Mesh::Event& event);
+  bool service();
+
+  bool closed_ = false;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,186 @@
+#include "lib/engine/runtime/message.h"
+
+namespace tutti::core {
+
+MessageRequest::MessageRequest(Communicator& communicator, const MessageArguments& arguments)
+    : Request(communicator.context().requests, communicator, communicator.messages),
+      communicator_(communicator),
+      arguments_(arguments),
+      peer_(arguments.peer == kAny ? nullptr : &communicator.context().peers[arguments.peer]) {}
+
+std::string MessageRequest::wording(const char* verb, const char* preposition) const {
+  // Only the rank at fault is called "rank N" in an error.
+  return text(verb, arguments_.peer == kAny ? text(" ", preposition, " any source") : "",
+              arguments_.tag == kAny ? " with any tag" : text(" with tag ", arguments_.tag));
+}
+
+void MessageRequest::begin() noexcept {
+  Stream& stream = communicator_.stream();
+  stream.last_message = {arguments_.signature, arguments_.tag, true, stream.next()};
+  communicator_.last_algorithm = "direct";
+  ++communicator_.calls;
+  if (communicator_.context().trace) began_ = Clock::now();
+}
+
+void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
+  const bool sends = id.sender == group.self();
+  body_ = communicator_.lease({.count = bytes,
+                               .root = group.rank_of(id.sender),
+                               .kind = plan::Collective::message,
+                               .receiver = group.rank_of(receiver)});
+  body_->aim(sends ? arguments_.data : nullptr, sends ? nullptr : arguments_.data);
+  body_->start(communicator_.stream(), id);
+}
+
+void MessageRequest::clean_up(bool failed) noexcept {
+  if (failed && body_) body_->abandon();
+  body_.reset();
+  if (Trace* trace = communicator_.context().trace.get())
+    trace->call("message", "direct", static_cast<uint32_t>(communicator_.calls), arguments_.bytes, began_);
+}
+
+// ---- Sending ----
+
+CallName SendRequest::name() const {
+  return {CallName::Role::send, static_cast<uint32_t>(arguments_.tag), arguments_.peer, arguments_.signature};
+}
+
+void SendRequest::begin() noexcept {
+  MessageRequest::begin();
+  sent_ = loan_.returned = false;
+  delivery_.reset(*peer_);
+}
+
+bool SendRequest::step() {
+  const bool to_self = peer_->rank == group.self(), first = !sent_;
+  if (first) {
+    if (to_self)
+      send_to_self();
+    else if (!send_envelope())
+      return peer_->wait(&Peer::for_turn, in_turn_, *this), false;
+    sent_ = true;
+    peer_->for_turn.leave(in_turn_);
+  }
+  if (body_) return run(*body_) || first;
+  if (!(to_self ? loan_.returned : delivery_.done(*peer_, this))) return first;
+  finish();
+  return true;
+}
+
+// Whether the message travels whole is decided only now, as refunds may have come while it waited for its turn.
+bool SendRequest::send_envelope() {
+  Context& context = communicator_.context();
+  Peer& peer = *peer_;
+  if (!peer.link) return context.peers.connect(peer), false;
+  if (!peer.for_turn.turn_of(*this)) return false;
+  EagerBudget& budget = peer.budget(Traffic::messages);
+  const size_t bytes = arguments_.bytes;
+  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from;
+  const bool whole = small && (budget.affords(bytes) || (context.inbox.drain(peer), budget.affords(bytes)));
+  std::byte* room = peer.link->reserve(whole ? bytes : sizeof(Announcement), nullptr);
+  if (!room) return false;
+
+  Header header{group.id, arguments_.signature.shape, static_cast<uint32_t>(arguments_.tag), arguments_.signature.call};
+  if (whole) {
+    header.bytes = bytes, header.kind = Kind::message, header.charged = true;
+    budget.charge(bytes);
+    peer.link->send_from(header, room, arguments_.data, nullptr);
+    context.counters.bytes_sent += bytes;
+    ++context.counters.data_messages;
+    return true;
+  }
+  const CallId id = communicator_.stream().number_body();
+  start_body(id, peer.rank, bytes);
+  const Announcement announcement{bytes, id.sequence};
+  std::memcpy(room, &announcement, sizeof announcement);
+  header.bytes = sizeof announcement, header.kind = Kind::announcement;
+  peer.link->send(header);
+  ++context.counters.control_messages;
+  return true;
+}
+
+void SendRequest::send_to_self() {
+  Mailbox& mailbox = communicator_.stream().mailbox;
+  EagerBudget& budget = peer_->budget(Traffic::messages);
+  const bool eager = budget.affords(arguments_.bytes);
+  mailbox.deliver({.source = peer_,
+                   .tag = arguments_.tag,
+                   .signature = arguments_.signature,
+                   .bytes = arguments_.bytes,
+                   .data = arguments_.data,
+                   .loan = eager ? nullptr : &loan_,
+                   .charged = eager});
+  if (eager) budget.charge(arguments_.bytes), loan_.returned = true;
+}
+
+void SendRequest::halt() noexcept {
+  peer_->for_turn.leave(in_turn_);
+  delivery_.reset(*peer_);
+  if (body_) body_->session().stop();
+}
+
+// ---- Receiving ----
+
+CallName ReceiveRequest::name() const {
+  return {CallName::Role::receive, static_cast<uint32_t>(arguments_.tag), peer_ ? peer_->rank : kAny,
+          arguments_.signature};
+}
+
+void ReceiveRequest::begin() noexcept {
+  MessageRequest::begin();
+  if (arguments_.peer == kAny) peer_ = nullptr;
+  posted_ = matched_ = false;
+  follows_.reset();
+}
+
+bool ReceiveRequest::step() {
+  Context& context = communicator_.context();
+  if (!std::exchange(posted_, true)) {
+    set_dormant(true);
+    communicator_.stream().mailbox.post(*this);
+    if (!matched_ && peer_ && peer_->rank != group.self()) context.peers.connect(*peer_);
+  }
+  // No further than its own message, so that the next ones need not be kept as unexpected.
+  for (Arrival arrival; !matched_ && peer_ && peer_->link && peer_->link->receive(arrival);)
+    context.inbox.dispatch(*peer_, arrival);
+  if (!matched_ || group.failed()) return false;
+  if (!follows_) return finish(), true;
+  if (!body_) start_body(*follows_, group.self(), bytes_);
+  return run(*body_);
+}
+
+// If not, it fails the group.
+bool ReceiveRequest::fits(const Message& message) const {
+  const int sender = message.source->rank;
+  if (group.rank_of(sender) < 0) fail(TUTTI_ERR_TRANSPORT, "a message came from ", group.describe(sender));
+  if (arguments_.strict && (message.signature != arguments_.signature || message.bytes != arguments_.bytes))
+    communicator_.stream().mismatch(text("a message with tag ", message.tag), &arguments_.signature, sender,
+                                    message.signature);
+  else if (message.bytes > arguments_.bytes)
+    group.fail(
+        {TUTTI_ERR_MISMATCH, text(group.describe(sender), " sent ", message.bytes, " bytes with tag ", message.tag,
+                                  ", but ", group.describe_self(), " has room for only ", arguments_.bytes)});
+  return !group.failed();
+}
+
+void ReceiveRequest::match(const Message& message) noexcept try {
+  matched_ = true;
+  set_dormant(false);
+  wake();
+  if (!fits(message)) return;
+  peer_ = message.source;
+  bytes_ = message.bytes;
+  if (arguments_.envelope) *arguments_.envelope = {group.rank_of(peer_->rank), message.tag, bytes_};
+  if (message.follows) return void(follows_ = {message.sequence, peer_->rank});
+  if (bytes_) std::memmove(arguments_.data, message.data, bytes_);
+  communicator_.context().counters.bytes_copied += bytes_;
+} catch (...) {
+  group.fail_on_exception();
+}
+
+void ReceiveRequest::halt() noexcept {
+  communicator_.stream().mailbox.withdraw(*this);
+  if (body_) body_->session().stop();
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,258 @@
+#include "lib/engine/schedule/schedule.h"
+
+#include <bit>
+#include <map>
+
+#include "lib/base/error.h"
+#include "lib/engine/peers/filler.h"
+#include "lib/topology/topology.h"
+
+namespace tutti::core {
+namespace {
+
+// Of a buffer that the call may not use on this rank at all.
+size_t buffer_elements(const plan::Call& call, const plan::Segments& segments, plan::Buffer buffer, int rank,
+                       int size) {
+  using enum plan::Collective;
+  const bool root = rank == call.root;
+  const bool used = buffer == plan::Buffer::input ? root || (call.kind != scatter && call.kind != message)
+                    : call.kind == message || call.kind == exscan
+                        ? !root
+                        : root || (call.kind != reduce && call.kind != gather);
+  if (!used) return 0;
+  if (!call.varied) return call.segmented() && holds_all_parts(call.kind, buffer) ? call.count * size : call.count;
+  size_t end = 0;
+  for (size_t part = 0; part < segments.counts.size(); ++part)
+    end = std::max(end, segments.offsets[part] + segments.counts[part]);
+  return end;
+}
+
+void check_parts(const plan::Segments& output) {
+  std::vector<std::pair<size_t, size_t>> parts;
+  for (size_t part = 0; part < output.counts.size(); ++part)
+    if (output.counts[part]) parts.emplace_back(output.offsets[part], output.offsets[part] + output.counts[part]);
+  std::ranges::sort(parts);
+  if (std::ranges::adjacent_find(parts, [](auto one, auto next) { return next.first < one.second; }) != parts.end())
+    fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
+}
+
+Form form_of(const Step& step) {
+  if (step.reduces)
+    return step.kernel && step.sends == 0 && step.sources[0].remote() != step.sources[1].remote() ? Form::combine
+                                                                                                  : Form::any;
+  if (step.sends == 0) return step.sources[0].remote() ? Form::receive : Form::copy;
+  return step.sends == 1 && !step.sink && !step.sources[0].remote() ? Form::send : Form::any;
+}
+
+// Gives each step its bytes, and each transfer its peer and its pace.
+class Binder {
+ public:
+  Binder(Schedule& schedule, const Placement& placement, const plan::Plan& plan, size_t chunk)
+      : schedule_(schedule),
+        transfers_(schedule.transfers),
+        call_(schedule.call),
+        placement_(placement),
+        plan_(plan),
+        layout_(call_, plan.cut, chunk, schedule.all_segments[0], schedule.all_segments[1]) {}
+
+  void bind() {
+    survey();
+    schedule_.steps.reserve(plan_.steps.size());
+    for (const plan::Step& step : plan_.steps) add_step(step);
+    constexpr unsigned kSpins = 256;  // about a microsecond of looking at shared memory
+    schedule_.spins = placement_.crowded ? 1 : kSpins;
+    for (Transfers::With& contact : transfers_.contacts) pace(contact);
+    transfers_.bulk |= schedule_.blocks > 1;
+    schedule_.depth = std::bit_ceil(std::min(schedule_.depth, schedule_.blocks));
+  }
+
+ private:
+  // Finds the peers, and the parts that pass through scratch.
+  void survey() {
+    int scratch_end = 0;
+    for (const plan::Step& step : plan_.steps) {
+      schedule_.most_operands = std::max(schedule_.most_operands, step.sources.size());
+      for (const auto* places : {&step.sources, &step.sinks}) {
+        for (const plan::Place& place : *places) {
+          if (place.remote()) contacts_[placement_.members[place.peer]].sends |= places == &step.sinks;
+          if (place.buffer != plan::Buffer::scratch) continue;
+          first_scratch_ = std::min(first_scratch_, step.parts.first);
+          scratch_end = std::max(scratch_end, step.parts.end());
+        }
+      }
+    }
+    transfers_.contacts.reserve(contacts_.size());
+    for (auto& [member, contact] : contacts_) {
+      contact.index = transfers_.contacts.size();
+      transfers_.contacts.push_back({member});
+    }
+    if (scratch_end)
+      schedule_.scratch_bytes =
+          ((scratch_end - first_scratch_) * layout_.part() * call_.partial_width() + 63) / 64 * 64;
+  }
+
+  size_t width(plan::Place place) const { return place.partial ? call_.partial_width() : call_.width(); }
+
+  Local local(const plan::Step& step, plan::Place place) const {
+    if (place.buffer == plan::Buffer::scratch)
+      return {place.buffer, (step.parts.first - first_scratch_) * layout_.part() * call_.partial_width(),
+              schedule_.scratch_bytes};
+    const plan::Extent extent = layout_.extent(step.parts, place.buffer);
+    return {place.buffer, extent.start * call_.width(), extent.stride * call_.width()};
+  }
+
+  Transfer& add_transfer(const plan::Step& step, const plan::Extent& extent, plan::Place place, bool sends) {
+    const int member = placement_.members[place.peer];
+    const LinkTraits& traits = placement_.traits(member);
+    const size_t bytes = width(place);
+    Transfer transfer{static_cast<uint32_t>(extent.blocks), extent.length * bytes, extent.last * bytes,
+                      extent.stride * bytes, contacts_[member].index};
+    std::vector<Transfer>& all = sends ? transfers_.sends : transfers_.receives;
+    Transfers::With& contact = transfers_.contacts[transfer.contact];
+    std::vector<uint32_t>& numbered = sends ? contact.sends : contact.receives;
+    transfer.number = numbered.size();
+    numbered.push_back(all.size());
+    transfer.shape = (call_.varied ? Signature::of(call_, extent.total()) : transfers_.signature).shape;
+    transfer.credits = 2 * traits.depth;
+    if (bytes > transfers_.max_payload) transfer.fragment = transfers_.max_payload;
+    transfer.large = !transfer.fragment && transfer.total() >= traits.direct_from;
+    transfers_.bulk |= transfer.large || transfer.fragment;
+
+    if (const plan::Place* home = step.home(); transfer.large && home && home->buffer <= plan::Buffer::output) {
+      transfer.buffer = static_cast<int>(home->buffer);
+      transfer.offset = local(step, *home).offset;
+      transfer.lendable = sends && step.lendable;
+      transfer.offerable = sends && step.offerable;
+      transfer.placeable = !sends && step.placeable;
+      // Only finished data has a place waiting for it.
+      transfer.awaits_grant = transfer.lendable && !traits.maps &&
+                              (!call_.reduces() || (!place.partial && home->buffer == plan::Buffer::output));
+    }
+    return all.emplace_back(transfer);
+  }
+
+  Hints hints_for(const plan::Step& step, const Local& sink) const {
+    // In place, the lines are in the cache anyway, from being read.
+    const bool fresh = !call_.in_place || call_.segmented() || call_.kind == plan::Collective::broadcast;
+    const size_t footprint = schedule_.all_bytes[1] + (call_.in_place ? 0 : schedule_.all_bytes[0]);
+    const bool last_use = fresh && sink.buffer == plan::Buffer::output && !step.read_again;
+    const Hints hints =
+        (footprint > caches_.level2 ? kFar : 0) | (last_use && footprint > placement_.cache_share / 2 ? kStream : 0);
+    return hints & useful_hints();
+  }
+
+  void add_sources(const plan::Step& step, const plan::Extent& extent, Step& bound) {
+    constexpr size_t kWorthHints = 256;  // bytes
+    bound.sources.reserve(step.sources.size());
+    for (const plan::Place& source : step.sources) {
+      if (step.reduces) bound.recipe.wide_operands.push_back(width(source) != call_.width());
+      if (!source.remote()) {
+        bound.sources.push_back({-1, local(step, source)});
+        continue;
+      }
+      bound.sources.push_back({static_cast<int>(transfers_.receives.size())});
+      const Transfer& receive = add_transfer(step, extent, source, false);
+      // Where data goes both ways, a slot that has been read carries this rank's next message.
+      const int member = placement_.members[source.peer];
+      if (placement_.traits(member).maps && contacts_[member].sends && step.sources.size() <= 2 &&
+          receive.size(0) >= kWorthHints)
+        bound.hints |= (bound.sources.size() == 1 ? kClaimFirst : kClaimSecond) & useful_hints();
+    }
+  }
+
+  void add_sends(const plan::Step& step, const plan::Extent& extent, Step& bound) {
+    bound.first_send = transfers_.sends.size();
+    for (const plan::Place& sink : step.sinks) {
+      if (!sink.remote()) continue;
+      ++bound.sends;
+      Transfer& send = add_transfer(step, extent, sink, true);
+      send.hints = bound.hints;
+      for (size_t index = 0; step.reduces && index < step.sources.size(); ++index)
+        if (const plan::Place& source = step.sources[index]; source.peer == sink.peer && width(source) == width(sink))
+          send.reply_to = bound.sources[index].receive;
+    }
+  }
+
+  void add_step(const plan::Step& step) {
+    const plan::Extent extent = layout_.extent(step);
+    if (extent.blocks > INT32_MAX) fail(TUTTI_ERR_ARGUMENT, "the count is too large for chunks this small");
+    Step& bound = schedule_.steps.emplace_back();
+    bound.reduces = step.reduces;
+    bound.blocks = extent.blocks;
+    bound.length = extent.length;
+    bound.last = extent.last;
+    bound.width = width(step.sinks[0]);
+    schedule_.blocks = std::max(schedule_.blocks, bound.blocks);
+    if (const plan::Place* sink = step.local_sink()) bound.sink = local(step, *sink);
+    bound.hints = hints_for(step, bound.sink);
+    add_sources(step, extent, bound);
+    add_sends(step, extent, bound);
+
+    bound.recipe.wide_result = bound.width != call_.width();
+    bound.recipe.scaled = step.scaled;
+    if (call_.op == TUTTI_AVG && !step.sinks[0].partial)
+      bound.recipe.divisor = call_.contributors(placement_.rank, placement_.cluster.size);
+    if (step.reduces) bound.kernel = schedule_.reducer.single_kernel(bound.recipe);
+    bound.form = form_of(bound);
+  }
+
+  void pace(Transfers::With& contact) {
+    const LinkTraits& traits = placement_.traits(contact.rank);
+    if (!traits.maps) schedule_.spins = 1;
+    schedule_.depth = std::max(schedule_.depth, traits.depth);
+    schedule_.burst = std::max(schedule_.burst, traits.burst);
+    transfers_.must_settle |= !traits.maps;
+    size_t incoming = 0;
+    for (const uint32_t index : contact.receives) {
+      const Transfer& receive = transfers_.receives[index];
+      incoming += receive.blocks * EagerBudget::cost(receive.size(0));
+      contact.must_clear |= receive.large && !traits.maps;
+    }
+    // A peer that gets data from this rank hears from it anyway, unless it must first send more than it may.
+    contact.must_clear |= incoming > placement_.eager_limit / (contact.sends.empty() ? 3 : 1);
+    transfers_.bulk |= contact.must_clear;
+    for (const uint32_t index : contact.sends)
+      transfers_.bulk |=
+          traits.maps && contact.receives.empty() && transfers_.sends[index].window() >= 2 * Filler::kWorthTiming;
+  }
+
+  struct Known {
+    uint32_t index = 0;
+    bool sends = false;  // this rank sends to it
+  };
+
+  Schedule& schedule_;
+  Transfers& transfers_;
+  const plan::Call& call_;
+  const Placement& placement_;
+  const plan::Plan& plan_;
+  const plan::Layout layout_;
+  const Caches caches_ = cache_sizes();
+  std::map<int, Known> contacts_;  // by rank in the job
+  int first_scratch_ = INT32_MAX;
+};
+
+}  // namespace
+
+Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan::Segments& out,
+                   const Placement& placement)
+    : call(call), all_segments{in, out} {
+  const plan::Cluster& cluster = placement.cluster;
+  if (call.count > kMostElements || (call.segmented() && call.count > kMostElements / cluster.size))
+    fail(TUTTI_ERR_ARGUMENT, "the count ", call.count, " is too large: a buffer holds at most 2^40 - 1 elements");
+  check_parts(out);
+  if (call.reduces()) reducer = Reducer(call.dtype, call.op, call.width(), call.widens());
+  for (const plan::Buffer buffer : {plan::Buffer::input, plan::Buffer::output})
+    all_bytes[static_cast<int>(buffer)] =
+        buffer_elements(call, segments(buffer), buffer, placement.rank, cluster.size) * call.width();
+  transfers.signature = Signature::of(call, call.count);
+  transfers.traffic = call.kind == plan::Collective::message ? Traffic::messages : Traffic::collectives;
+  transfers.max_payload = cluster.chunk;
+
+  const plan::Choice choice = choose(call, cluster, placement.preferences);
+  algorithm = choice.algorithm->name;
+  const plan::Plan plan = make_plan(choice, call, cluster, placement.rank);
+  Binder(*this, placement, plan, choice.chunk).bind();
+}
+
+}  // namespace tutti::core

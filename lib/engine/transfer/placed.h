@@ -1,0 +1,93 @@
+// The placed way: the receiver's clear-to-send grants a window of its buffer, the sender writes blocks straight there,
+// and notices that carry the grant's ticket say how many. It needs registered or shared memory at the receiver.
+#pragma once
+
+#include "lib/engine/transfer/contact.h"
+#include "lib/engine/transfer/copy.h"
+
+namespace tutti::core {
+
+// Where the link maps the window: the sender's own stores place the blocks, from memory of any kind.
+class MappedSend {
+ public:
+  MappedSend(std::byte* window, uint16_t ticket) : window_(window), ticket_(ticket) {}
+
+  static bool permitted(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/) { return true; }
+  bool reserve(SendEnd& end, uint32_t block, size_t /*bytes*/, const std::byte* /*spent*/) const {
+    end.room = window_ + block * end.transfer.stride;
+    return true;
+  }
+  bool post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
+    constexpr uint32_t kBlocksPerNotice = 8;
+    end.count(bytes);
+    if (end.room != value) copy_bytes(end.room, value, bytes, end.transfer.hints & kFar);
+    end.call.unannounced = true;
+    if (++unannounced_ == kBlocksPerNotice || block + 1 == end.transfer.blocks) pause(end);
+    return true;
+  }
+  void pause(SendEnd& end) {
+    if (unannounced_)
+      end.contact.note({.sequence = std::exchange(unannounced_, 0), .transfer = ticket_, .kind = Kind::placed});
+  }
+  static bool finished(const SendEnd& /*end*/) { return true; }
+
+ private:
+  std::byte* window_;
+  uint16_t ticket_;
+  uint32_t unannounced_ = 0;
+};
+
+// Where a card writes to the window, from a buffer that it can pin: a write with immediate is block and notice at once.
+class WrittenSend {
+ public:
+  WrittenSend(const Window& window, uint16_t ticket) : window_(window), ticket_(ticket) {}
+
+  static bool permitted(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/) { return true; }
+  static bool reserve(SendEnd& end, uint32_t /*block*/, size_t bytes, const std::byte* /*spent*/) {
+    end.room = end.link->reserve(bytes, nullptr);
+    return end.room || end.contact.await_room();
+  }
+  bool post(SendEnd& end, uint32_t block, const std::byte* /*value*/, size_t bytes) const {
+    if (!end.link->write(window_, block * end.transfer.stride, {end.home(block), bytes}, *end.lent(), ticket_))
+      return false;
+    end.count(bytes);
+    return true;
+  }
+  static void pause(SendEnd& /*end*/) {}
+  static bool finished(const SendEnd& /*end*/) { return true; }
+
+ private:
+  Window window_;
+  uint16_t ticket_;
+};
+
+class PlacedReceive final : public Tickets::Holder {
+ public:
+  explicit PlacedReceive(ReceiveEnd& end) : end_(end), ticket_(end.contact.peer.tickets.issue(*this)) {}
+  PlacedReceive(const PlacedReceive&) = delete;
+  PlacedReceive& operator=(const PlacedReceive&) = delete;
+  ~PlacedReceive() {
+    if (ticket_) end_.contact.peer.tickets.give_back(*ticket_);
+  }
+
+  // Nothing if the window cannot be opened.
+  std::optional<Grant> grant() const {
+    Grant grant{{}, end_.transfer.number, ticket_.value_or(0)};
+    return ticket_ && end_.contact.expose(end_.transfer, grant.window) ? std::optional(grant) : std::nullopt;
+  }
+
+  void count_placed(uint32_t blocks) override {
+    end_.arrived += std::min(blocks, end_.transfer.blocks - end_.arrived);
+    end_.call.wake();
+  }
+
+  const std::byte* data(uint32_t block) const { return end_.home(block); }
+  static void confirm() {}
+  static void release(uint32_t /*block*/) {}
+
+ private:
+  ReceiveEnd& end_;
+  std::optional<uint16_t> ticket_;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,63 @@
+#include "lib/engine/transfer/receive.h"
+
+namespace tutti::core {
+
+// False if the arrival has failed the communicator, as one that shows a mismatch in an earlier call does.
+[[gnu::noinline]] bool Receive::pass_on(const Arrival& arrival) {
+  CallState& call = end_.call;
+  try {
+    call.enlist();
+  } catch (...) {
+    call.stream->group->fail_on_exception();
+  }
+  call.inbox.dispatch(end_.contact.peer, arrival);
+  return !call.stream->group->failed();
+}
+
+std::optional<Grant> Receive::open() {
+  if (!end_.transfer.placeable || end_.buffer()->kind() == MemoryKind::ordinary) return {};
+  const std::optional<Grant> grant = rest_.emplace<PlacedReceive>(end_).grant();
+  if (!grant) rest_.emplace<AllStaged>();
+  return grant;
+}
+
+bool Receive::take_data(const Payload& payload) {
+  const uint32_t block = end_.arrived;
+  if (block >= end_.transfer.blocks || block != staged_.count() || staged_.full()) return false;
+  if (payload.bytes != end_.transfer.size(block)) return false;
+  staged_.keep(end_, payload);
+  if (payload.lender) end_.contact.peer.lend(staged_);
+  return true;
+}
+
+bool Receive::take_fragment(const Payload& payload) {
+  const size_t bytes = end_.transfer.size(end_.arrived);
+  if (!end_.transfer.fragment || end_.arrived >= end_.transfer.blocks || staged_.full()) return false;
+  if (!fragments_.add(payload, bytes)) return false;
+  if (fragments_.filled() == bytes) staged_.keep(end_, fragments_.take());
+  return true;
+}
+
+bool Receive::take_offer(const Payload& payload) {
+  if (!end_.transfer.large || end_.arrived || payload.bytes != sizeof(Window)) return false;
+  const auto window = payload.read<Window>();
+  if (window.bytes != end_.transfer.window()) return false;
+  const std::byte* mapped = end_.link->map(window, mapping_);
+  if (mapped) rest_.emplace<OfferedReceive>(end_, mapped, *mapping_);
+  return mapped != nullptr;
+}
+
+void Receive::park() {
+  if (!staged_.holds_any() || staged_.among_borrowers.listed()) return;
+  end_.contact.peer.lend(staged_);
+  end_.contact.peer.relieve();
+}
+
+void Receive::close() {
+  staged_.close();
+  end_.arrived = 0;
+  fragments_ = {};
+  rest_.emplace<AllStaged>();
+}
+
+}  // namespace tutti::core

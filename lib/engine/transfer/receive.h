@@ -1,0 +1,96 @@
+// The receiving end of a transfer, whichever way its blocks come. For each block in turn: arrived(), data(), confirm(),
+// release(). Reading any link may move a block, so a step takes its addresses only when it has all that it needs.
+#pragma once
+
+#include <variant>
+
+#include "lib/engine/transfer/fragmented.h"
+#include "lib/engine/transfer/offered.h"
+#include "lib/engine/transfer/placed.h"
+#include "lib/engine/transfer/staged.h"
+
+namespace tutti::core {
+
+class Receive {
+ public:
+  Receive(const Transfer& transfer, Contact& contact, std::span<Payload> slots)
+      : end_(transfer, contact), staged_(slots) {}
+  // Only before its first call.
+  Receive(Receive&& other) noexcept : end_(other.end_), staged_(other.staged_) {}
+
+  // Reads the link until the block is there, or `spins` looks have found nothing. The message that is expected next
+  // skips the inbox.
+  template <bool kBulk>
+  [[gnu::always_inline]] bool arrived(uint32_t block, unsigned spins) {
+    if (end_.arrived > block) return true;
+    CallState& call = end_.call;
+    for (Arrival arrival;;) {
+      if (!end_.link->receive(arrival)) {
+        if (--spins) continue;
+        return end_.contact.await();
+      }
+      const Header &got = *arrival.header, &wanted = end_.header;
+      const uint32_t bytes = kBulk ? end_.transfer.size(block) : wanted.bytes;
+      if (got.stream == call.stream_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
+          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == Kind::data && got.bytes == bytes &&
+          (!kBulk || staged_.count() == block)) [[likely]] {
+        staged_.keep<kBulk>(end_, {arrival.payload, end_.link, arrival.token, bytes});
+        call.changed = true;
+        end_.contact.hear();
+        if (got.charged) end_.contact.refund(bytes);
+        return true;
+      }
+      if (!pass_on(arrival)) return false;
+      if (end_.arrived > block) return true;
+    }
+  }
+
+  // Whether the block is in staging memory, and not in a rank's own buffer.
+  template <bool kBulk>
+  bool in_link(uint32_t block) const {
+    return !kBulk || block < staged_.count();
+  }
+
+  template <bool kBulk>
+  [[gnu::always_inline]] const std::byte* data(uint32_t block) const {
+    if (in_link<kBulk>(block)) return staged_.data<kBulk>(block);
+    return std::visit([&](const auto& way) { return way.data(block); }, rest_);
+  }
+
+  // After reading a block: throws unless what was read was still meant.
+  void confirm() const {
+    std::visit([](const auto& way) { way.confirm(); }, rest_);
+  }
+
+  template <bool kBulk>
+  [[gnu::always_inline]] void release(uint32_t block) {
+    if (in_link<kBulk>(block)) return staged_.release<kBulk>(end_, block);
+    std::visit([&](const auto& way) { way.release(block); }, rest_);
+  }
+
+ private:
+  friend class Session;
+
+  struct AllStaged {
+    static const std::byte* data(uint32_t /*block*/) { return nullptr; }
+    static void confirm() {}
+    static void release(uint32_t /*block*/) {}
+  };
+
+  bool pass_on(const Arrival& arrival);
+  std::optional<Grant> open();
+  // These are false if it is not what this end expects.
+  bool take_data(const Payload& payload);
+  bool take_fragment(const Payload& payload);
+  bool take_offer(const Payload& payload);
+  void park();
+  void close();
+
+  ReceiveEnd end_;
+  StagedReceive staged_;
+  FragmentedReceive fragments_;
+  std::variant<AllStaged, PlacedReceive, OfferedReceive> rest_;
+  std::shared_ptr<Mapping> mapping_;  // kept between calls
+};
+
+}  // namespace tutti::core

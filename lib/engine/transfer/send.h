@@ -1,0 +1,71 @@
+// The sending end of a transfer, whichever way its blocks go. For each block in turn: permitted(), reserve(), post().
+// Asking for permission may make this rank speak, which would undo a reservation, so a step that has several sends
+// gets all its permissions first.
+#pragma once
+
+#include <variant>
+
+#include "lib/engine/transfer/offered.h"
+#include "lib/engine/transfer/placed.h"
+#include "lib/engine/transfer/receive.h"
+#include "lib/engine/transfer/staged.h"
+
+namespace tutti::core {
+
+class Send {
+ public:
+  // `reply_to` is the receive that Transfer::reply_to names.
+  Send(const Transfer& transfer, Contact& contact, const Receive* reply_to)
+      : end_(transfer, contact), reply_to_(reply_to) {}
+
+  template <bool kBulk>
+  [[gnu::always_inline]] bool permitted(uint32_t block, size_t bytes) {
+    if constexpr (!kBulk) return StagedSend::permitted<false>(end_, block, bytes);
+    return std::visit([&](auto& way) { return way.permitted(end_, block, bytes); }, way_);
+  }
+
+  template <bool kBulk>
+  [[gnu::always_inline]] bool reserve(uint32_t block, size_t bytes) {
+    const std::byte* spent = reply_to_ && reply_to_->in_link<kBulk>(block) ? reply_to_->data<kBulk>(block) : nullptr;
+    if constexpr (!kBulk) return StagedSend::reserve(end_, block, bytes, spent);
+    return std::visit([&](auto& way) { return way.reserve(end_, block, bytes, spent); }, way_);
+  }
+  // A block that is made here need not be copied.
+  std::byte* room() const { return end_.room; }
+  // Whether sending from anywhere else is a copy to the room.
+  bool copies_to_room() const { return end_.contact.peer.traits.maps; }
+
+  // If the transfer has a place in the caller's buffer, the block must be there as well.
+  template <bool kBulk>
+  [[gnu::always_inline]] void post(uint32_t block, const std::byte* value, size_t bytes) {
+    if constexpr (!kBulk) return void(StagedSend::post<false>(end_, block, value, bytes));
+    if (std::visit([&](auto& way) { return way.post(end_, block, value, bytes); }, way_)) return;
+    way_ = StagedSend{};
+    StagedSend::post(end_, block, value, bytes);
+  }
+
+  // Whether the blocks go with no work at this end.
+  bool passive() const { return std::holds_alternative<OfferedSend>(way_); }
+
+ private:
+  friend class Session;
+
+  void open();
+  void take_grant(const Grant& grant);
+  void take_credit(uint32_t consumed);
+  // No block will follow for now.
+  void pause() {
+    std::visit([&](auto& way) { way.pause(end_); }, way_);
+  }
+  // After the last block: whether the receiver is done with this rank's memory.
+  bool finished() const {
+    return std::visit([&](const auto& way) { return way.finished(end_); }, way_);
+  }
+
+  SendEnd end_;
+  const Receive* reply_to_;
+  std::variant<StagedSend, MappedSend, WrittenSend, OfferedSend, FragmentedSend> way_;
+  std::shared_ptr<Mapping> mapping_;  // kept between calls
+};
+
+}  // namespace tutti::core

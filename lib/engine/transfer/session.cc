@@ -1,0 +1,163 @@
+#include "lib/engine/transfer/session.h"
+
+namespace tutti::core {
+
+// Transfers point into these lists, so each is sized first.
+Session::Session(const Transfers& plan, const Network& network)
+    : call_(*this, network.inbox, network.counters, plan.signature), plan_(plan), peers_(network.peers) {
+  contacts_.reserve(plan.contacts.size());
+  for (const Transfers::With& with : plan.contacts)
+    contacts_.emplace_back(call_, peers_[with.rank], with, plan.traffic);
+
+  size_t slots = 0;
+  for (const Transfer& transfer : plan.receives) slots += StagedReceive::slots(transfer);
+  slots_.resize(slots);
+  receives_.reserve(plan.receives.size());
+  for (std::span left(slots_); const Transfer& transfer : plan.receives) {
+    receives_.emplace_back(transfer, contacts_[transfer.contact], left.first(StagedReceive::slots(transfer)));
+    left = left.subspan(StagedReceive::slots(transfer));
+  }
+
+  sends_.reserve(plan.sends.size());
+  for (const Transfer& transfer : plan.sends)
+    sends_.emplace_back(transfer, contacts_[transfer.contact],
+                        transfer.reply_to < 0 ? nullptr : &receives_[transfer.reply_to]);
+}
+
+bool Session::link_up() {
+  linked_ = std::ranges::all_of(contacts_, [](const Contact& contact) { return contact.peer.link != nullptr; });
+  if (linked_) {
+    for (Send& send : sends_) send.end_.link = send.end_.contact.peer.link.get();
+    for (Receive& receive : receives_) receive.end_.link = receive.end_.contact.peer.link.get();
+    return true;
+  }
+  call_.known = true;
+  call_.stream->hold(call_.id);
+  for (Contact& contact : contacts_) {
+    if (!contact.peer.link) {
+      peers_.connect(contact.peer);
+      contact.await_room();
+    }
+    queued_ |= contact.park();
+  }
+  return false;
+}
+
+void Session::open_windows(std::span<std::byte> in, std::span<std::byte> out) {
+  call_.buffers[0].take(in.data(), in.size());
+  call_.buffers[1].take(out.data(), out.size());
+  for (Contact& contact : contacts_) {
+    grants_.clear();
+    for (const uint32_t index : contact.plan.receives) {
+      if ((grants_.size() + 1) * sizeof(Grant) > plan_.max_payload) break;
+      if (const auto grant = receives_[index].open()) grants_.push_back(*grant);
+    }
+    if (contact.plan.must_clear || !grants_.empty())
+      contact.note(Kind::clear_to_send, 0, std::as_bytes(std::span(grants_)));
+    for (const uint32_t index : contact.plan.sends) sends_[index].open();
+  }
+}
+
+bool Session::differs(const Peer& peer, const Header& header, const Signature& mine) const {
+  call_.stream->mismatch(call_.id, &mine, peer.rank, {header.shape, header.call});
+  return false;
+}
+
+bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
+  const auto contact =
+      std::ranges::lower_bound(contacts_, peer.rank, {}, [](const auto& one) { return one.peer.rank; });
+  if (contact == contacts_.end() || &contact->peer != &peer) return differs(peer, header, call_.signature);
+  const std::vector<uint32_t>&sends = contact->plan.sends, &receives = contact->plan.receives;
+  contact->hear();
+  call_.wake();
+
+  switch (header.kind) {
+    case Kind::request_to_send:
+      if (!contact->plan.must_clear) contact->note(Kind::clear_to_send, 0);
+      return false;
+    case Kind::clear_to_send:
+      for (size_t index = 0; plan_.bulk && index < payload.bytes / sizeof(Grant); ++index)
+        if (const auto grant = payload.read<Grant>(index); grant.transfer < sends.size())
+          sends_[sends[grant.transfer]].take_grant(grant);
+      return false;
+    case Kind::credit:
+      if (header.transfer < sends.size() && payload.bytes == sizeof(uint32_t))
+        sends_[sends[header.transfer]].take_credit(payload.read<uint32_t>());
+      return false;
+    case Kind::data:
+    case Kind::fragment:
+    case Kind::offer: break;
+    default: return false;
+  }
+  if (header.transfer >= receives.size()) return differs(peer, header, call_.signature);
+  Receive& receive = receives_[receives[header.transfer]];
+  const Signature expected{receive.end_.header.shape, call_.signature.call};
+  const auto take = header.kind == Kind::data    ? &Receive::take_data
+                    : header.kind == Kind::offer ? &Receive::take_offer
+                                                 : &Receive::take_fragment;
+  if (header.shape != expected.shape || !(receive.*take)(payload)) return differs(peer, header, expected);
+  return header.kind == Kind::data;
+}
+
+void Session::flush(bool moved) {
+  if (!moved && std::exchange(call_.unannounced, false))
+    for (Send& send : sends_) send.pause();
+  if (!plan_.must_settle) return;
+  for (Contact& contact : contacts_) {
+    Link& link = *contact.peer.link;
+    if (link.issued() != link.settled()) link.flush();
+  }
+}
+
+void Session::park(bool moved) {
+  call_.moves += moved;
+  call_.enlist();
+  if (!std::exchange(call_.changed, false) && !queued_) return;
+  queued_ = false;
+  for (Contact& contact : contacts_) {
+    queued_ |= contact.park();
+    if (contact.peer.link->issued() != contact.peer.link->settled()) contact.peer.mark_busy();
+  }
+  for (Receive& receive : receives_) receive.park();
+}
+
+bool Session::await_delivery() {
+  call_.noted = true;
+  for (Contact& contact : contacts_) {
+    if (!contact.delivery.done(contact.peer, call_.task)) return contact.await();
+    const auto unread = [&] {
+      return call_.offers && !std::ranges::all_of(contact.plan.sends, [&](auto at) { return sends_[at].finished(); });
+    };
+    if (unread() && (call_.drain(contact.peer), unread())) return contact.await();
+  }
+  return true;
+}
+
+void Session::check_buffers() const {
+  for (const Buffer& buffer : call_.buffers)
+    if (buffer.withdrawn())
+      fail(TUTTI_ERR_PEER, "its buffer on ", call_.stream->group->describe_self(),
+           " was taken from a stopped rank's reach when another call failed");
+}
+
+void Session::stop() noexcept {
+  for (Receive& receive : receives_) receive.close();
+  for (Contact& contact : contacts_) contact.stop();
+}
+
+void Session::withdraw_buffers() {
+  for (Buffer& buffer : call_.buffers) buffer.withdraw();
+}
+
+void Session::close_in_full() noexcept {
+  for (Receive& receive : receives_) receive.close();
+  for (Contact& contact : contacts_) contact.close();
+  for (Buffer& buffer : call_.buffers) buffer.let_go();
+  if (call_.known || !call_.id.collective()) call_.stream->remove(call_.id);
+  call_.known = call_.enlisted = call_.noted = call_.unannounced = queued_ = false;
+  call_.offers = 0;
+  call_.task = nullptr;
+  call_.awaited = nullptr;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,93 @@
+// All the transfers of one call, from its start to its end. It can be used for one call after another.
+//
+// A call is: start(); link_up() until it is true, unless linked(); open(); the blocks of every send and receive, with
+// park() whenever they have to wait; settle() until it is true; close().
+#pragma once
+
+#include "lib/engine/transfer/send.h"
+
+namespace tutti::core {
+
+// What transfers need of their surroundings.
+struct Network {
+  Peers& peers;
+  Inbox& inbox;
+  Counters& counters;
+};
+
+class Session final : Recipient {
+ public:
+  // `plan` outlives it.
+  Session(const Transfers& plan, const Network& network);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() = default;
+
+  Send* sends() { return sends_.data(); }
+  Receive* receives() { return receives_.data(); }
+  std::span<Contact> contacts() { return contacts_; }
+  const CallState& call() const { return call_; }
+  Peer* awaited() const { return call_.awaited ? &call_.awaited->peer : nullptr; }
+
+  void start(Stream& stream, CallId id) {
+    call_.stream = &stream;
+    call_.stream_id = stream.id;
+    call_.id = id;
+  }
+  // From here on, `task` is woken by whatever the call waits for.
+  void attach(Task& task) { call_.task = &task; }
+  bool linked() const { return linked_; }
+  bool link_up();
+
+  template <bool kBulk>
+  [[gnu::always_inline]] void open(std::span<std::byte> in = {}, std::span<std::byte> out = {}) {
+    if constexpr (kBulk) open_windows(in, out);
+    if (!call_.stream->quiet()) call_.enlist();
+  }
+
+  // At the end of a bulk call's turn.
+  void flush(bool moved);
+  bool failed() const { return call_.enlisted && call_.stream->group->failed(); }  // by an arrival
+  void park(bool moved);
+
+  // Once every block has been posted: true when none of them needs this process or the caller's buffers any more.
+  [[gnu::always_inline]] bool settle() {
+    bool unsettled = call_.noted;
+    for (Contact& contact : contacts_) {
+      contact.forget();
+      unsettled |= contact.peer.link->issued() != contact.peer.link->settled();
+    }
+    return !unsettled || await_delivery();
+  }
+  // Throws if the call's results may have been spoilt.
+  void check_buffers() const;
+  [[gnu::always_inline]] void close() noexcept {
+    if (call_.known || call_.noted || call_.task) close_in_full();
+  }
+
+  // After a failure: stop(), wait until no contact can touch the buffers, and abandon().
+  void stop() noexcept;
+  void withdraw_buffers();
+  void abandon() noexcept { close_in_full(); }
+
+ private:
+  const Signature& signature() const override { return call_.signature; }
+  bool accept(Peer& peer, const Header& header, const Payload& payload) override;
+  bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
+  void open_windows(std::span<std::byte> in, std::span<std::byte> out);
+  bool await_delivery();
+  void close_in_full() noexcept;
+
+  CallState call_;
+  std::vector<Contact> contacts_;
+  std::vector<Send> sends_;
+  std::vector<Receive> receives_;
+  bool linked_ = false;
+  bool queued_ = false;  // for room in some link
+  const Transfers& plan_;
+  Peers& peers_;
+  std::vector<Payload> slots_;
+  std::vector<Grant> grants_;
+};
+
+}  // namespace tutti::core

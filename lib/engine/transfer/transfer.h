@@ -1,0 +1,57 @@
+// What a call sends and receives, as far as that is the same each time that it runs.
+//
+// A transfer is a row of blocks from one rank to another. Both ends number their transfers alike, and settle between
+// themselves in which way the blocks travel: see staged.h, placed.h, offered.h and fragmented.h.
+#pragma once
+
+#include <vector>
+
+#include "lib/engine/peers/budget.h"
+#include "lib/reduce/kernels.h"
+#include "lib/wire/signature.h"
+
+namespace tutti::core {
+
+struct Transfer {
+  uint32_t blocks = 1;
+  size_t bytes = 0, last = 0;  // in a block, and in the last
+  size_t stride = 0;           // between blocks, in a buffer
+
+  uint32_t contact = 0;  // in Transfers::contacts
+  uint16_t number = 0;   // among those between the two ranks, in this direction
+  uint64_t shape = 0;    // of its signature
+  uint32_t credits = 0;  // staged blocks that may be unconsumed
+  size_t fragment = 0;   // most bytes in a message, if a block has more
+  Hints hints = 0;
+
+  // Where its blocks lie in the caller's memory, if they do: see plan::Step.
+  int buffer = -1;
+  size_t offset = 0;
+  // These three are false unless it is large enough to be worth a window.
+  bool lendable = false, offerable = false, placeable = false;
+  bool large = false;
+  bool awaits_grant = false;  // the receiver is sure to have a place for it
+  int reply_to = -1;          // a receive from the same peer, whose slot the block may take
+
+  size_t size(uint32_t block) const { return block + 1 == blocks ? last : bytes; }
+  size_t total() const { return (blocks - 1) * bytes + last; }
+  size_t window() const { return (blocks - 1) * stride + last; }
+};
+
+struct Transfers {
+  struct With {
+    int rank;                               // in the job
+    std::vector<uint32_t> sends, receives;  // by their numbers
+    bool must_clear = false;                // the peer would otherwise stall
+  };
+
+  Signature signature;
+  Traffic traffic = Traffic::collectives;
+  std::vector<With> contacts;  // by rank
+  std::vector<Transfer> sends, receives;
+  size_t max_payload = 0;
+  bool bulk = false;         // else every transfer is one staged block
+  bool must_settle = false;  // a link may be unfinished when the sends are
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,58 @@
+// What travels on a link: a header, and after it data or one of the records below. The format is private to a release.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace tutti::core {
+
+enum class Kind : uint8_t {
+  // Of the call numbered `sequence`:
+  data,             // one block of a transfer
+  fragment,         // part of one, if it is too large for a message
+  offer,            // a Window from which the receiver reads a whole transfer
+  request_to_send,  // the sender has spent its eager budget, and waits for a clear-to-send
+  clear_to_send,    // the receiver has started the call; carries its Grants
+  credit,           // how many blocks of a transfer have been consumed, as a uint32_t
+  // Of a point-to-point message, whose tag is `sequence`:
+  message,       // the whole of it
+  announcement,  // an Announcement: the body follows as a call between the two ranks
+  // Of the link:
+  placed,  // `sequence` more blocks are in the window that was granted under the ticket `transfer`
+  refund,  // `shape` bytes of the eager budget numbered `transfer` are free again
+};
+
+// A link reads `bytes`, owns `link_word`, and carries the rest.
+struct Header {
+  uint64_t stream;  // the communicator
+  uint64_t shape;   // with `call`, the signature of the call
+  uint32_t sequence;
+  uint16_t call;
+  uint16_t transfer;
+  uint32_t bytes : 23;   // enough for the largest chunk
+  uint32_t charged : 1;  // to the sender's eager budget, until the receiver refunds it
+  Kind kind;
+  uint32_t link_word;
+};
+static_assert(sizeof(Header) == 32);
+
+// Memory that its owner has opened to one peer. The keys mean something only to the transport.
+struct Window {
+  uint64_t address, bytes;
+  std::array<uint32_t, 4> keys;
+};
+
+inline constexpr unsigned kTickets = 1024;  // grants open at once on a link
+
+struct Grant {
+  Window window;
+  uint32_t transfer, ticket;
+};
+
+struct Announcement {
+  uint64_t bytes;
+  uint64_t sequence;  // of the call that moves the body, among the sender's
+};
+
+}  // namespace tutti::core
