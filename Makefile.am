@@ -41,9 +41,9 @@ unity_data = $(filter lib/api/% lib/engine/% lib/wire/% lib/reduce/% lib/transpo
 unity_plans = $(filter collectives/% lib/topology/% lib/verbs/%,$(core_sources))
 unity_verbs = $(filter lib/transport/verbs/%,$(core_sources))
 unity_setup = $(filter-out $(unity_data) $(unity_plans) $(unity_verbs),$(core_sources))
-$(units): Makefile
+$(units) unity_preload.cc: Makefile
 	$(AM_V_GEN)printf '#include "%s"\n' $(filter-out %.h $(apart),$($(basename $@))) >$@
-CLEANFILES += $(units)
+CLEANFILES += $(units) unity_preload.cc
 
 include collectives/Makefile.inc
 include lib/Makefile.inc

@@ -16,3 +16,4 @@ bench_footprint_LDADD = libcore.la
 # bench/compare builds the programs among these for itself.
 EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \
   bench/comparison/report.py bench/floor.cc bench/timing.c
+EXTRA_DIST += bench/beside_mpi.c

@@ -1,7 +1,8 @@
-dnl Sets MPI_CFLAGS, MPI_LIBS and HAVE_MPI from the wrapper compiler that MPICC names.
+dnl Sets MPI_CFLAGS, MPI_LIBS and HAVE_MPI, for libtutti-mpi, from the wrapper compiler that MPICC names. The preload
+dnl needs no MPI to build.
 AC_DEFUN([TUTTI_MPI], [
-  AC_ARG_VAR([MPICC], [the wrapper compiler of the MPI to build against, such as mpicc.mpich])
-  AC_ARG_WITH([mpi], [AS_HELP_STRING([--without-mpi], [build neither libtutti-mpi nor libtutti-pmpi])])
+  AC_ARG_VAR([MPICC], [the wrapper compiler of the MPI to build libtutti-mpi against, such as mpicc.mpich])
+  AC_ARG_WITH([mpi], [AS_HELP_STRING([--without-mpi], [leave out libtutti-mpi, libtutti-pmpi and tutti-run])])
   AS_IF([test -n "$MPICC" && test -z "$with_mpi"], [with_mpi=yes])
   tutti_have_mpi=no
   AS_IF([test "$with_mpi" != no], [
@@ -23,4 +24,5 @@ AC_DEFUN([TUTTI_MPI], [
   AC_SUBST([MPI_CFLAGS])
   AC_SUBST([MPI_LIBS])
   AM_CONDITIONAL([HAVE_MPI], [test "$tutti_have_mpi" = yes])
+  AM_CONDITIONAL([PRELOAD], [test "$with_mpi" != no])
 ])

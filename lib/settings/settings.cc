@@ -21,6 +21,8 @@ bool any_text(Settings& settings, Value value) {
   return true;
 }
 
+bool read_by_preload(Settings& /*settings*/, Value /*value*/) { return true; }
+
 std::optional<int> one_of(Value value, std::initializer_list<Value> words) {
   const auto* found = std::ranges::find(words, lower(value));
   return found == words.end() ? std::nullopt : std::optional(static_cast<int>(found - words.begin()));
@@ -142,6 +144,13 @@ std::span<const Setting> all_settings() {
               }},
       Setting{"TUTTI_TRACE", "a file", "none", "Adds a timeline of calls and chunks to this file, for Perfetto.",
               any_text<&Settings::trace>},
+      Setting{"TUTTI_REPORT", "0, 1 or a file", "0",
+              "The MPI preload ends with a report of its collectives, on stderr or as JSON.", read_by_preload},
+      Setting{"TUTTI_MPI_PASS", "all, or collectives such as bcast,gatherv", "none",
+              "The MPI preload leaves these calls to MPI.", read_by_preload},
+      Setting{"TUTTI_MPI_HOST_BUFFERS", kSwitch, "0",
+              "Promises the MPI preload that no collective gets the memory of a GPU that Tutti cannot read.",
+              [](Settings& /*s*/, Value v) { return parse_switch(v).has_value(); }},
       Setting{"TUTTI_VERBS_DEVICE", "device or device:port, comma-separated", "the nearest active ports",
               "The cards to use.", [](Settings& s, Value v) { return !(s.verbs.devices = v).empty(); }},
       Setting{"TUTTI_VERBS_GID", "a number from 0 to 255", "the best in the table", "The index of this rank's GID.",

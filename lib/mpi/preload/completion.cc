@@ -1,0 +1,179 @@
+#include "lib/mpi/preload/completion.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "lib/mpi/preload/progress.h"
+#include "lib/mpi/preload/requests.h"
+
+namespace tutti::preload {
+namespace {
+
+struct Listed {
+  int index;
+  Request* request;
+};
+
+// Tutti's active requests among these. To MPI they look inactive.
+std::vector<Listed> active_among(int count, const void* handles) {
+  std::vector<Listed> own;
+  for (int index = 0; handles && Request::any_exist() && index < count; ++index)
+    if (Request* request = Request::find(host.load(handles, index)); request && request->active())
+      own.push_back({index, request});
+  return own;
+}
+
+Request* active_at(const void* place) {
+  Request* request = place ? Request::find(host.load(place)) : nullptr;
+  return request && request->active() ? request : nullptr;
+}
+
+void* status_at(void* statuses, int index) {
+  return statuses == host.no_status() ? statuses : static_cast<char*>(statuses) + index * host.status_bytes;
+}
+
+// Gives a complete request's status and code.
+int conclude(Request& request, void* place, void* status, bool retires) {
+  const int code = request.code();
+  if (int done = 0; status != host.no_status()) host.Request_get_status(request.handle(), &done, status);
+  if (retires) request.retire(place);
+  return code;
+}
+
+// The result of a call that gives several statuses, each of which holds its own code once any has failed.
+class Outcome {
+ public:
+  Outcome(int code, void* statuses, int filled) : code_(code), statuses_(statuses), filled_(filled) {}
+
+  void add(int index, int code) {
+    filled_ = std::max(filled_, index + 1);
+    if (code != kSuccess && code_ == kSuccess) {
+      code_ = host.error_in_status;
+      for (int other = 0; other < filled_; ++other) set(other, kSuccess);
+    }
+    if (code_ != kSuccess) set(index, code);
+  }
+  int code() const { return code_; }
+
+ private:
+  void set(int index, int code) {
+    if (statuses_ != host.no_status())
+      std::memcpy(static_cast<char*>(status_at(statuses_, index)) + host.status_error, &code, sizeof code);
+  }
+
+  int code_;
+  void* statuses_;
+  int filled_;
+};
+
+int conclude_all(int code, const std::vector<Listed>& own, int count, void* handles, void* statuses, bool retires) {
+  Outcome outcome(code, statuses, count);
+  for (const auto& [index, request] : own)
+    outcome.add(index, conclude(*request, host.address(handles, index), host.no_status(), retires));
+  return outcome.code();
+}
+
+}  // namespace
+
+int wait_one(void* request, void* status) {
+  if (Request* own = active_at(request)) {
+    own->wait();
+    return conclude(*own, request, status, true);
+  }
+  if (!tutti_is_running()) return host.Wait(request, status);
+  return poll([&](int* done) { return host.Test(request, done, status); });
+}
+
+int test_one(void* request, int* done, void* status) {
+  if (Request* own = done ? active_at(request) : nullptr)
+    return (*done = own->test()) ? conclude(*own, request, status, true) : turn_mpi();
+  if (tutti_is_running()) turn_tutti();
+  return host.Test(request, done, status);
+}
+
+int inspect_one(Word request, int* done, void* status) {
+  if (Request* own = done ? active_at(&request) : nullptr)
+    return (*done = own->test()) ? conclude(*own, nullptr, status, false) : turn_mpi();
+  if (tutti_is_running()) turn_tutti();
+  return host.Request_get_status(request, done, status);
+}
+
+int wait_all(int count, void* handles, void* statuses) {
+  const auto own = active_among(count, handles);
+  for (const Listed& listed : own) listed.request->wait();
+  const int code = tutti_is_running() ? poll([&](int* done) { return host.Testall(count, handles, done, statuses); })
+                                      : host.Waitall(count, handles, statuses);
+  return conclude_all(code, own, count, handles, statuses, true);
+}
+
+template <bool kRetires>
+int test_all(int count, void* handles, int* done, void* statuses) {
+  const auto own = active_among(done ? count : 0, handles);
+  if (!std::ranges::all_of(own, &Request::test, &Listed::request)) {
+    *done = 0;
+    return turn_mpi();
+  }
+  if (tutti_is_running()) turn_tutti();
+  const int code = (kRetires ? host.Testall : host.Request_get_status_all)(count, handles, done, statuses);
+  return own.empty() || !*done ? code : conclude_all(code, own, count, handles, statuses, kRetires);
+}
+
+template <bool kRetires>
+int test_any(int count, void* handles, int* index, int* done, void* status) {
+  bool pending = false;
+  for (int at = 0; handles && index && done && Request::any_exist() && at < count; ++at) {
+    Request* own = active_at(host.address(handles, at));
+    pending |= own != nullptr;
+    if (!own || !own->test()) continue;
+    *index = at;
+    *done = 1;
+    return conclude(*own, host.address(handles, at), status, kRetires);
+  }
+  if (!pending && tutti_is_running()) turn_tutti();
+  const int code = (kRetires ? host.Testany : host.Request_get_status_any)(count, handles, index, done, status);
+  if (code != kSuccess || !pending || !*done || *index != kUndefined) return code;
+  *done = 0;
+  return turn_mpi();
+}
+
+template <bool kRetires>
+int test_some(int count, void* handles, int* done, int* indices, void* statuses) {
+  const auto own = active_among(done && indices ? count : 0, handles);
+  if (own.empty() && tutti_is_running()) turn_tutti();
+  const int code = (kRetires ? host.Testsome : host.Request_get_status_some)(count, handles, done, indices, statuses);
+  if (own.empty()) return code;
+  if (*done == kUndefined) {
+    *done = 0;
+    turn_mpi();
+  }
+  Outcome outcome(code, statuses, *done);
+  for (const auto& [index, request] : own) {
+    if (!request->test()) continue;
+    outcome.add(*done, conclude(*request, host.address(handles, index), status_at(statuses, *done), kRetires));
+    indices[(*done)++] = index;
+  }
+  return outcome.code();
+}
+
+int wait_any(int count, void* handles, int* index, void* status) {
+  if (!tutti_is_running() && active_among(count, handles).empty()) return host.Waitany(count, handles, index, status);
+  for (int done = 0;;)
+    if (const int code = test_any<true>(count, handles, index, &done, status); code != kSuccess || done) return code;
+}
+
+int wait_some(int count, void* handles, int* done, int* indices, void* statuses) {
+  if (!tutti_is_running() && active_among(count, handles).empty())
+    return host.Waitsome(count, handles, done, indices, statuses);
+  for (;;)
+    if (const int code = test_some<true>(count, handles, done, indices, statuses); code != kSuccess || *done)
+      return code;
+}
+
+template int test_all<true>(int, void*, int*, void*);
+template int test_all<false>(int, void*, int*, void*);
+template int test_any<true>(int, void*, int*, int*, void*);
+template int test_any<false>(int, void*, int*, int*, void*);
+template int test_some<true>(int, void*, int*, int*, void*);
+template int test_some<false>(int, void*, int*, int*, void*);
+
+}  // namespace tutti::preload

@@ -1,0 +1,238 @@
+#include "lib/mpi/preload/datatypes.h"
+
+#include <mutex>
+
+#include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/predefined.h"
+
+namespace tutti::preload {
+namespace {
+
+using SharedLayout = std::shared_ptr<const Layout>;
+
+// In the order that both families number them.
+enum class Combiner {
+  named,
+  dup,
+  contiguous,
+  vector,
+  hvector_integer,
+  hvector,
+  indexed,
+  hindexed_integer,
+  hindexed,
+  indexed_block,
+  struct_integer,
+  structure,
+  subarray,
+  darray,
+  f90_real,
+  f90_complex,
+  f90_integer,
+  resized,
+  hindexed_block,
+  value_index
+};
+
+struct Envelope {
+  Combiner combiner;
+  ptrdiff_t integers = 0, addresses = 0, large = 0, types = 0;
+
+  explicit Envelope(Handle type) {
+    int number = 0;
+    if (host.Type_get_envelope_c.address)
+      host.Type_get_envelope_c(type, &integers, &addresses, &large, &types, &number);
+    else  // each int fills the start of its zero
+      host.Type_get_envelope(type, &integers, &addresses, &types, &number);
+    combiner = static_cast<Combiner>(number - host.first_combiner);
+  }
+
+  bool from_fortran_kind() const { return combiner >= Combiner::f90_real && combiner <= Combiner::f90_integer; }
+  // Such a type has no parts to read, and must not be freed.
+  bool predefined() const {
+    return combiner == Combiner::named || combiner == Combiner::value_index || from_fortran_kind();
+  }
+};
+
+SharedLayout read_layout(Handle type);
+
+// The arguments of a type's constructor, to be taken in their order. A large-count constructor keeps its counts and
+// displacements in a list of their own.
+class Arguments {
+ public:
+  Arguments(Handle type, const Envelope& envelope)
+      : integers_(envelope.integers + 1), wide_(envelope.addresses + envelope.large + 1), large_(envelope.large > 0) {
+    std::vector<Handle> handles(envelope.types + 1);
+    if (host.Type_get_contents_c.address)
+      host.Type_get_contents_c(type, envelope.integers, envelope.addresses, envelope.large, envelope.types,
+                               integers_.data(), wide_.data(), wide_.data() + envelope.addresses, handles.data());
+    else
+      host.Type_get_contents(type, envelope.integers, envelope.addresses, envelope.types, integers_.data(),
+                             wide_.data(), handles.data());
+    for (ptrdiff_t index = 0; index < envelope.types; ++index) {
+      Handle inner = host.load(handles.data(), index);
+      types.push_back(read_layout(inner));
+      if (!find_predefined(inner) && !Envelope(inner).predefined()) host.Type_free(&inner);
+    }
+  }
+
+  using List = std::vector<ptrdiff_t>;
+  List integers(ptrdiff_t count) { return take(integers_, next_integer_, count); }
+  List addresses(ptrdiff_t count) { return take(wide_, next_wide_, count); }
+  List counts(ptrdiff_t count) { return large_ ? addresses(count) : integers(count); }
+  ptrdiff_t integer() { return integers(1)[0]; }
+  ptrdiff_t count() { return counts(1)[0]; }
+
+  std::vector<SharedLayout> types;
+
+ private:
+  template <class T>
+  static List take(const std::vector<T>& from, ptrdiff_t& next, ptrdiff_t count) {
+    next += count;
+    return {from.begin() + next - count, from.begin() + next};
+  }
+
+  std::vector<int> integers_;
+  List wide_;
+  bool large_;
+  ptrdiff_t next_integer_ = 0, next_wide_ = 0;
+};
+
+SharedLayout row(const SharedLayout& item, ptrdiff_t first, ptrdiff_t count, ptrdiff_t stride) {
+  auto layout = std::make_shared<Layout>();
+  layout->append(item, first * stride, count, stride);
+  return layout;
+}
+
+void read_blocks(Layout& layout, Arguments& arguments, Combiner combiner) {
+  using enum Combiner;
+  const bool one_length = combiner == indexed_block || combiner == hindexed_block;
+  const bool in_items = combiner == indexed || combiner == indexed_block;
+  const ptrdiff_t blocks = arguments.count();
+  const auto lengths = arguments.counts(one_length ? 1 : blocks);
+  const auto starts = in_items ? arguments.counts(blocks) : arguments.addresses(blocks);
+  for (ptrdiff_t block = 0; block < blocks; ++block) {
+    const SharedLayout& item = arguments.types[arguments.types.size() > 1 ? block : 0];
+    layout.append(item, starts[block] * (in_items ? item->extent : 1), lengths[one_length ? 0 : block], item->extent);
+  }
+}
+
+// Builds an array from its fastest dimension outwards. `select` gives the chosen part of one dimension.
+template <class Select>
+void read_array(Layout& layout, SharedLayout item, const Arguments::List& sizes, ptrdiff_t order, Select select) {
+  ptrdiff_t stride = item->extent;
+  for (size_t step = 0; step < sizes.size(); ++step) {
+    const size_t dimension = order == host.order_c ? sizes.size() - 1 - step : step;
+    item = select(item, dimension, stride);
+    stride *= sizes[dimension];
+  }
+  layout.append(item, 0, 1, 0);
+}
+
+void read_subarray(Layout& layout, Arguments& arguments) {
+  const ptrdiff_t dimensions = arguments.integer();
+  const auto sizes = arguments.counts(dimensions), counts = arguments.counts(dimensions),
+             starts = arguments.counts(dimensions);
+  read_array(layout, arguments.types[0], sizes, arguments.integer(),
+             [&](const SharedLayout& item, size_t dimension, ptrdiff_t stride) {
+               return row(item, starts[dimension], counts[dimension], stride);
+             });
+}
+
+// Every distribution is cyclic, with some size of block. The grid of processes is always in C's order.
+void read_distributed_array(Layout& layout, Arguments& arguments) {
+  const auto head = arguments.integers(3);
+  const ptrdiff_t rank = head[1], dimensions = head[2];
+  const auto sizes = arguments.counts(dimensions), ways = arguments.integers(dimensions),
+             blocks = arguments.integers(dimensions), grid = arguments.integers(dimensions);
+  const auto select = [&](const SharedLayout& item, size_t dimension, ptrdiff_t stride) {
+    ptrdiff_t place = rank, block = blocks[dimension];
+    for (size_t later = dimension + 1; later < grid.size(); ++later) place /= grid[later];
+    const ptrdiff_t size = sizes[dimension], processes = grid[dimension];
+    if (ways[dimension] == host.distribute_none ||
+        (ways[dimension] == host.distribute_block && block == host.default_distribution))
+      block = (size + processes - 1) / processes;
+    if (block == host.default_distribution) block = 1;
+    const ptrdiff_t first = place % processes * block, period = processes * block;
+    const ptrdiff_t full = first + block > size ? 0 : (size - first - block) / period + 1, rest = first + full * period;
+    auto chosen = std::make_shared<Layout>();
+    chosen->append(row(item, first, block, stride), 0, full, period * stride);
+    if (rest < size) chosen->append(item, rest * stride, size - rest, stride);
+    return chosen;
+  };
+  read_array(layout, arguments.types[0], sizes, arguments.integer(), select);
+}
+
+void read_derived(Layout& layout, Arguments arguments, Combiner combiner) {
+  using enum Combiner;
+  const auto& types = arguments.types;
+  switch (combiner) {
+    case dup:
+    case resized: return layout.append(types[0], 0, 1, 0);
+    case contiguous: return layout.append(types[0], 0, arguments.count(), types[0]->extent);
+    case vector:
+    case hvector:
+    case hvector_integer: {
+      const ptrdiff_t blocks = arguments.count(), length = arguments.count();
+      const ptrdiff_t stride = combiner == vector ? arguments.count() * types[0]->extent : arguments.addresses(1)[0];
+      return layout.append(row(types[0], 0, length, types[0]->extent), 0, blocks, stride);
+    }
+    case subarray: return read_subarray(layout, arguments);
+    case darray: return read_distributed_array(layout, arguments);
+    case value_index:
+      layout.append(types[0], 0, 1, 0);
+      layout.append(types[1], layout.true_extent - types[1]->extent, 1, 0);
+      layout.element = nullptr;
+      return;
+    default: return read_blocks(layout, arguments, combiner);
+  }
+}
+
+SharedLayout read_layout(Handle type) {
+  if (const Predefined* known = find_predefined(type)) return known->layout;
+  auto layout = std::make_shared<Layout>();
+  ptrdiff_t lower = 0;
+  size_t size = 0;
+  host.Type_size_x(type, &size);
+  host.Type_get_extent_x(type, &lower, &layout->extent);
+  host.Type_get_true_extent_x(type, &layout->true_lower, &layout->true_extent);
+  if (size == 0) return layout;
+  const Envelope envelope(type);
+  if (envelope.combiner == Combiner::named || envelope.from_fortran_kind())
+    layout->append({0, 1, 0, size});
+  else if (envelope.combiner <= Combiner::value_index)
+    read_derived(*layout, Arguments(type, envelope), envelope.combiner);
+  if (envelope.from_fortran_kind())
+    layout->element = same_number(
+        static_cast<Number>(static_cast<int>(envelope.combiner) - static_cast<int>(Combiner::f90_real)), size);
+  if (layout->size() != size) throw Failure{TUTTI_ERR_ARGUMENT, "Tutti cannot read the layout of a datatype"};
+  return layout;
+}
+
+int forget_layout(Word /*type*/, int /*key*/, void* value, void* /*context*/) {
+  delete static_cast<SharedLayout*>(value);
+  return kSuccess;
+}
+
+}  // namespace
+
+SharedLayout layout_of(Handle type, Handle comm) {
+  if (const Predefined* known = find_predefined(type)) return known->layout;
+  char nothing = 0;
+  int position = 0, found = 0;
+  if (const int code = host.Pack(&nothing, 0, type, &nothing, 0, &position, comm)) throw Refusal{code};
+
+  static const int key = [] {
+    int created = 0;
+    host.Type_create_keyval(copy_no_attribute, forget_layout, &created, nullptr);
+    return created;
+  }();
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  SharedLayout* kept = nullptr;
+  host.Type_get_attr(type, key, &kept, &found);
+  if (!found) host.Type_set_attr(type, key, kept = new SharedLayout(read_layout(type)));
+  return *kept;
+}
+
+}  // namespace tutti::preload

@@ -1,0 +1,100 @@
+#include "lib/mpi/preload/device.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+
+#include "lib/mpi/preload/errors.h"
+
+namespace tutti::preload {
+namespace {
+
+using GetAttribute = int(void* value, int attribute, uintptr_t address);
+constexpr int kMemoryType = 2, kDeviceMemory = 2;  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_MEMORYTYPE_DEVICE
+constexpr size_t kMostPacked = 1 << 30;            // MPI_Pack counts in ints
+
+// CUDA's runtime loads the driver at its first call. Looking for it is slow, and counting the libraries is not.
+GetAttribute* cuda_query() {
+  static std::atomic<GetAttribute*> query{nullptr};
+  static std::atomic<uint64_t> searched{0};
+  uint64_t loaded = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* first, size_t, void* count) { return *static_cast<uint64_t*>(count) = first->dlpi_adds, 1; },
+      &loaded);
+  if (searched != loaded && !query) {
+    if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))
+      query = reinterpret_cast<GetAttribute*>(dlsym(driver, "cuPointerGetAttribute"));
+    searched = loaded;
+  }
+  return query;
+}
+
+// From a repeat's address to its first byte.
+ptrdiff_t lead(const Run& run) { return run.inner ? run.inner->runs[0].offset + lead(run.inner->runs[0]) : 0; }
+
+// A datatype that starts at its first byte, since that is the address by which MPI tells the kind of memory.
+Handle type_of(const Run& run, size_t count) {
+  Handle item = host.byte, all = 0;
+  if (run.inner) {
+    const std::vector<Run>& parts = run.inner->runs;
+    const std::vector<int> ones(parts.size(), 1);
+    std::vector<ptrdiff_t> starts;
+    std::vector<Handle> types(parts.size());
+    for (const Run& part : parts) {
+      host.store(host.address(types.data(), starts.size()), type_of(part, part.count));
+      starts.push_back(part.offset + lead(part) - lead(run));
+    }
+    item = 0;
+    host.Type_create_struct(static_cast<int>(parts.size()), ones.data(), starts.data(), types.data(), &item);
+    for (size_t index = 0; index < parts.size(); ++index) host.Type_free(host.address(types.data(), index));
+  }
+  host.Type_create_hvector(static_cast<int>(count), run.inner ? 1 : static_cast<int>(run.bytes), run.stride, item,
+                           &all);
+  if (run.inner) host.Type_free(&item);
+  return all;
+}
+
+struct MpiCopier {
+  bool packs;
+  char* packed;
+
+  void plain(uintptr_t at, size_t bytes) { whole({0, 1, 0, bytes}, at, 1); }
+
+  void whole(const Run& run, uintptr_t at, size_t count) {
+    if (count == 0) return;
+    Handle type = type_of(run, count);
+    host.Type_commit(&type);
+    int position = 0;
+    const int bytes = static_cast<int>(count * run.bytes);
+    const int code = packs ? host.Pack(at + lead(run), 1, type, packed, bytes, &position, host.self)
+                           : host.Unpack(packed, bytes, &position, at + lead(run), 1, type, host.self);
+    host.Type_free(&type);
+    if (code != kSuccess) throw Refusal{code};
+    packed += bytes;
+  }
+};
+
+void copy_by_mpi(MpiCopier copier, const Run& run, const char* base, size_t from, size_t bytes) {
+  for (size_t done = 0; done < bytes; done += kMostPacked)
+    copy_range(copier, run, reinterpret_cast<uintptr_t>(base), from + done, std::min(kMostPacked, bytes - done));
+}
+
+}  // namespace
+
+bool on_device(const Run& run, const char* base) {
+  GetAttribute* const query = cuda_query();
+  unsigned type = 0;
+  return query && query(&type, kMemoryType, reinterpret_cast<uintptr_t>(base) + run.offset + lead(run)) == 0 &&
+         type == kDeviceMemory;
+}
+
+void pack_by_mpi(const Run& run, const char* base, size_t from, size_t bytes, char* packed) {
+  copy_by_mpi({true, packed}, run, base, from, bytes);
+}
+
+void unpack_by_mpi(const Run& run, char* base, size_t from, size_t bytes, const char* packed) {
+  copy_by_mpi({false, const_cast<char*>(packed)}, run, base, from, bytes);
+}
+
+}  // namespace tutti::preload

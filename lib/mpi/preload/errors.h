@@ -1,0 +1,47 @@
+// How failures reach the program: as a line on stderr, and through the communicator's error handler.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <new>
+#include <string>
+
+#include "lib/mpi/preload/call.h"
+
+namespace tutti::preload {
+
+// MPI has refused an argument, and has called the error handler.
+struct Refusal {
+  int code;
+};
+
+struct Failure {
+  tutti_status status;
+  std::string message = tutti_last_error();
+};
+
+inline void require(tutti_status status) {
+  if (status != TUTTI_OK) throw Failure{status};
+}
+
+// Both give MPI's error code.
+int raise_failure(Handle comm, Kind kind, const Failure& failure);
+int raise_last_error(Handle comm, Kind kind, tutti_status status);
+
+template <class Work>
+int guarded(Handle comm, Kind kind, Work work) {
+  try {
+    return work();
+  } catch (const Refusal& refusal) {
+    return refusal.code;
+  } catch (const Failure& failure) {
+    return raise_failure(comm, kind, failure);
+  } catch (const std::bad_alloc&) {
+    host.Comm_call_errhandler(comm, host.error_no_memory);
+    return host.error_no_memory;
+  }
+}
+
+void warn(const std::string& message);
+
+}  // namespace tutti::preload

@@ -1,0 +1,39 @@
+// Objects that are used again and never destroyed, so that a warm call allocates nothing.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace tutti::preload {
+
+template <class T>
+class Pool {
+ public:
+  T& take() {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) {
+      if (spare_.capacity() <= all_.size()) spare_.reserve(2 * all_.size() + 1);  // so that give cannot fail
+      return all_.emplace_back();
+    }
+    T& object = *spare_.back();
+    spare_.pop_back();
+    return object;
+  }
+
+  void give(T& object) {
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(&object);
+  }
+
+  // For when no other thread is left.
+  std::deque<T>& all() { return all_; }
+
+ private:
+  std::mutex mutex_;
+  std::deque<T> all_;
+  std::vector<T*> spare_;
+};
+
+}  // namespace tutti::preload

@@ -1,0 +1,94 @@
+#include "lib/mpi/preload/progress.h"
+
+#include <condition_variable>
+#include <shared_mutex>
+
+#include "lib/base/thread.h"
+
+namespace tutti::preload {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Even with no request, a peer that runs ahead needs its link accepted and its early messages taken in.
+constexpr auto kSlowTick = 20ms, kFastTick = 1ms;
+constexpr int kFastTicks = 200, kTurnsPerTick = 8;
+
+struct Helper {
+  tutti_comm* alone = nullptr;
+  std::shared_mutex turning;
+  std::atomic<int> fast_ticks{0};
+  std::mutex mutex;
+  std::condition_variable called;
+  bool stopping = false;
+  std::thread thread;
+};
+Helper& helper = *new Helper;
+
+void probe_tutti() {
+  int peer = 0;
+  tutti_probe(helper.alone, 0, &peer);
+}
+
+void help() {
+  for (std::unique_lock lock(helper.mutex); !helper.stopping;) {
+    const bool fast = tutti_is_running() || helper.fast_ticks > 0;
+    if (helper.fast_ticks > 0) --helper.fast_ticks;
+    helper.called.wait_for(lock, fast ? kFastTick : kSlowTick);
+    if (Activity seen = Activity::recent;
+        activity.compare_exchange_strong(seen, Activity::none) || seen == Activity::inside)
+      continue;
+    if (const std::unique_lock turning(helper.turning, std::try_to_lock); turning)
+      for (int turn = tutti_is_running() ? kTurnsPerTick : 1; turn > 0; --turn) probe_tutti();
+  }
+}
+
+}  // namespace
+
+// A probe turns MPI's engine only if it finds nothing, and only on a communicator with other ranks.
+int turn_mpi(void* /*context*/) {
+  constexpr int kTags = 32768;  // that every MPI has
+  static std::atomic<int> tag{kTags - 1};
+  int found = 0;
+  host.Iprobe(host.any_source, tag.load(), host.world, &found, host.no_status());
+  if (found) tag = (tag + 1) % kTags;
+  return 0;
+}
+
+void turn_tutti() {
+  const InsideTutti inside;
+  probe_tutti();
+}
+
+OnThisThread::OnThisThread(bool needed) : needed_(needed) {
+  if (needed_) helper.turning.lock_shared();
+}
+
+OnThisThread::~OnThisThread() {
+  if (needed_) helper.turning.unlock_shared();
+}
+
+void start_helper(tutti_comm* alone) {
+  helper.alone = alone;
+  helper.thread = core::quiet_thread("tutti-mpi", help);
+}
+
+void expect_requests() {
+  const bool slow = helper.fast_ticks.load(std::memory_order_relaxed) <= 0;
+  helper.fast_ticks.store(kFastTicks, std::memory_order_relaxed);
+  if (slow) helper.called.notify_one();
+}
+
+void stop_helper() {
+  if (helper.thread.joinable()) {
+    {
+      const std::lock_guard lock(helper.mutex);
+      helper.stopping = true;
+      helper.called.notify_one();
+    }
+    helper.thread.join();
+  }
+  tutti_destroy(helper.alone);
+}
+
+}  // namespace tutti::preload

@@ -1,0 +1,201 @@
+#include "lib/mpi/preload/requests.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/pool.h"
+#include "lib/mpi/preload/progress.h"
+
+namespace tutti::preload {
+namespace {
+
+struct Requests {
+  Pool<Request> pool;
+  std::atomic<int> in_use{0}, watched{0};
+  std::mutex mutex;
+  std::unordered_map<Handle, Request*> by_handle;
+  std::unordered_map<Handle, Sample> passed;
+};
+Requests& requests = *new Requests;
+
+void count_passed_start(Handle handle) {
+  if (requests.watched == 0) return;
+  const std::lock_guard lock(requests.mutex);
+  if (const auto found = requests.passed.find(handle); found != requests.passed.end()) {
+    ++passed_to_mpi;
+    tally(found->second, nullptr);
+  }
+}
+
+// Open MPI 5's Fortran bindings store their arrays in the request of a collective, so there it has to be one.
+bool handles_hold_arrays() { return host.front.open_mpi && host.Barrier_init.address; }
+
+Handle new_handle() {
+  Handle handle = 0;
+  const int code = handles_hold_arrays() ? host.Barrier_init(host.self, host.null_info, &handle)
+                                         : host.Recv_init(nullptr, 0, host.byte, 0, 0, host.self, &handle);
+  if (code != kSuccess) throw Refusal{code};
+  return handle;
+}
+
+}  // namespace
+
+Reason Request::create(const Call& call, Communicator& on) {
+  const auto recycle = [](Request* unused) { unused->recycle(); };
+  std::unique_ptr<Request, decltype(recycle)> request(&requests.pool.take());
+  if (const Reason reason = request->operation_.prepare(call, on.rank, on.size); reason != Reason::none) return reason;
+  if (!request->handle_) {
+    request->handle_ = new_handle();
+    const std::lock_guard lock(requests.mutex);
+    requests.by_handle[request->handle_] = request.get();
+  }
+  request->comm_ = call.comm;
+  request->sample_ = sample_of(call, Reason::none);
+  request->persistent_ = call.form == Form::persistent;
+  if (request->persistent_) {
+    request->on_ = &private_copy(on);  // as ranks may start persistent requests in different orders
+  } else {
+    ++on.users;
+    request->on_ = &on;
+    request->launch();
+  }
+  request->in_use_.store(true, std::memory_order_release);
+  ++requests.in_use;
+  host.store(call.request, request.release()->handle_);
+  return Reason::none;
+}
+
+bool Request::any_exist() { return requests.in_use.load(std::memory_order_relaxed) > 0; }
+
+Request* Request::find(Handle handle) {
+  if (!any_exist()) return nullptr;
+  const std::lock_guard lock(requests.mutex);
+  const auto found = requests.by_handle.find(handle);
+  return found != requests.by_handle.end() && found->second->in_use_ ? found->second : nullptr;
+}
+
+void Request::close_all() {
+  for (Request& request : requests.pool.all())
+    if (request.handle_ && !request.in_use_) host.Request_free(&request.handle_);
+}
+
+void Request::launch() {
+  sample_.seconds = 0;
+  const Stopwatch stopwatch(sample_.seconds);
+  const InsideTutti inside;
+  ++on_->handled;
+  running_ = operation_.start(on_->tutti);
+  state_ = State::running;
+  ++running_requests;
+  expect_requests();
+}
+
+int Request::start() {
+  return guarded(is_known(comm_) ? comm_ : host.world, sample_.category.kind, [&] { return launch(), kSuccess; });
+}
+
+bool Request::test() {
+  if (state_ != State::running) return true;
+  int done = 0;
+  tutti_status status = TUTTI_OK;
+  {
+    const Stopwatch stopwatch(sample_.seconds);
+    const InsideTutti inside;
+    status = tutti_test(running_, &done);
+  }
+  if (done) complete(status);
+  return done;
+}
+
+void Request::wait() {
+  if (state_ != State::running) return;
+  tutti_status status = TUTTI_OK;
+  {
+    const Stopwatch stopwatch(sample_.seconds);
+    const InsideTutti inside;
+    status = tutti_wait(running_);
+  }
+  complete(status);
+}
+
+void Request::complete(tutti_status status) {
+  state_ = State::complete;
+  --running_requests;
+  const std::unique_ptr<tutti_request, decltype(&tutti_request_free)> ended(running_, tutti_request_free);
+  code_ = guarded(status == TUTTI_OK || is_known(comm_) ? comm_ : host.world, sample_.category.kind, [&] {
+    if (status != TUTTI_OK) throw Failure{status, tutti_request_error(running_)};
+    {
+      const Stopwatch stopwatch(sample_.seconds);
+      operation_.finish();
+    }
+    tally(sample_, on_);
+    return kSuccess;
+  });
+}
+
+void Request::retire(void* place) {
+  state_ = State::inactive;
+  code_ = kSuccess;
+  if (!persistent_) free(place);
+}
+
+void Request::free(void* place) {
+  wait();
+  in_use_.store(false, std::memory_order_release);
+  --requests.in_use;
+  if (persistent_ && handles_hold_arrays()) {
+    const std::lock_guard lock(requests.mutex);
+    requests.by_handle.erase(handle_);
+    host.Request_free(&handle_);
+    handle_ = 0;
+  }
+  recycle();
+  host.store(place, host.null_request);
+}
+
+void Request::recycle() {
+  state_ = State::inactive;
+  code_ = kSuccess;
+  operation_.clear();
+  if (on_) release(*std::exchange(on_, nullptr));
+  requests.pool.give(*this);
+}
+
+void watch_passed_request(Handle handle, const Sample& sample) {
+  const std::lock_guard lock(requests.mutex);
+  requests.passed[handle] = sample;
+  requests.watched = static_cast<int>(requests.passed.size());
+}
+
+int start_one(void* request) {
+  if (!request) return host.Start(request);
+  if (Request* own = Request::find(host.load(request))) {
+    if (own->startable()) return own->start();
+    Handle null = host.null_request;  // for MPI to refuse
+    return host.Start(&null);
+  }
+  count_passed_start(host.load(request));
+  return host.Start(request);
+}
+
+int start_all(int count, void* handles) {
+  if (count <= 0 || !handles || (!Request::any_exist() && requests.watched == 0)) return host.Startall(count, handles);
+  for (int index = 0; index < count; ++index)
+    if (const int code = start_one(host.address(handles, index))) return code;
+  return kSuccess;
+}
+
+int free_request(void* request) {
+  if (Request* own = request ? Request::find(host.load(request)) : nullptr) {
+    own->free(request);
+    return kSuccess;
+  }
+  if (request && requests.watched > 0) {
+    const std::lock_guard lock(requests.mutex);
+    requests.watched -= static_cast<int>(requests.passed.erase(host.load(request)));
+  }
+  return host.Request_free(request);
+}
+
+}  // namespace tutti::preload

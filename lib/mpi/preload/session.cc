@@ -1,0 +1,147 @@
+// The back end's start, after MPI_Init, and its end, inside MPI_Finalize. All ranks use Tutti, or none does.
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <system_error>
+
+#include "lib/mpi/preload/collectives.h"
+#include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/report.h"
+#include "lib/mpi/preload/requests.h"
+#include "lib/mpi/preload/roll_call.h"
+#include "lib/mpi/preload/wrappers.h"
+
+namespace tutti::preload {
+namespace {
+
+constexpr int kMostLinkedAtOnce = 16;
+
+int gather_by_mpi(const void* mine, void* all, size_t bytes, void* /*context*/ = nullptr) {
+  const int count = static_cast<int>(bytes);
+  return host.Allgather(mine, count, host.byte, all, count, host.byte, host.world);
+}
+
+// Whether no rank is in trouble; the first that is says why. What one rank asks for, all do.
+bool agree(const std::string& trouble) {
+  struct Vote {
+    uint32_t passed;
+    uint16_t reports, in_trouble;
+  } const mine{options.passed, options.reports, !trouble.empty()};
+  std::vector<Vote> votes(host.size);
+  gather_by_mpi(&mine, votes.data(), sizeof mine);
+  for (const Vote& vote : votes) {
+    options.passed |= vote.passed;
+    options.reports |= vote.reports != 0;
+  }
+  const auto first = std::ranges::find(votes, 1, &Vote::in_trouble) - votes.begin();
+  if (first == host.rank) warn("leaving this job to MPI: " + trouble);
+  return first == host.size;
+}
+
+// A link that cannot be made later would fail a call. Where links could take much of the program's allowance, the
+// limit is raised by what they need.
+std::string reserve_descriptors() {
+  const rlim_t needed = 16 + 3 * static_cast<rlim_t>(host.size);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (needed <= limit.rlim_cur / 4) return "";
+  limit.rlim_cur += needed;
+  if (setrlimit(RLIMIT_NOFILE, &limit) == 0) return "";
+  return "Tutti may need " + std::to_string(needed) + " descriptors of the " + std::to_string(limit.rlim_cur - needed) +
+         " allowed; raise the limit with ulimit -n";
+}
+
+std::string check_process(std::string trouble) {
+  if (!trouble.empty()) return trouble;
+  if (host.front.uses_gpu && !options.host_buffers)
+    return "a GPU driver is loaded, and Tutti cannot read device memory; if collectives get only host memory, set "
+           "TUTTI_MPI_HOST_BUFFERS=1";
+  return reserve_descriptors();
+}
+
+// Links are made now where that is cheap, while a lack of memory or descriptors can still send the job to MPI.
+void make_links(tutti_comm* context) {
+  std::array<char, kMostLinkedAtOnce> nothing{};
+  require(host.size <= kMostLinkedAtOnce ? tutti_alltoall(context, nothing.data(), nothing.data(), 1, TUTTI_UINT8)
+                                         : tutti_barrier(context));
+}
+
+template <class Work>
+std::string trouble_with(Work work) {
+  try {
+    work();
+    return "";
+  } catch (const Failure& failure) {
+    return failure.message;
+  } catch (const std::exception& error) {
+    return std::string("cannot start: ") + error.what();
+  }
+}
+
+bool start_tutti() {
+  tutti_options given = TUTTI_OPTIONS_INIT;
+  given.rank = host.rank;
+  given.size = host.size;
+  given.allgather = gather_by_mpi;
+  given.idle = turn_mpi;
+  given.never_sleep = 1;
+  if (!options.has_timeout) given.timeout_ms = TUTTI_NO_TIMEOUT;
+  tutti_comm* context = nullptr;
+  const auto set_up = [&] {
+    require(tutti_init(&given, &context));
+    load_predefined();
+    open_communicators(context);
+    tutti_comm* alone = nullptr;
+    require(tutti_subset(context, &host.rank, 1, 0, &alone));
+    start_helper(alone);
+  };
+  if (agree(trouble_with(set_up)) && agree(trouble_with([&] { make_links(context); }))) return true;
+  stop_helper();
+  tutti_destroy(context);
+  return false;
+}
+
+int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
+  uninstall();
+  uint64_t handled = 0;
+  if (tutti_started) {
+    stop_helper();
+    Request::close_all();
+    handled = close_communicators();
+  }
+  if (host.rank == 0 && (options.summarizes || options.reports))
+    std::fprintf(stderr, "tutti: %" PRIu64 " collectives handled, %" PRIu64 " passed to MPI\n", handled,
+                 passed_to_mpi.load());
+  if (options.reports)
+    if (const std::string trouble = trouble_with(deliver_report); !trouble.empty()) warn("no report: " + trouble);
+  return kSuccess;
+}
+
+void start(const Front& front) {
+  adopt_host(front);
+  const std::string trouble = read_options();
+  const bool all_present = all_ranks_answer();
+  options.reports &= all_present;
+  tutti_started = all_present && agree(check_process(trouble)) && start_tutti();
+
+  // MPI_Finalize begins by destroying these attributes, the oldest last, in whatever language it was called.
+  int key = 0;
+  host.Comm_create_keyval(copy_no_attribute, finish, &key, nullptr);
+  host.Comm_set_attr(host.self, key, nullptr);
+  host.Comm_free_keyval(&key);
+  if (options.reports) begin_report();
+  install(Stage::start);
+}
+
+}  // namespace
+}  // namespace tutti::preload
+
+extern "C" TUTTI_API void tutti_pmpi_start(const Front* front) {
+  if (front->route_count == ROUTES)
+    tutti::preload::start(*front);
+  else
+    std::fputs("tutti: warning: leaving this job to MPI: libtutti-pmpi and its back end are of different releases\n",
+               stderr);
+}
