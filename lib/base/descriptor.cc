@@ -48,7 +48,12 @@ Descriptor::Descriptor(const std::function<int()>& open) {
     close(low);
   }
   if (fd_ < 0) return;
-  if (all.open.size() <= static_cast<size_t>(fd_)) all.open.resize(fd_ + 1);
+  try {
+    if (all.open.size() <= static_cast<size_t>(fd_)) all.open.resize(fd_ + 1);
+  } catch (const std::bad_alloc&) {
+    close(fd_);
+    throw;
+  }
   all.open[fd_] = true;
 }
 

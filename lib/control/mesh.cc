@@ -116,7 +116,10 @@ void Mesh::run() {
       lock.unlock();
       const bool more = service_() || has_events();
       if (ticking_.exchange(more) || more) rest = std::min<Duration>(rest, 1ms);
-    } catch (const std::exception&) {  // out of memory: what was not done is tried again
+    } catch (const std::exception&) {
+      const std::lock_guard lock(mutex_);
+      loss_ = std::current_exception();
+      has_events_.store(true, std::memory_order_relaxed);
     }
     wait_for(interests, rest);
   }
@@ -162,8 +165,9 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
 }
 
 void Mesh::start_call(int peer, Purpose purpose, bool over_tcp) {
-  if (purpose == Purpose::control) neighbours_[peer].calling = true;
+  Neighbour& neighbour = neighbours_[peer];
   calls_.push_back({peer, purpose, over_tcp || !roster_.nearby(peer)});
+  neighbour.calling |= purpose == Purpose::control;
   bell_.ring();
 }
 
@@ -295,7 +299,9 @@ void Mesh::note_death(const message::Death& death) {
 }
 
 void Mesh::note_revoke(const message::Revoke& revoke) {
-  if (revoked_.insert(revoke.communicator).second) spread(revoke);
+  if (revoked_.contains(revoke.communicator)) return;
+  spread(revoke);  // first, so that a second try does all of it
+  revoked_.insert(revoke.communicator);
 }
 
 void Mesh::tell(int peer, std::string frame) {
@@ -313,7 +319,8 @@ void Mesh::tell(int peer, std::string frame) {
 }
 
 void Mesh::dial_link(int peer, bool over_tcp) {
-  if (!std::exchange(neighbours_[peer].link_dialled, true)) start_call(peer, Purpose::link, over_tcp);
+  if (!neighbours_[peer].link_dialled) start_call(peer, Purpose::link, over_tcp);
+  neighbours_[peer].link_dialled = true;
 }
 
 void Mesh::post(Event event) {
@@ -322,9 +329,12 @@ void Mesh::post(Event event) {
 }
 
 std::deque<Mesh::Event> Mesh::take_events() {
+  std::deque<Event> taken;
   const std::lock_guard lock(mutex_);
+  if (loss_) std::rethrow_exception(std::exchange(loss_, nullptr));
   has_events_.store(false, std::memory_order_relaxed);
-  return std::exchange(events_, {});
+  taken.swap(events_);
+  return taken;
 }
 
 void Mesh::send(int peer, message::Any message) {

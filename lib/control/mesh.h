@@ -45,6 +45,7 @@ class Mesh {
   void request_service();
 
   bool has_events() const { return has_events_.load(std::memory_order_relaxed); }
+  // Throws, once, if the thread has met an exception, and so may have lost news.
   std::deque<Event> take_events();
 
   // In order, dialling if need be. Dropped if the peer is gone.
@@ -108,6 +109,7 @@ class Mesh {
   std::vector<message::Death> deaths_;
   std::set<uint64_t> revoked_;
   std::deque<Event> events_;
+  std::exception_ptr loss_;
   bool joined_ = false;
 };
 

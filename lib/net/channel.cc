@@ -103,6 +103,7 @@ void Channel::pump() {
 }
 
 void Channel::send(std::string_view frame) {
+  out_.reserve(out_.size() + sizeof(uint32_t) + frame.size());  // so that no length is left without its frame
   out_ += bytes_of(static_cast<uint32_t>(frame.size()));
   out_ += frame;
   write();

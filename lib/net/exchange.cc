@@ -47,7 +47,10 @@ bool receive_bytes(const Descriptor& socket, std::span<std::byte> record, std::v
   if (ready < static_cast<ssize_t>(record.size())) return false;
 
   Packet packet(record.data(), record.size());
-  if (!files) packet.message.msg_controllen = 0;
+  if (files)
+    files->reserve(files->size() + kMaxFiles);
+  else
+    packet.message.msg_controllen = 0;
   if (recvmsg(socket.get(), &packet.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) != ready) closed();
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&packet.message); rights && rights->cmsg_type == SCM_RIGHTS) {
     for (size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 namespace tutti::core {
 
@@ -36,7 +35,8 @@ class EagerBudget {
   // As the receiver.
   void owe(size_t bytes) { owed_ += cost(bytes); }
   bool refund_due() const { return owed_ > limit_ / 3; }
-  size_t take_refund() { return std::exchange(owed_, 0); }
+  size_t owed() const { return owed_; }
+  void refunded() { owed_ = 0; }
 
  private:
   size_t limit_, left_, owed_ = 0;

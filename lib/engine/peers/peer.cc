@@ -38,8 +38,7 @@ void Peer::send_refunds() noexcept {
   for (uint16_t index = 0; index < budgets_.size(); ++index) {
     EagerBudget& budget = budgets_[index];
     if (!budget.refund_due() || !link) continue;
-    if (link->reserve(0, nullptr))
-      try_note({.shape = budget.take_refund(), .transfer = index, .kind = Kind::refund}, {});
+    if (try_note({.shape = budget.owed(), .transfer = index, .kind = Kind::refund}, {})) budget.refunded();
     mark_busy();
   }
 }
@@ -63,7 +62,8 @@ bool Peer::tend(bool arrived) {
     spill();
     congested_sweeps_ = 0;
   }
-  bool busy = !backlog_.empty() || link->issued() != link->settled() || congested();
+  bool busy = !backlog_.empty() || link->issued() != link->settled() || congested() ||
+              std::ranges::any_of(budgets_, &EagerBudget::refund_due);
   for (const WaitQueue* queue : {&for_room, &for_turn, &for_delivery}) {
     queue->wake_first();
     busy |= !queue->empty();

@@ -1,7 +1,8 @@
 // All the transfers of one call, from its start to its end. It can be used for one call after another.
 //
 // A call is: start(); link_up() until it is true, unless linked(); open(); the blocks of every send and receive, with
-// park() whenever they have to wait; settle() until it is true; close().
+// park() whenever they have to wait; settle() until it is true; close(). No link may be read elsewhere between start()
+// and the first link_up() or park(), as the stream would take the call for one that has ended.
 #pragma once
 
 #include "lib/engine/transfer/send.h"
