@@ -9,9 +9,11 @@ tutti_bench_SOURCES = \
   bench/tool/workload.cc bench/tool/workload.h
 tutti_bench_LDADD = tools/libmachine.la libcore.la
 
-EXTRA_PROGRAMS += bench/footprint
-bench_footprint_SOURCES = bench/footprint.cc
+EXTRA_PROGRAMS += bench/footprint bench/scaling
+bench_footprint_SOURCES = bench/footprint.cc bench/forked.h
 bench_footprint_LDADD = libcore.la
+bench_scaling_SOURCES = bench/scaling.cc bench/forked.h
+bench_scaling_LDADD = libcore.la
 
 # bench/compare builds the programs among these for itself.
 EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \

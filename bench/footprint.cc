@@ -2,33 +2,23 @@
 // limit, and prints the worst rank's start-up time, descriptors, links and memory apart from the caller's buffer.
 //
 //   [TUTTI_TRANSPORT=tcp] footprint RANKS MIB
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <tutti/tutti.hpp>
 #include <vector>
 
+#include "bench/forked.h"
+
 namespace {
 
-double status_mib(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  double kib = 0;
-  for (std::string word; status >> word && word != field;) continue;
-  status >> kib;
-  return kib / 1024;
-}
+using bench::status_mib;
 
 void run_rank(size_t count, std::chrono::steady_clock::time_point start) {
-  const auto seconds = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
   const double bare = status_mib("VmRSS:");
   tutti::Communicator comm;
   comm.barrier();
-  const double started = seconds();
+  const double started = bench::seconds_since(start);
   std::vector<float> data(count);
   for (size_t length = count; length > 0; length /= 16) {
     const auto part = std::span(data).first(length);
@@ -52,16 +42,8 @@ int main(int argc, char** argv) try {
   const int ranks = argc == 3 ? std::stoi(argv[1]) : 0;
   if (ranks < 2) throw std::runtime_error("usage: footprint RANKS MIB, with 2 ranks or more");
   const size_t count = (std::stoul(argv[2]) << 20) / sizeof(float);
-  setenv("TUTTI_SIZE", argv[1], 1);
-  setenv("TUTTI_TIMEOUT", "2m", 0);
   const auto start = std::chrono::steady_clock::now();
-  for (int rank = 0; rank < ranks; ++rank) {
-    setenv("TUTTI_RANK", std::to_string(rank).c_str(), 1);
-    if (fork() == 0) return run_rank(count, start), 0;
-  }
-  int failed = 0;
-  for (int status = 0; wait(&status) > 0;) failed |= status != 0;
-  return failed;
+  return bench::run_ranks(ranks, [&] { run_rank(count, start); }) ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "footprint: %s\n", error.what());
   return 1;
