@@ -55,6 +55,7 @@ include tools/Makefile.inc
 include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc
+include tests/engine/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/mpi/Makefile.inc

@@ -224,6 +224,53 @@ TEST(Requests, OneThatIsRunningOutlivesItsCommunicatorWithItsOwnError) {
   EXPECT_EQ(tutti_request_free(request), TUTTI_OK);
 }
 
+// The waiter is in its idle callback, without the lock, while the communicator goes.
+TEST(Requests, AThreadThatWaitsWhileAnotherDestroysIsAborted) {
+  static std::atomic<bool> waiting, destroyed;
+  static thread_local bool is_waiter = false;
+  World world(2, "", [](int /*rank*/, tutti_options& options, std::string& /*settings*/) {
+    options.idle = [](void* /*context*/) {
+      if (is_waiter) waiting = true, waiting.notify_all(), destroyed.wait(false);
+      return 0;
+    };
+  });
+  int word = 0;
+  tutti_request* request = nullptr;
+  ASSERT_EQ(tutti_irecv(world.comm(0), &word, 1, TUTTI_INT32, 1, 0, &request), TUTTI_OK);
+  auto status = std::async(std::launch::async, [&] { return is_waiter = true, tutti_wait(request); });
+  waiting.wait(false);
+  tutti_destroy(std::exchange(world.comm(0), nullptr));
+  destroyed = true;
+  destroyed.notify_all();
+  EXPECT_EQ(status.get(), TUTTI_ERR_ABORTED);
+  EXPECT_EQ(tutti_request_free(request), TUTTI_OK);
+}
+
+TEST(Messages, OneThatIsTooLargeForALooseReceiveIsAMismatch) {
+  World(1).run([](tutti_comm* comm, int /*rank*/) {
+    std::array<char, 8> room{};
+    refused(tutti_send(comm, "", 1, TUTTI_INT8, 0, 0), "itself");
+    refused(tutti_send_bytes(comm, "", 1, 0, TUTTI_ANY_TAG), "tag");
+    ASSERT_EQ(tutti_send_bytes(comm, "12345", 5, 0, 3), TUTTI_OK);
+    EXPECT_EQ(tutti_recv_bytes(comm, room.data(), 4, 0, 3, nullptr), TUTTI_ERR_MISMATCH);
+    EXPECT_THAT(tutti_last_error(), testing::ContainsRegex("sent 5 bytes with tag 3, but .* has room for only 4"));
+    EXPECT_THAT(room, Each(0));
+  });
+}
+
+TEST(Communicators, AnErrorInOneGivesItsNameAndTheRankInTheJob) {
+  World world(3);
+  std::array<tutti_comm*, 3> subsets{};
+  const std::array members{2, 1};
+  for (const int rank : members) tutti_subset(world.comm(rank), members.data(), 2, 0, &subsets.at(rank));
+  tutti_set_name(subsets[1], "the pair");
+  tutti_abort(subsets[2]);
+  EXPECT_EQ(tutti_barrier(subsets[1]), TUTTI_ERR_ABORTED);
+  EXPECT_THAT(tutti_last_error(),
+              testing::ContainsRegex("barrier #1 on the pair failed: rank 2 .*number 0 in this communicator"));
+  for (tutti_comm* subset : subsets) tutti_destroy(subset);
+}
+
 // Rank 2 waits for rank 1, which has started the call but is waiting in another, for rank 0.
 TEST(Requests, ARankThatWaitsElsewhereIsNotBlamed) {
   World world(3, "TUTTI_ALGORITHM=allreduce:ring");

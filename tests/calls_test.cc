@@ -206,6 +206,47 @@ TEST_P(Calls, TaggedMessagesMatchByTagAndInOrder) {
   });
 }
 
+// Sizes that travel whole and that are announced, with this rank itself among the senders.
+TEST_P(Calls, LooseReceivesTakeAnySourceTagAndSize) {
+  static constexpr std::array<size_t, 4> kSizes{0, 300001, 13, 9000};
+  const auto content = [](int source, size_t bytes) { return std::string(bytes, static_cast<char>('a' + source)); };
+  world(3, "").run([&](tutti_comm* comm, int rank) {
+    std::array<std::string, kSizes.size()> sent;
+    std::array<tutti_request*, kSizes.size()> sends{};
+    for (size_t tag = 0; tag < kSizes.size(); ++tag) {
+      const std::string& data = sent.at(tag) = content(rank, kSizes.at(tag));
+      ASSERT_EQ(rank == 1 ? tutti_isend(comm, data.data(), data.size(), TUTTI_INT8, 0, tag, &sends.at(tag))
+                          : tutti_isend_bytes(comm, data.data(), data.size(), 0, tag, &sends.at(tag)),
+                TUTTI_OK);
+    }
+    std::array<int, 3> next_tag{};
+    for (size_t left = rank == 0 ? 3 * kSizes.size() : 0; left > 0; --left) {
+      std::string room(400000, '-');
+      tutti_envelope got{};
+      ASSERT_EQ(tutti_recv_bytes(comm, room.data(), room.size(), TUTTI_ANY_SOURCE, TUTTI_ANY_TAG, &got), TUTTI_OK);
+      ASSERT_EQ(got.tag, next_tag.at(got.source)++);
+      ASSERT_EQ(got.bytes, kSizes.at(got.tag));
+      EXPECT_TRUE(room == content(got.source, got.bytes) + std::string(room.size() - got.bytes, '-'));
+    }
+    for (tutti_request* send : sends) EXPECT_EQ(tutti_wait(send), TUTTI_OK), tutti_request_free(send);
+  });
+}
+
+TEST_P(Calls, ReceivesMatchInTheOrderPosted) {
+  world(2, "").run([](tutti_comm* comm, int rank) {
+    std::array<int, 4> got{};
+    std::array<tutti_request*, 4> receives{};
+    tutti_irecv_bytes(comm, got.data(), 4, TUTTI_ANY_SOURCE, 7, nullptr, receives.data());
+    tutti_irecv(comm, &got[1], 1, TUTTI_INT32, 1 - rank, 5, &receives[1]);
+    tutti_irecv_bytes(comm, &got[2], 4, 1 - rank, TUTTI_ANY_TAG, nullptr, &receives[2]);
+    tutti_irecv(comm, &got[3], 1, TUTTI_INT32, 1 - rank, 5, &receives[3]);
+    for (int number = 0; const int tag : {5, 5, 7, 5})
+      ASSERT_EQ(tutti_send(comm, &++number, 1, TUTTI_INT32, 1 - rank, tag), TUTTI_OK);
+    for (tutti_request* receive : receives) EXPECT_EQ(tutti_wait(receive), TUTTI_OK), tutti_request_free(receive);
+    EXPECT_EQ(got, (std::array{3, 1, 2, 4}));
+  });
+}
+
 // Rank 1 is inside the library, waiting on another communicator, so it takes whatever is sent to it.
 TEST_P(Calls, ARootCannotRunFarAheadOfASlowRank) {
   for (const size_t bytes : {8, 100000}) {

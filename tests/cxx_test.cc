@@ -123,6 +123,19 @@ TEST(Cxx, ScansAndFurtherTypesAndOps) {
   });
 }
 
+TEST(Cxx, LooseMessages) {
+  on_two_ranks([](tutti::Communicator& comm, int /*rank*/) {
+    const std::array sent{comm.rank(), 2, 3};
+    std::array<int, 5> room{};
+    tutti_envelope envelope{};
+    tutti::Request receive = comm.start_recv_bytes(room, TUTTI_ANY_SOURCE, TUTTI_ANY_TAG, &envelope);
+    comm.send_bytes(sent, comm.rank(), 9);
+    receive.wait();
+    EXPECT_EQ(room, (std::array{comm.rank(), 2, 3, 0, 0}));
+    EXPECT_EQ(std::tuple(envelope.source, envelope.tag, envelope.bytes), std::tuple(comm.rank(), 9, sizeof sent));
+  });
+}
+
 TEST(Cxx, MistakesThrow) {
   on_two_ranks([](tutti::Communicator& comm, int /*rank*/) {
     const auto throws = [](const char* words) { return testing::ThrowsMessage<tutti::Error>(HasSubstr(words)); };

@@ -16,6 +16,7 @@ struct Table {
     int given = 0;
   };
   int size;
+  bool deserted = false;  // by a rank that could not start
   std::mutex mutex{};
   std::condition_variable changed{};
   std::map<int, Round> rounds{};
@@ -34,7 +35,8 @@ int allgather(const void* mine, void* all, size_t bytes, void* context) {
   round.shares.resize(bytes * table.size);
   std::memcpy(round.shares.data() + seat.rank * bytes, mine, bytes);
   if (++round.given == table.size) table.changed.notify_all();
-  if (!table.changed.wait_for(lock, std::chrono::seconds(120), [&] { return round.given == table.size; })) return 1;
+  table.changed.wait_for(lock, std::chrono::seconds(120), [&] { return round.given == table.size || table.deserted; });
+  if (round.given != table.size) return 1;
   round.shares.copy(static_cast<char*>(all), round.shares.size());
   return 0;
 }
@@ -47,7 +49,8 @@ void in_threads(int count, const std::function<void(int)>& body) {
   for (int index = 0; index < count; ++index) threads.emplace_back(body, index);
 }
 
-World::World(int size, const std::string& settings, const Configure& configure) : comms_(size), errors_(size) {
+World::World(int size, const std::string& settings, const Configure& configure, decltype(tutti_init)* init)
+    : comms_(size), errors_(size) {
   Table table{size};
   in_threads(size, [&](int rank) {
     Seat seat{table, rank};
@@ -59,7 +62,11 @@ World::World(int size, const std::string& settings, const Configure& configure) 
     std::string mine = "TUTTI_TIMEOUT=30s;" + settings;
     if (configure) configure(rank, options, mine);
     options.settings = mine.c_str();
-    if (tutti_init(&options, &comms_[rank]) != TUTTI_OK) errors_[rank] = tutti_last_error();
+    if (init(&options, &comms_[rank]) == TUTTI_OK) return;
+    errors_[rank] = tutti_last_error();
+    const std::lock_guard lock(table.mutex);
+    table.deserted = true;
+    table.changed.notify_all();
   });
 }
 

@@ -14,7 +14,8 @@ class World {
   using Configure = std::function<void(int rank, tutti_options& options, std::string& settings)>;
 
   // Waits last 30 s at most, unless the settings say otherwise. A rank that cannot start has no communicator.
-  World(int size, const std::string& settings = "", const Configure& configure = {});
+  World(int size, const std::string& settings = "", const Configure& configure = {},
+        decltype(tutti_init)* init = tutti_init);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
