@@ -69,8 +69,9 @@ struct Inquiry {
 struct Answer {
   uint64_t question;
   int32_t culprit;
-  std::string what;  // the culprit is doing
-  auto fields() { return std::tie(question, culprit, what); }
+  std::string what;      // the culprit is doing
+  uint8_t circular = 0;  // it waits in another call, for a rank that waits for it
+  auto fields() { return std::tie(question, culprit, what, circular); }
 };
 
 // ---- Shrinking ----

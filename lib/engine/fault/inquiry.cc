@@ -101,11 +101,12 @@ void Inquiry::forget_old_askers() {
   std::erase_if(askers_, [now = Clock::now()](const auto& asker) { return now - asker.second.first > 2 * kPeriod; });
 }
 
-void Inquiry::blame(Request& request, int culprit, std::string what) {
+void Inquiry::blame(Request& request, int culprit, std::string what, bool circular) {
   Stall& stall = *request.stall;
   if (stall.culprit == culprit && stall.what == what) return;
   stall.culprit = culprit;
   stall.what = std::move(what);
+  stall.circular = circular;
   forget_old_askers();
   for (const auto& [who, asker] : askers_) answer(who.first, asker.second);
 }
@@ -137,13 +138,16 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
   Request* elsewhere = nullptr;
   for (Request& other : stalled_)
     if (&other != call && other.waiters && fresh_blame(other)) elsewhere = &other;
-  if (!stall && elsewhere && elsewhere->stall->culprit != peer) stall = &*elsewhere->stall;
+  // In a circle of ranks that wait in different calls, each call blames the rank that is absent from it.
+  const bool circular = !stall && elsewhere && (elsewhere->stall->culprit == peer || elsewhere->stall->circular);
+  if (!stall && elsewhere && !circular) stall = &*elsewhere->stall;
   const auto other_call = [&] { return text(elsewhere->title(), ", ", elsewhere->name().signature.describe()); };
 
-  message::Answer reply{inquiry.question, groups_.roster().rank};
+  message::Answer reply{inquiry.question, groups_.roster().rank, "", circular};
   if (stall && stall->culprit != peer) {
     reply.culprit = stall->culprit;
     reply.what = stall->what;
+    reply.circular = stall->circular;
   } else if (call) {
     reply.what = stall       ? "is in this call, and waiting too"
                  : elsewhere ? "has started this call, and is waiting in " + other_call()
@@ -166,7 +170,7 @@ void Inquiry::on(int peer, const message::Answer& answer) {
   for (Request& request : stalled_) {
     if (request.stall->question != answer.question || request.stall->asked_whom != peer) continue;
     request.stall->answered = true;
-    return blame(request, answer.culprit, answer.what);
+    return blame(request, answer.culprit, answer.what, answer.circular);
   }
 }
 

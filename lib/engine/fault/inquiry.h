@@ -26,7 +26,7 @@ class Inquiry {
   void ask(Request& request, const Peer& peer, Time now, Duration period);
   void enforce(Request& request, Duration stalled, const std::string& verdict, int culprit);
   void forget_old_askers();
-  void blame(Request& request, int culprit, std::string what);
+  void blame(Request& request, int culprit, std::string what, bool circular = false);
   void answer(int peer, const message::Inquiry& inquiry);
   static std::string whereabouts(const Stream* stream);
 

@@ -63,7 +63,7 @@ struct Stall {
   uint64_t moves, question = 0;
   Time since, watched, first_asked{}, asked{};
   int asked_whom = -1, culprit = -1;
-  bool answered = false, warned = false;
+  bool answered = false, warned = false, circular = false;
   std::string what;
   Node<Request> among_stalled;
 };
