@@ -1,9 +1,7 @@
 # The PyTorch backend. Only setup.py builds it, in a copy of the tree, and it supplies TORCH_CPPFLAGS and TORCH_LIBS.
-torch_sources = \
-  python/extension/backend.cc python/extension/backend.h python/extension/call.cc python/extension/call.h \
-  python/extension/errors.cc python/extension/errors.h python/extension/group.cc python/extension/group.h \
-  python/extension/join.cc python/extension/join.h python/extension/module.cc python/extension/sparse.cc \
-  python/extension/sparse.h python/extension/work.cc python/extension/work.h
+torch_parts = backend call comm deadline errors futures group meeting memory sparse tensors work
+torch_sources = $(torch_parts:%=python/extension/%.cc) $(torch_parts:%=python/extension/%.h) \
+  python/extension/calls.cc python/extension/module.cc
 
 # One unit, because PyTorch's headers take far longer to compile than these files do.
 unity_torch.o: $(torch_sources)
@@ -15,7 +13,5 @@ tutti_torch.so: unity_torch.o libcore.la
 	  unity_torch.o .libs/libcore.a $(libcore_la_LIBADD) $(TORCH_LIBS)
 
 CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
-EXTRA_DIST += $(torch_sources) MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py \
-  python/tutti_torch/__init__.py python/tutti_torch/_C.pyi python/tutti_torch/_built.pyi python/tutti_torch/py.typed \
-  python/tests/calls.py python/tests/faults.py python/tests/harness.py python/tests/run.sh \
-  python/tests/training.py
+EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py python/extension \
+  python/_tutti_torch_entry.py python/tutti_torch python/tests

@@ -1,136 +1,143 @@
 #include "python/extension/call.h"
 
-#include <ATen/MemoryOverlap.h>
+#include <c10/util/strides.h>
 
 namespace tutti::pytorch {
 namespace {
 
-// Copies are no part of the model: autograd must not record them, or refuse them for a parameter.
-using Unrecorded = at::AutoDispatchBelowADInplaceOrView;
+constexpr size_t kWidestBuffer = size_t{1} << 39;  // Tutti takes offsets of 40 bits
 
-std::optional<tutti_dtype> dtype_of(const at::Tensor& tensor) {
-  switch (c10::toRealValueType(tensor.scalar_type())) {
-    case at::kFloat: return TUTTI_FLOAT32;
-    case at::kDouble: return TUTTI_FLOAT64;
-    case at::kHalf: return TUTTI_FLOAT16;
-    case at::kBFloat16: return TUTTI_BFLOAT16;
-    case at::kChar: return TUTTI_INT8;
-    case at::kShort: return TUTTI_INT16;
-    case at::kInt: return TUTTI_INT32;
-    case at::kLong: return TUTTI_INT64;
-    case at::kByte: return TUTTI_UINT8;
-    case at::kUInt16: return TUTTI_UINT16;
-    case at::kUInt32: return TUTTI_UINT32;
-    case at::kUInt64: return TUTTI_UINT64;
-    case at::kBool: return TUTTI_BOOL;
-    default: return {};
-  }
-}
-
-void require_dense(const at::Tensor& tensor) {
-  TORCH_CHECK_VALUE(tensor.is_cpu(), "tutti: a tensor is on ", tensor.device(),
-                    ", and the backend takes only CPU tensors; move it with .cpu()");
-  TORCH_CHECK_VALUE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
-                    "tutti: this call takes only dense tensors, and was given a ", tensor.toString());
-}
-
-bool usable_as_it_is(const at::Tensor& tensor) {
-  require_dense(tensor);
-  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-}
-
-// A buffer for the tensors, and a view of it in the shape of each.
-std::pair<at::Tensor, std::vector<at::Tensor>> buffer_for(at::TensorList tensors, const at::Tensor& like) {
-  require_dense(like);
-  int64_t total = 0;
+// The lowest address of the tensors, if they can all be named by offsets from it and share no memory.
+std::byte* common_base(at::TensorList tensors, at::TensorList others) {
+  std::vector<Flat> parts;
+  size_t total = 0;
   for (const at::Tensor& tensor : tensors) {
-    require_dense(tensor);
-    TORCH_CHECK_VALUE(tensor.dtype() == like.dtype(), "tutti: the tensors of one call have the types ", like.dtype(),
-                      " and ", tensor.dtype());
-    total += tensor.numel();
+    if (!is_flat(tensor)) return nullptr;
+    if (tensor.numel()) total += parts.emplace_back(flat_of(tensor)).bytes();
   }
-  const at::Tensor buffer = at::empty({total}, like.options());
-  std::vector<at::Tensor> views;
-  for (int64_t start = 0; const at::Tensor& tensor : tensors) {
-    views.push_back(buffer.narrow(0, start, tensor.numel()).view(tensor.sizes()));
-    start += tensor.numel();
+  if (total < kLargePart * tensors.size()) return nullptr;
+  std::ranges::sort(parts, {}, &Flat::data);
+  std::byte* const base = parts[0].data;
+  for (const std::byte* end = base; const Flat& part : parts) {
+    const size_t offset = part.data - base;
+    if (part.data < end || offset % tutti_dtype_size(part.dtype) || offset >= kWidestBuffer) return nullptr;
+    end = part.data + part.bytes();
   }
-  return {buffer, views};
+  for (const at::Tensor& other : others) {
+    if (!is_flat(other)) continue;
+    const Flat theirs = flat_of(other);
+    const auto next =
+        std::ranges::upper_bound(parts, theirs.data, {}, [](Flat part) { return part.data + part.bytes(); });
+    if (next != parts.end() && next->overlaps(theirs)) return nullptr;
+  }
+  return base;
 }
 
 }  // namespace
 
-size_t count_of(const at::Tensor& tensor) {
-  return tensor.numel() * tensor.itemsize() / tutti_dtype_size(dtype_of(tensor).value_or(TUTTI_UINT8));
-}
+Flat Call::hold(const at::Tensor& flat) { return flat_of(held_.emplace_back(flat)); }
 
-std::vector<size_t> counts_of(at::TensorList tensors) { return c10::fmap(tensors, count_of); }
-
-tutti_op op_for(const c10d::ReduceOp& op, const at::Tensor& tensor) {
-  using Op = c10d::ReduceOp;
-  TORCH_CHECK_VALUE(dtype_of(tensor), "tutti: cannot reduce a tensor of ", tensor.dtype());
-  TORCH_CHECK_VALUE(!tensor.is_complex() || op.op_ == Op::SUM || op.op_ == Op::AVG,
-                    "tutti: complex tensors can only be summed or averaged");
-  const bool truth = tensor.scalar_type() == at::kBool;
-  switch (op.op_) {
-    case Op::SUM: return truth ? TUTTI_LOR : TUTTI_SUM;
-    case Op::AVG: return TUTTI_AVG;
-    case Op::PRODUCT: return truth ? TUTTI_LAND : TUTTI_PROD;
-    case Op::MIN: return truth ? TUTTI_LAND : TUTTI_MIN;
-    case Op::MAX: return truth ? TUTTI_LOR : TUTTI_MAX;
-    case Op::BAND: return TUTTI_BAND;
-    case Op::BOR: return TUTTI_BOR;
-    case Op::BXOR: return TUTTI_BXOR;
-    default: C10_THROW_ERROR(ValueError, "tutti: PREMUL_SUM is not supported; multiply, and then sum");
-  }
-}
-
-Flat Call::hold(const at::Tensor& contiguous) {
-  held_.push_back(contiguous);
-  return {static_cast<std::byte*>(contiguous.data_ptr()), count_of(contiguous),
-          dtype_of(contiguous).value_or(TUTTI_UINT8)};
-}
-
-Flat Call::read(const at::Tensor& tensor) { return usable_as_it_is(tensor) ? hold(tensor) : read({tensor}, tensor); }
+Flat Call::read(const at::Tensor& tensor) { return is_flat(tensor) ? hold(tensor) : read({tensor}, tensor); }
 
 Flat Call::expose(const at::Tensor& tensor, bool filled) {
-  if (usable_as_it_is(tensor)) return hold(tensor);
-  const Flat flat = write({tensor}, tensor);
-  const Unrecorded unrecorded;
-  if (filled) deliveries_.back().from.copy_(tensor);
-  return flat;
+  return is_flat(tensor) ? hold(tensor) : pack({tensor}, tensor, filled, true);
 }
 
-Flat Call::read(at::TensorList tensors, const at::Tensor& like) {
+Flat Call::pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered) {
   const Unrecorded unrecorded;
-  const auto [buffer, views] = buffer_for(tensors, like);
-  for (size_t index = 0; index < tensors.size(); ++index) views[index].copy_(tensors[index]);
-  return hold(buffer);
-}
-
-Flat Call::write(at::TensorList tensors, const at::Tensor& like) {
-  const Unrecorded unrecorded;
-  const auto [buffer, views] = buffer_for(tensors, like);
-  for (size_t index = 0; index < tensors.size(); ++index) {
-    TORCH_CHECK_VALUE(at::has_internal_overlap(tensors[index]) != at::MemOverlap::Yes,
-                      "tutti: elements of an output share their memory, as after expand(); clone it first");
-    deliveries_.push_back({tensors[index], views[index]});
+  require_dense(like);
+  int64_t total = 0;
+  for (const at::Tensor& tensor : tensors) {
+    require_dense(tensor);
+    require_one_type(like, tensor);
+    total += tensor.numel();
+  }
+  const at::Tensor buffer = at::empty({total}, like.options());
+  for (int64_t start = 0; const at::Tensor& tensor : tensors) {
+    const at::Tensor view = buffer.as_strided(tensor.sizes(), c10::contiguous_strides(tensor.sizes()), start);
+    if (filled) view.copy_(tensor);
+    if (delivered) copy_afterwards(tensor, view);
+    start += tensor.numel();
   }
   return hold(buffer);
+}
+
+Parts Call::spread(at::TensorList tensors, at::TensorList others, bool written) {
+  for (const at::Tensor& tensor : tensors) require_one_type(others[0], tensor);
+  std::byte* const base = common_base(tensors, others);
+  const size_t* counts = keep(c10::fmap(tensors, count_of));
+  if (!base) return {pack(tensors, others[0], !written, written).data, counts};
+  const auto offset = [&](const at::Tensor& tensor) -> size_t {
+    const Flat part = hold(tensor);
+    return part.count ? (part.data - base) / tutti_dtype_size(part.dtype) : 0;
+  };
+  return {base, counts, keep(c10::fmap(tensors, offset))};
 }
 
 Flat Call::apart(Flat in, Flat out) {
-  if (in.data >= out.data + out.bytes() || out.data >= in.data + in.bytes()) return in;
+  if (!in.overlaps(out)) return in;
   std::byte* copy = hold(at::empty({static_cast<int64_t>(in.bytes())}, at::kByte)).data;
   std::copy_n(in.data, in.bytes(), copy);
   return {copy, in.count, in.dtype};
 }
 
-void Call::deliver() {
-  for (const Delivery& delivery : deliveries_) {
-    const Unrecorded unrecorded;
-    delivery.to.copy_(delivery.from);
+void Call::copy_afterwards(const at::Tensor& to, const at::Tensor& from) {
+  if (!to.is_sparse()) require_dense(to), require_writable(to);
+  deliveries_.push_back({to, from});
+}
+
+tutti_op Call::op(const c10d::ReduceOp& op, const at::Tensor& tensor) {
+  Op found = op_for(op, tensor);
+  op_ = std::move(found.owner);
+  return found.id;
+}
+
+void Call::receive(Flat into, int source, int tag) {
+  run(tutti_recv_bytes, tutti_irecv_bytes, into.data, into.bytes(), source, tag, &envelope_);
+}
+
+void Call::then(std::function<void(Call&)> describe) { sequel_ = std::move(describe); }
+
+std::exception_ptr Call::start(std::atomic<uint64_t>& sequels) {
+  const Comm comm = std::move(comm_);
+  tutti_status status = TUTTI_OK;
+  try {
+    if (sequel_ && !sequel_comm_) sequel_comm_ = duplicate(comm, ++sequels);
+    for (const auto& start_one : std::exchange(unstarted_, {})) {
+      tutti_request* request = nullptr;
+      if ((status = start_one(comm.get(), &request))) std::rethrow_exception(error_of(status));
+      requests_.emplace_back(request, tutti_request_free);
+    }
+  } catch (...) {
+    start_error_ = std::current_exception();
   }
+  return status == TUTTI_ERR_ARGUMENT && requests_.empty() ? start_error_ : nullptr;
+}
+
+bool Call::ended(bool block) const {
+  return std::ranges::all_of(requests_, [&](const Request& request) {
+    int done = 1;
+    block ? tutti_wait(request.get()) : tutti_test(request.get(), &done);
+    return done != 0;
+  });
+}
+
+std::shared_ptr<Call> Call::deliver() {
+  for (const Request& request : requests_)
+    if (const auto error = error_of(tutti_wait(request.get()))) std::rethrow_exception(error);
+  if (start_error_) std::rethrow_exception(start_error_);
+  if (deliveries_.empty() && !sequel_) return nullptr;
+  const Unrecorded unrecorded;
+  for (const Delivery& delivery : deliveries_) delivery.to.copy_(delivery.from);
+  if (!sequel_) return nullptr;
+  auto next = std::make_shared<Call>(sequel_comm_, false);
+  next->sequel_comm_ = sequel_comm_;
+  sequel_(*next);
+  return next;
+}
+
+void Call::abort_sequel() const {
+  if (sequel_comm_) tutti_abort(sequel_comm_.get());
 }
 
 }  // namespace tutti::pytorch

@@ -17,11 +17,14 @@ constexpr std::chrono::milliseconds kSignalPeriod{50};
 
 thread_local std::chrono::steady_clock::time_point signals_due;
 thread_local std::exception_ptr raised_by_handler;
+thread_local bool handling = false;
 
 bool handler_raised() {
   if (gettid() != getpid() || !Py_IsInitialized()) return false;
   const pybind11::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() == 0) return false;
+  const bool outer = std::exchange(handling, true), raised = PyErr_CheckSignals() != 0;
+  handling = outer;
+  if (!raised) return false;
   raised_by_handler = std::make_exception_ptr(pybind11::error_already_set());
   return true;
 }
@@ -40,7 +43,8 @@ std::exception_ptr error_of(tutti_status status) {
   if (status == TUTTI_OK) return nullptr;
   const c10::SourceLocation here{__func__, __FILE__, __LINE__};
   if (status == TUTTI_ERR_ARGUMENT) return std::make_exception_ptr(c10::ValueError(here, tutti_last_error()));
-  return std::make_exception_ptr(c10::DistBackendError(here, c10::str("tutti: ", tutti_last_error())));
+  const char* note = status == TUTTI_ERR_TIMEOUT ? " (the timeout has passed)" : "";
+  return std::make_exception_ptr(c10::DistBackendError(here, c10::str("tutti: ", tutti_last_error(), note)));
 }
 
 void check(tutti_status status) {
@@ -56,6 +60,8 @@ int run_signal_handlers(void* /*context*/) {
   const bool first = std::exchange(signals_due, now + kSignalPeriod) == decltype(now){};
   return !first && handler_raised();
 }
+
+bool in_signal_handler() { return handling; }
 
 // Only ever in front of one handler: a later one may itself lead back here.
 void CtrlC::listen() {

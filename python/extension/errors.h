@@ -15,6 +15,8 @@ void check(tutti_status status);
 
 // Tutti's idle callback. In a long wait on the main thread it runs Python's signal handlers, and is 1 if one raised.
 int run_signal_handlers(void* context = nullptr);
+// Whether this thread is in one of those handlers, and so in the middle of a wait.
+bool in_signal_handler();
 
 // PyTorch waits for a future where no handler can run, so another thread has to notice Ctrl-C and fail the future.
 class CtrlC {

@@ -2,120 +2,216 @@
 
 #include <pthread.h>
 
-#include <set>
-#include <thread>
-
 namespace tutti::pytorch {
 namespace {
 
-constexpr std::chrono::seconds kTimeToDrain{5};
-constexpr std::chrono::microseconds kProbePeriod{200}, kCtrlCPeriod{100'000};
+constexpr std::chrono::milliseconds kTimeToDrain{5000}, kCtrlCPeriod{100};
+
+thread_local const Group* served = nullptr;
+
+struct Ticket {
+  Group* group;
+  uint64_t number;
+};
 
 }  // namespace
 
 Comm Group::comm() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   TORCH_CHECK_WITH(DistBackendError, comm_, "tutti: the process group has been destroyed");
   return comm_;
 }
 
-c10::intrusive_ptr<Work> Group::adopt(c10::intrusive_ptr<Work> work) {
-  if (work->settle(false)) return work;
-  const bool watched = !work->lacks_sender();
-  std::unique_lock lock(mutex_);
+bool Group::on_own_thread() const { return served == this; }
+
+uint64_t Group::last_with_callbacks() const {
+  const auto found = std::find_if(promised_.rbegin(), promised_.rend(),
+                                  [&](uint64_t number) { return may_call_back(pending_.at(number).future); });
+  return found == promised_.rend() ? 0 : *found;
+}
+
+void Group::submit(const c10::intrusive_ptr<Work>& work) {
+  const bool barrier = work->retrieveOpType() == c10d::OpType::BARRIER;
+  std::vector<c10::intrusive_ptr<Work>> earlier;
+  Lock lock(mutex_);
   if (!serving_) std::thread(&Group::serve, shared_from_this()).detach();
   serving_ = true;
-  Pending& pending = pending_.emplace_back(Pending{this, work, watched});
-  if (!watched || pending_.size() == 1) {
-    news_ = true;
-    due_.notify_one();
+  const uint64_t number = work->number = ++submitted_;
+  Pending& pending = pending_[number] = {work};
+  deadline.add(work->timeout);
+  if (!work->is_message()) {
+    const bool in_callback = on_own_thread();
+    if (barrier && in_callback)
+      for (const uint64_t other : collectives_) earlier.push_back(pending_.at(other).work);
+    if (!in_callback && !collectives_.empty()) pending.after = barrier ? *collectives_.rbegin() : last_with_callbacks();
+    collectives_.insert(number);
+    ++pending_collectives_;
+    if (pending.after || (!in_callback && !deferred_.empty())) {
+      deferred_.push_back(number);
+      return news_.notify_one();
+    }
   }
   lock.unlock();
-  if (watched) watch(pending);
-  return work;
-}
-
-void Group::watch(Pending& pending) {
-  if (const auto call = pending.work->call()) {
-    {
-      const std::lock_guard lock(mutex_);
-      pending.running += call->requests().size();
-    }
-    for (const Call::Request& request : call->requests())
-      if (const tutti_status status = tutti_on_completion(request.get(), count_down, &pending))
-        count_down(status, &pending);
+  for (const auto& other : earlier) other->settle(true);
+  if (const auto refusal = work->start()) {
+    work->settle(true);
+    std::rethrow_exception(refusal);
   }
-  count_down(TUTTI_OK, &pending);
 }
 
-void Group::count_down(tutti_status /*status*/, void* pending) {
-  auto& [group, work, watched, running] = *static_cast<Pending*>(pending);
-  const std::lock_guard lock(group->mutex_);
-  if (--running) return;
-  group->news_ = true;
-  group->due_.notify_one();
+void Group::watch(uint64_t number, const Call& call) {
+  Lock lock(mutex_);
+  const auto found = pending_.find(number);
+  if (found == pending_.end()) return;
+  found->second.running += call.requests().size() + 1;
+  lock.unlock();
+  for (const Call::Request& request : call.requests()) {
+    auto* ticket = new Ticket{this, number};
+    if (const tutti_status status = tutti_on_completion(request.get(), count_down, ticket)) count_down(status, ticket);
+  }
+  count_down(TUTTI_OK, new Ticket{this, number});
+}
+
+void Group::count_down(tutti_status /*status*/, void* ticket) {
+  const auto [group, number] = *std::unique_ptr<Ticket>(static_cast<Ticket*>(ticket));
+  const Lock lock(group->mutex_);
+  const auto found = group->pending_.find(number);
+  if (found == group->pending_.end() || --found->second.running || found->second.work->awaited()) return;
+  group->due_.push_back(number);
+  group->news_.notify_one();
+}
+
+void Group::note_settled(uint64_t number, std::atomic<bool>& flag) {
+  Lock lock(mutex_);
+  Pending& pending = pending_.at(number);
+  flag = pending.settled = true;
+  deadline.remove(pending.work->timeout);
+  if (!pending.future) return retire(number, lock);
+  if (pending.work->is_message()) due_.push_back(number);
+  news_.notify_one();
+}
+
+bool Group::promise(uint64_t number, const Future& future, const CtrlC& from_now) {
+  const Lock lock(mutex_);
+  const auto found = pending_.find(number);
+  if (found == pending_.end()) return false;
+  Pending& pending = found->second;
+  if (!pending.future && futures_++ == 0) news_.notify_one();
+  pending.future = future;
+  pending.ctrl_c = from_now;
+  if (!pending.work->is_message()) promised_.insert(number);
+  return true;
+}
+
+void Group::retire(uint64_t number, Lock& lock) {
+  auto over = pending_.extract(number);
+  futures_ -= over.mapped().future.defined();
+  promised_.erase(number);
+  pending_collectives_ -= collectives_.erase(number);
+  if (!deferred_.empty() || !comm_) news_.notify_one();
+  lock.unlock();
+  over = {};  // freeing a tensor may take the GIL
+  lock.lock();
+}
+
+// It stays in the queue until it has started, so that no other thread's collective overtakes it.
+void Group::start_first_deferred(Lock& lock) {
+  auto work = pending_.at(deferred_.front()).work;
+  lock.unlock();
+  work->start();
+  work.reset();
+  lock.lock();
+  deferred_.pop_front();
+}
+
+void Group::start_up_to(uint64_t number) {
+  Lock lock(mutex_);
+  while (std::ranges::count(deferred_, number)) start_first_deferred(lock);
+}
+
+bool Group::serve_one(Lock& lock) {
+  if (!deferred_.empty() && *collectives_.begin() > pending_.at(deferred_.front()).after) {
+    start_first_deferred(lock);
+    return true;
+  }
+  uint64_t number = 0;
+  if (!due_.empty())
+    number = due_.front(), due_.pop_front();
+  else if (!promised_.empty() && pending_.at(*promised_.begin()).settled)
+    number = *promised_.begin();
+  else
+    return false;
+  const auto found = pending_.find(number);
+  if (found == pending_.end()) return true;
+  auto work = found->second.work;
+  const bool settled = found->second.settled;
+  const bool in_turn = settled && (work->is_message() || number == *promised_.begin());
+  lock.unlock();
+  if (in_turn) work->complete_future();
+  if (!settled) work->settle(false);
+  work.reset();
+  lock.lock();
+  if (in_turn) retire(number, lock);
+  return true;
+}
+
+void Group::heed_ctrl_c(Lock& lock) {
+  const auto first = std::ranges::find_if(pending_, [](const auto& entry) { return entry.second.ctrl_c.has_value(); });
+  if (first == pending_.end()) return;
+  const CtrlC ctrl_c = *first->second.ctrl_c;
+  lock.unlock();
+  if (ctrl_c.pressed()) abort();
+  lock.lock();
 }
 
 void Group::serve() {
   pthread_setname_np(pthread_self(), "tutti-futures");
-  completes_futures = true;
-  std::unique_lock lock(mutex_);
+  served = this;
+  Lock lock(mutex_);
   while (comm_ || !pending_.empty()) {
-    std::set<int> unheard;  // tags on which an older wildcard has first claim
-    for (auto next = pending_.begin(); next != pending_.end();) {
-      Pending& pending = *next;
-      const bool ended = pending.running == 0;
-      lock.unlock();
-      if (ended) {
-        pending.work->settle(true);
-        pending.work.reset();
-      } else {
-        pending.work->heed_ctrl_c();
-      }
-      if (!pending.watched) {
-        const int tag = pending.work->wildcard_tag();
-        pending.watched = !unheard.contains(tag) && pending.work->find_sender();
-        if (pending.watched)
-          watch(pending);
-        else
-          unheard.insert(tag);
-      }
-      lock.lock();
-      next = ended ? pending_.erase(next) : std::next(next);
-    }
-    if (pending_.empty()) {
-      drained_.notify_all();
-      due_.wait(lock, [&] { return news_ || !comm_; });
-    } else {
-      due_.wait_for(lock, unheard.empty() ? kCtrlCPeriod : kProbePeriod, [&] { return news_; });
-    }
-    news_ = false;
+    if (serve_one(lock)) continue;
+    if (futures_ == 0)
+      news_.wait(lock);
+    else if (news_.wait_for(lock, kCtrlCPeriod) == std::cv_status::timeout)
+      heed_ctrl_c(lock);
   }
   serving_ = false;
 }
 
 void Group::abort() {
-  std::unique_lock lock(mutex_);
+  std::vector<c10::intrusive_ptr<Work>> works;
+  Lock lock(mutex_);
   const Comm comm = comm_;
+  for (const uint64_t number : collectives_) works.push_back(pending_.at(number).work);
   lock.unlock();
   if (comm) tutti_abort(comm.get());
+  for (const auto& work : works) work->abort_sequel();
 }
 
-void Group::close() {
-  if (getpid() != owner_) return;  // a forked child has neither the thread nor a part in the job
-  std::unique_lock lock(mutex_);
-  const auto drain = [&] {
-    return completes_futures || drained_.wait_for(lock, kTimeToDrain, [&] { return pending_.empty(); });
-  };
-  if (!drain()) {
+// Waits until no work that matters is pending. False if the limit or a signal came first.
+bool Group::drain(bool (*matters)(const Work&), Timeout limit) {
+  for (const auto start = std::chrono::steady_clock::now();;) {
+    Lock lock(mutex_);
+    if (std::ranges::none_of(pending_, [&](const auto& entry) { return matters(*entry.second.work); })) return true;
     lock.unlock();
-    abort();
-    lock.lock();
-    drain();
+    // Beneath a handler lies a wait, in which nothing moves until the handler returns.
+    if (in_signal_handler() || !nap(start, limit) || run_signal_handlers()) return false;
   }
-  const Comm last = std::move(comm_);
-  due_.notify_one();
+}
+
+void Group::close(bool hurried) {
+  if (getpid() != owner_) return;  // a forked child has neither the thread nor a part in the job
+  if (on_own_thread()) return std::thread(&Group::close, shared_from_this(), hurried).detach();
+  const auto collective = [](const Work& work) { return !work.is_message(); };
+  const auto send = [](const Work& work) { return work.retrieveOpType() == c10d::OpType::SEND; };
+  if (!drain(collective, hurried ? kTimeToDrain : kNoTimeout) || !drain(send, kTimeToDrain)) abort();
+  Lock lock(mutex_);
+  Comm last = std::move(comm_);
+  news_.notify_one();
   lock.unlock();
+  last.reset();  // which ends the receives
+  drain([](const Work& /*work*/) { return true; }, kTimeToDrain);
+  check(TUTTI_OK);
 }
 
 }  // namespace tutti::pytorch

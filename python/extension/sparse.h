@@ -5,7 +5,7 @@
 
 namespace tutti::pytorch {
 
-// Replaces a COO tensor with the coalesced sum over all ranks. It blocks, as the sizes must travel before the data.
-void sum_sparse(const Comm& comm, const at::Tensor& tensor);
+// Replaces COO tensors with the coalesced sum of those of all ranks. The sizes travel first, and then the data.
+void sum_sparse(Call& call, at::TensorList tensors);
 
 }  // namespace tutti::pytorch

@@ -1,126 +1,153 @@
 #include "python/extension/work.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <thread>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "python/extension/group.h"
 
 namespace tutti::pytorch {
 
 using namespace std::chrono_literals;
 
-Work::Work(c10d::OpType type, Call call, std::vector<at::Tensor> results, std::chrono::milliseconds limit, int source)
-    : c10d::Work(tutti_rank(call.comm()), type),
-      call_(std::make_shared<Call>(std::move(call))),
-      results_(std::move(results)),
-      future_(c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors())),
-      limit_(limit),
-      source_(source) {}
-
-Work::Work(Call call, std::vector<at::Tensor> results, Wildcard wildcard)
-    : Work(c10d::OpType::RECVANYSOURCE, std::move(call), std::move(results), 0ms) {
-  wildcard_ = wildcard;
-  lacks_sender_ = true;
+bool nap(std::chrono::steady_clock::time_point start, Timeout limit) {
+  const auto waited = std::chrono::steady_clock::now() - start;
+  if (limit > 0ms && std::chrono::floor<Timeout>(waited) >= limit) return false;
+  if (waited < 100us)
+    std::this_thread::yield();
+  else
+    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 8, 1ms));
+  return true;
 }
+
+FinishedWork::FinishedWork(int rank, const Summary& summary, const char* profiling_title)
+    : c10d::Work(rank, summary.type, profiling_title,
+                 profiling_title ? std::optional(summary.inputs.vec()) : std::nullopt),
+      results_(summary.outputs.vec()),
+      sequence_(summary.sequence) {}
+
+bool FinishedWork::wait(Timeout /*limit*/) {
+  synchronize();  // tells a compiled graph that the call is no longer in flight
+  return true;
+}
+
+Future FinishedWork::getFuture() {
+  Future future = make_future();
+  future->markCompleted(results_);
+  return future;
+}
+
+Work::Work(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary, bool profiled)
+    : FinishedWork(call->rank, summary, profiled ? summary.title : nullptr),
+      timeout(summary.timeout),
+      group_(std::move(group)),
+      call_(std::move(call)) {}
 
 std::shared_ptr<Call> Work::call() const {
   const std::lock_guard lock(mutex_);
   return call_;
 }
 
-bool Work::settle(bool block) {
-  const auto running = call();
-  if (!running || lacks_sender_) return !running;
-  std::exception_ptr error;
-  for (const Call::Request& request : running->requests()) {
-    int done = 1;
-    const tutti_status status = block ? tutti_wait(request.get()) : tutti_test(request.get(), &done);
-    if (!done) return false;
-    if (!error) error = error_of(status);
-  }
-  complete(error);
-  return true;
+std::exception_ptr Work::start() {
+  const auto first = call();
+  std::exception_ptr refusal = first->start(group_->sequels);
+  started_ = true;
+  group_->watch(number, *first);
+  return refusal;
 }
 
-void Work::complete(std::exception_ptr error) {
-  std::shared_ptr<Call> ended;  // let go without the mutex: freeing a tensor may take the GIL
-  {
-    const std::lock_guard lock(mutex_);
-    ended = std::move(call_);
-    if (!ended) return;
-    try {
-      if (!error) ended->deliver();
-    } catch (...) {
-      error = std::current_exception();
-    }
-    exception_ = error;
-    completed_ = true;
+bool Work::settle(bool block) {
+  if (!started_) return false;
+  waiters_ += block;
+  const auto leaving = c10::make_scope_exit([&] { waiters_ -= block; });
+  while (const auto running = call()) {
+    if (!running->ended(block) || running->claimed.test_and_set()) return false;
+    conclude(*running);
   }
-  ended.reset();
-  if (error) return future_->setError(error);
-  future_->markCompleted(results_);
+  return *settled_;
 }
+
+// No mutex is held around tensors, since freeing one may take the GIL.
+void Work::conclude(Call& call) {
+  std::shared_ptr<Call> next;
+  std::exception_ptr error;
+  try {
+    next = call.deliver();
+    if (next) next->start(group_->sequels);
+  } catch (...) {
+    error = std::current_exception();
+    call.abort_sequel();
+  }
+  source_ = call.source();
+  std::unique_lock lock(mutex_);
+  call_ = next;
+  lock.unlock();
+  if (next) return group_->watch(number, *next);
+  finish(error);
+  group_->note_settled(number, *settled_);
+}
+
+// Testing a message would start its deadline, and one that nobody waits for may be idle for good reason.
+bool Work::isCompleted() { return is_message() ? settled_->load() : settle(false); }
 
 // Tutti's own wait cannot be left while the call goes on, so a wait with a limit polls.
-bool Work::wait(std::chrono::milliseconds limit) {
-  if (limit <= 0ms) limit = limit_;
-  const auto start = std::chrono::steady_clock::now();
-  while (!settle(limit <= 0ms)) {
-    const auto waited = std::chrono::steady_clock::now() - start;
-    // The group's own timeout fails the group. Tutti applies it to every call that it knows of.
-    const auto allowed = limit <= 0ms && lacks_sender_ ? wildcard_.timeout : limit;
-    if (allowed > 0ms && std::chrono::floor<decltype(limit)>(waited) >= allowed) {
-      if (limit <= 0ms) abort();
-      C10_THROW_ERROR(DistBackendError, c10::str("tutti: timed out after ", allowed.count(), " ms of waiting for ",
-                                                 c10d::opTypeToString(opType_)));
-    }
-    if (run_signal_handlers()) {
-      abort();
-      break;
-    }
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 8, 1ms));
+void Work::await(Timeout limit) {
+  const bool in_callback = group_->on_own_thread();
+  if (in_callback) group_->start_up_to(number);
+  for (const auto start = std::chrono::steady_clock::now(); !settle(limit <= 0ms) || (future_due_ && !in_callback);) {
+    TORCH_CHECK_WITH(DistBackendError, nap(start, limit), "tutti: timed out after ", limit.count(),
+                     " ms of waiting for ", c10d::opTypeToString(opType_), " (the timeout has passed)");
+    if (run_signal_handlers()) return abort();
+  }
+}
+
+bool Work::wait(Timeout limit) {
+  if (limit > 0ms) {
+    const Deadline::Extension extension(group_->deadline, limit);
+    await(limit);
+  } else {
+    // Tutti's own deadline says more, since it names the late rank.
+    await(timeout > 0ms && group_->deadline.current() != timeout ? timeout : kNoTimeout);
   }
   check(TUTTI_OK);
   if (const auto error = exception()) std::rethrow_exception(error);
-  return true;
+  return FinishedWork::wait(limit);
 }
 
 void Work::abort() {
-  if (const auto running = call()) tutti_abort(running->comm());
+  if (!*settled_) group_->abort();
+}
+
+void Work::abort_sequel() const {
+  if (const auto running = started_ ? call() : nullptr) running->abort_sequel();
 }
 
 std::vector<at::Tensor> Work::result() {
   TORCH_CHECK(isCompleted(), "tutti: the work has no result yet; wait for it first");
-  return results_;
+  return FinishedWork::result();
 }
 
-c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
-  // A callback that waits for this future, as PowerSGD's do, would hold up the very thread that has to complete it.
-  if (completes_futures && !c10d::isP2POp(opType_)) settle(true);
+Future Work::getFuture() {
   const CtrlC from_now;
-  const std::lock_guard lock(mutex_);
-  ctrl_c_ = from_now;
-  return future_;
-}
-
-bool Work::find_sender() {
-  const auto running = call();
-  try {
-    int sender = -1;
-    check(tutti_probe(running->comm(), wildcard_.tag, &sender));
-    if (sender < 0) return false;
-    const Flat& into = wildcard_.into;
-    running->run(tutti_recv, tutti_irecv, into.data, into.count, into.dtype, sender, wildcard_.tag);
-    source_ = sender;
-  } catch (...) {
-    complete(std::current_exception());
-  }
-  lacks_sender_ = false;
-  return true;
-}
-
-void Work::heed_ctrl_c() {
   std::unique_lock lock(mutex_);
-  const auto ctrl_c = ctrl_c_;
+  if (!future_) future_ = make_future(), future_due_ = true;
+  Future future = future_;
   lock.unlock();
-  if (ctrl_c && ctrl_c->pressed()) abort();
+  // A callback that waits for this future, as PowerSGD's do, would hold up the very thread that has to complete it.
+  const bool in_callback = group_->on_own_thread() && !is_message();
+  if (in_callback) await(kNoTimeout);
+  if (in_callback || !group_->promise(number, future, from_now)) complete_future();
+  return future;
+}
+
+void Work::complete_future() {
+  if (completing_future_.test_and_set()) return;
+  if (const auto error = exception())
+    future_->setError(error);
+  else
+    future_->markCompleted(FinishedWork::result());
+  future_due_ = false;
 }
 
 }  // namespace tutti::pytorch

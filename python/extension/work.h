@@ -1,57 +1,85 @@
-// A call that is under way. The first thread to see it end delivers its tensors and completes its future.
+// What PyTorch holds of a call.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "python/extension/call.h"
+#include "python/extension/futures.h"
 
 namespace tutti::pytorch {
 
-class Work : public c10d::Work {
+class Group;
+
+// What a call is, apart from its data.
+struct Summary {
+  c10d::OpType type;
+  const char* title;  // for the profiler and the flight recorder
+  at::TensorList inputs, outputs;
+  Timeout timeout = kNoTimeout;  // its own, which wins over the group's
+  uint64_t sequence = 0;
+};
+
+// A call that has ended by the time that it returns.
+class FinishedWork : public c10d::Work {
  public:
-  // A receive from any rank, which has no request until its sender is known.
-  struct Wildcard {
-    Flat into;
-    int tag;
-    std::chrono::milliseconds timeout;
-  };
+  FinishedWork(int rank, const Summary& summary, const char* profiling_title = nullptr);
 
-  // A wait that gives no limit of its own has `limit`, if that is positive.
-  Work(c10d::OpType type, Call call, std::vector<at::Tensor> results, std::chrono::milliseconds limit, int source = -1);
-  Work(Call call, std::vector<at::Tensor> results, Wildcard wildcard);
+  bool isCompleted() override { return true; }
+  bool wait(Timeout limit) override;
+  void abort() override {}
+  std::vector<at::Tensor> result() override { return results_; }
+  Future getFuture() override;
+  uint64_t getSequencenumber() const override { return sequence_; }
 
-  bool isCompleted() override { return settle(false); }
-  bool wait(std::chrono::milliseconds limit) override;
+ private:
+  const std::vector<at::Tensor> results_;
+  const uint64_t sequence_;
+};
+
+// A call that is under way. The first thread to see it end settles it: that delivers its tensors. Its future is for its
+// group's thread to complete.
+class Work final : public FinishedWork {
+ public:
+  Work(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary, bool profiled);
+
+  bool isCompleted() override;
+  bool wait(Timeout limit) override;
   void abort() override;
   int sourceRank() const override { return source_; }
   std::vector<at::Tensor> result() override;
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+  Future getFuture() override;
 
-  // Null once the work is complete.
-  std::shared_ptr<Call> call() const;
-  // Whether it is complete, after waiting for its requests if `block`.
+  // Outlasts the work without holding its tensors.
+  std::shared_ptr<const std::atomic<bool>> settled_flag() const { return settled_; }
+
+  // The rest is for the group.
+  bool is_message() const { return c10d::isP2POp(opType_); }
+  bool awaited() const { return waiters_ != 0; }  // by a thread that will settle it
+  // Gives the error if the call was refused untouched.
+  std::exception_ptr start();
+  // Whether it is settled, after waiting for its requests if `block`.
   bool settle(bool block);
-  bool lacks_sender() const { return lacks_sender_; }
-  int wildcard_tag() const { return wildcard_.tag; }
-  // Looks for a wildcard's sender. True if there is no more need to.
-  bool find_sender();
-  // Aborts if Ctrl-C has been pressed since the future was handed out.
-  void heed_ctrl_c();
+  void complete_future();
+  void abort_sequel() const;
+
+  const Timeout timeout;
+  uint64_t number = 0;  // among the group's works
 
  private:
-  void complete(std::exception_ptr error);
+  std::shared_ptr<Call> call() const;  // null once it is settled
+  void conclude(Call& call);
+  void await(Timeout limit);
 
-  std::shared_ptr<Call> call_;   // under the mutex
-  std::optional<CtrlC> ctrl_c_;  // likewise
-  const std::vector<at::Tensor> results_;
-  const c10::intrusive_ptr<c10::ivalue::Future> future_;
-  const std::chrono::milliseconds limit_;
-  Wildcard wildcard_{};
-  std::atomic<bool> lacks_sender_{false};
-  std::atomic<int> source_;
+  const std::shared_ptr<Group> group_;
+  std::shared_ptr<Call> call_;  // under the mutex
+  Future future_;               // likewise; made when it is asked for
+  const std::shared_ptr<std::atomic<bool>> settled_ = std::make_shared<std::atomic<bool>>(false);
+  std::atomic<bool> started_{false}, future_due_{false};
+  std::atomic_flag completing_future_;
+  std::atomic<int> waiters_{0}, source_{-1};
 };
 
-// Set on the threads that complete futures, and so run their callbacks.
-inline thread_local bool completes_futures = false;
+// One nap of a wait that began at `start`. False once the wait has lasted `limit`, if that is positive.
+bool nap(std::chrono::steady_clock::time_point start, Timeout limit);
 
 }  // namespace tutti::pytorch

@@ -163,6 +163,36 @@ def test_odd_tensors(rank: int, size: int) -> None:
     same(tiny.float(), data(1))
 
 
+@job(2)
+def test_views_with_lazy_flags(rank, size):
+    def numbers(peer):
+        return data(peer, dtype=torch.complex64)
+
+    for view in torch.conj, lambda x: x.conj().imag, torch._neg_view:
+        dist.group.WORLD.allreduce([tensor := view(numbers(rank))]).wait()
+        same(tensor, view(numbers(0) + numbers(1)))
+        dist.group.WORLD.broadcast(tensor := view(numbers(rank)), 1).wait()
+        same(tensor, view(numbers(1)))
+        dist.group.WORLD.alltoall_base(out := view(numbers(9)), view(numbers(rank)), [], []).wait()
+        same(out, view(torch.cat([numbers(peer).chunk(size)[rank] for peer in range(size)])))
+    dist.all_gather_into_tensor(out := torch.ones(8), torch._efficientzerotensor(4))
+    same(out, torch.zeros(8))
+
+
+@job(3)
+def test_a_sum_with_factors(rank, size):
+    for factor in rank + 0.5, torch.tensor([rank + 0.5]):
+        dist.all_reduce(tensor := data(rank), dist._make_nccl_premul_sum(factor))
+        same(tensor, summed(data(peer) * (peer + 0.5) for peer in range(size)))
+
+
+@job(2)
+def test_several_tensors_from_each_rank(rank, size):
+    dist.group.WORLD.allreduce(tensors := [data(rank), data(rank + 2)]).wait()
+    for tensor in tensors:
+        same(tensor, summed(map(data, range(4))))
+
+
 @job(3)
 def test_inputs_inside_outputs(rank: int, size: int) -> None:
     for place in rank, 0:
@@ -238,6 +268,28 @@ def test_messages(rank: int, size: int) -> None:
         assert dist.recv(out := data(99), behind, tag=tag) == behind
         same(out, data(behind + tag))
     assert all(work.wait() for work in sends)
+
+
+@job(2)
+def test_a_receive_may_be_longer_and_of_another_type(rank, size):
+    for count in 4, 100000:
+        if rank:
+            dist.send(torch.ones(count), 0)
+            continue
+        dist.recv(out := torch.full((2 * count,), 7, dtype=torch.int32), 1)
+        same(out[:count].view(torch.float32), torch.ones(count))
+        assert out[count:].eq(7).all()
+
+
+@job(1, 2)
+def test_a_message_to_oneself(rank, size):
+    for rows in 1, 50000:
+        out = data(99, rows)
+        for work in dist.batch_isend_irecv(
+            [dist.P2POp(dist.isend, data(rank, rows), rank), dist.P2POp(dist.irecv, out, rank)]
+        ):
+            work.wait()
+        same(out, data(rank, rows))
 
 
 @job(3)

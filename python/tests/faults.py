@@ -20,6 +20,7 @@ Op = dist.ReduceOp
 @job(2)
 def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
     four, backend = torch.ones(4), dist.group.WORLD._get_backend(torch.device("cpu"))
+    (freed := torch.ones(4)).untyped_storage().resize_(0)
     refusals: list[tuple[str, Callable[[], object]]] = [
         ("is on meta.*only CPU tensors", lambda: backend.allreduce([four.to("meta")])),
         ("is on meta.*only CPU tensors", lambda: dist.all_gather([four, four.to("meta")], four)),
@@ -30,6 +31,9 @@ def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
         ("cannot reduce", lambda: dist.all_reduce(four.to(torch.float8_e5m2))),
         ("complex", lambda: dist.reduce(four.cfloat(), 0, Op.MAX)),
         ("share their memory", lambda: dist.all_reduce(torch.ones(1).expand(4))),
+        ("share their memory", lambda: dist.all_reduce(torch.ones(5).unfold(0, 3, 1))),
+        ("ZeroTensor", lambda: dist.all_reduce(torch._efficientzerotensor(4))),
+        ("storage has been resized", lambda: dist.all_reduce(freed)),
         ("has 7 elements, but needs 8", lambda: dist.all_gather_into_tensor(torch.ones(7), four)),
         ("has 4 elements, but needs 8", lambda: dist.reduce_scatter_tensor(four, torch.ones(4))),
         ("types double and float", lambda: dist.all_gather_into_tensor(torch.ones(8).double(), four)),
@@ -73,7 +77,7 @@ def test_a_timeout_names_the_late_rank(rank: int, size: int) -> None:
     if rank:
         return await_event("over")
     dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
-    with pytest.raises(dist.DistBackendError, match="timed out after 200 ms"):
+    with pytest.raises(dist.DistBackendError, match="no progress for 200 ms.*timeout"):
         dist.recv(torch.ones(4))
     announce("over")
 
@@ -120,6 +124,51 @@ def test_a_killed_rank_is_named_by_every_kind_of_wait(rank: int, size: int) -> N
             wait()
 
 
+@job(4, killed=3)
+def test_a_subgroup_names_the_global_rank_and_itself(rank, size):
+    group = dist.new_group([2, 3])
+    if rank == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if rank == 2:
+        with pytest.raises(dist.DistBackendError, match=rf"on group {group.group_name} .*rank 3 \(.*exited"):
+            dist.all_reduce(torch.ones(1), group=group)
+
+
+@job(2)
+def test_a_longer_timeout_of_a_call_wins(rank, size):
+    group, long = dist.new_group(timeout=timedelta(seconds=0.2)), timedelta(seconds=30)
+    options = dist.AllreduceOptions()
+    options.timeout = long
+    for call in [
+        lambda: (dist.isend if rank else dist.irecv)(torch.ones(1), 1 - rank, group).wait(long),
+        lambda: dist.all_reduce(torch.ones(1), group=group, async_op=True).wait(long),
+        lambda: group.allreduce([torch.ones(1)], options).wait(),
+    ]:
+        dist.barrier()
+        time.sleep(1.0 * rank)
+        assert call()
+
+
+@job(2)
+def test_a_shorter_timeout_of_a_call_wins(rank, size):
+    if rank:
+        return await_event("over")
+    options = dist.BarrierOptions()
+    options.timeout = timedelta(seconds=0.2)
+    with pytest.raises(dist.DistBackendError, match="no progress for 200 ?ms.*rank 1.*timeout"):
+        dist.group.WORLD.barrier(options).wait()
+    announce("over")
+
+
+@job(3)
+def test_a_monitored_barrier_names_the_absent(rank, size):
+    dist.group.WORLD.monitored_barrier(timedelta(seconds=30))
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="Ranks 1, 2 failed to pass monitoredBarrier in 100 ms"):
+            dist.group.WORLD.monitored_barrier(timedelta(seconds=0.1), wait_all_ranks=True)
+    dist.barrier()
+
+
 def interrupted(wait: Callable[[], object], kind: type[BaseException] = KeyboardInterrupt) -> None:
     """The other rank never comes, so nothing but the signal can end the wait before the job's timeout."""
     sent: list[float] = []
@@ -154,8 +203,9 @@ def test_ctrl_c_ends_every_kind_of_wait(rank: int, size: int) -> None:
         dist.barrier()
         with pytest.raises(dist.DistBackendError, match="rank 0.*(interrupted|aborted)"):
             dist.barrier(group)
+    dist.destroy_process_group()
     if rank == 0:
-        interrupted(dist.new_group)
+        interrupted(lambda: join(rank, size))
 
 
 @job(2)

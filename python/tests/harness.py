@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
@@ -37,8 +38,12 @@ def await_event(event: str) -> None:
     store().wait([event])
 
 
+def backend(group: dist.ProcessGroup | None = None) -> Any:
+    return (group or dist.group.WORLD)._get_backend(torch.device("cpu"))
+
+
 def counter(name: str) -> int:
-    return dist.group.WORLD._get_backend(torch.device("cpu")).counter(name)
+    return backend().counter(name)
 
 
 def same(got: torch.Tensor, wanted: torch.Tensor) -> None:
@@ -64,6 +69,14 @@ def be_rank(body: Body, rank: int, size: int, timeout: float, joins: bool) -> No
     ctypes.pythonapi.Py_Exit(status)
 
 
+def start(body: Body, size: int, timeout: float = 60, joins: bool = True) -> list[int]:
+    return [os.fork() or be_rank(body, rank, size, timeout, joins) for rank in range(size)]
+
+
+def exit_codes(pids: list[int]) -> list[int]:
+    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+
+
 def job(*sizes: int, timeout: float = 60, killed: int | None = None, joins: bool = True) -> Callable[[Body], Callable]:
     """Runs a test of (rank, size), for each size. Every rank must return, but the one that is to be killed."""
 
@@ -72,8 +85,7 @@ def job(*sizes: int, timeout: float = 60, killed: int | None = None, joins: bool
         def test(size: int, tmp_path: Path) -> None:
             global folder
             folder = tmp_path
-            pids = [os.fork() or be_rank(body, rank, size, timeout, joins) for rank in range(size)]
-            codes = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+            codes = exit_codes(start(body, size, timeout, joins))
             assert codes == [-signal.SIGKILL if rank == killed else 0 for rank in range(size)]
 
         return test

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from faults import interrupted
 from harness import announce, await_event, counter, job
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 train = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_ddp.py"))["train"]
@@ -38,6 +39,14 @@ def test_sparse_and_unused_parameters_match_gloo(rank: int, size: int) -> None:
         return [network[0].weight.grad.to_dense(), network[1].weight.grad]
 
     torch.testing.assert_close(gradients(None), gradients(dist.new_group(backend="gloo")))
+
+
+@job(2)
+def test_fsdp2_with_a_divide_factor(rank, size):
+    model = fully_shard(nn.Linear(4, 4), mesh=dist.init_device_mesh("cpu", (size,)))
+    model.set_gradient_divide_factor(8.0)
+    model(torch.ones(1, 4)).sum().backward()
+    assert model.bias.grad.full_tensor().eq(0.25).all()
 
 
 @job(2)

@@ -1,12 +1,12 @@
-"""Tutti as a backend of torch.distributed: import this, and call init_process_group("tutti")."""
+"""Tutti as a backend of torch.distributed: call init_process_group("tutti")."""
 
 from __future__ import annotations
 
 import atexit
 from collections.abc import Sequence
 
+import _tutti_torch_entry
 import torch
-import torch.distributed as dist
 
 from ._built import TORCH_RELEASE as _TORCH_RELEASE
 
@@ -33,6 +33,6 @@ def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch
     return torch.empty(0, dtype=shape.dtype, device="cpu").set_(storage, 0, shape.size())
 
 
-dist.Backend.register_backend("tutti", _C.join, devices=["cpu"])
+_tutti_torch_entry.register()
 # A rank that exits without leaving counts as dead, which would fail the calls that others have yet to finish.
 atexit.register(_C.leave_all)

@@ -1,0 +1,69 @@
+#include "python/extension/comm.h"
+
+#include <numeric>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "python/extension/errors.h"
+#include "python/extension/meeting.h"
+
+namespace tutti::pytorch {
+namespace {
+
+bool environment_has_timeout() { return std::getenv("TUTTI_TIMEOUT") != nullptr; }
+
+int64_t deadline_ms(Timeout timeout) { return timeout.count() > 0 ? timeout.count() : TUTTI_NO_TIMEOUT; }
+
+tutti_options options_for(Timeout timeout) {
+  tutti_options options = TUTTI_OPTIONS_INIT;
+  if (!environment_has_timeout()) options.timeout_ms = deadline_ms(timeout);
+  options.settings = "TUTTI_PROGRESS_THREAD=1";
+  options.idle = run_signal_handlers;
+  CtrlC::listen();
+  return options;
+}
+
+// `make` is a call of Tutti's that lacks only the place for its result.
+template <class Make>
+Comm made_by(Make make) {
+  tutti_comm* made = nullptr;
+  const tutti_status status = make(&made);
+  Comm comm = made ? Comm(made, tutti_destroy) : nullptr;
+  check(status);
+  return comm;
+}
+
+}  // namespace
+
+Comm meet(c10d::Store& store, int rank, int size, Timeout timeout) {
+  Meeting meeting(store, rank, size, timeout);
+  tutti_options options = options_for(timeout);
+  options.rank = rank;
+  options.size = size;
+  options.allgather = Meeting::allgather;
+  options.allgather_context = &meeting;
+  return made_by([&](tutti_comm** made) {
+    const tutti_status status = tutti_init(&options, made);
+    meeting.throw_if_failed();
+    return status;
+  });
+}
+
+Comm subset(const Comm& comm, const std::vector<int>& ranks, uint64_t label) {
+  return made_by([&](tutti_comm** made) {
+    return tutti_subset(comm.get(), ranks.data(), static_cast<int>(ranks.size()), label, made);
+  });
+}
+
+Comm duplicate(const Comm& comm, uint64_t label) {
+  std::vector<int> everyone(tutti_size(comm.get()));
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return subset(comm, everyone, label);
+}
+
+// PyTorch always gives a timeout. Its default is Tutti's too, and yields to TUTTI_TIMEOUT.
+void set_deadline(const Comm& comm, Timeout timeout) {
+  const bool yields = timeout == kBackendDefaultTimeout && environment_has_timeout();
+  tutti_set_timeout(comm.get(), yields ? 0 : deadline_ms(timeout));
+}
+
+}  // namespace tutti::pytorch
