@@ -2,6 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -I$(srcdir) -I$(srcdir)/include $(VERBS_CFLAGS) $(HWLOC_CFLAGS) $(HIGHWAY_CFLAGS) $(SODIUM_CFLAGS)
+AM_CPPFLAGS += $(PMIX_CFLAGS)
 AM_CFLAGS = -std=c99 $(TUTTI_FLAGS)
 AM_CXXFLAGS = -std=c++20 -fvisibility=hidden -fvisibility-inlines-hidden -ffp-contract=off $(TUTTI_FLAGS)
 

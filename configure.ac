@@ -23,6 +23,13 @@ PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([HIGHWAY], [libhwy >= 1.0])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
+AC_SEARCH_LIBS([dlopen], [dl])
+dnl Only the headers: libpmix is loaded at run time.
+PKG_CHECK_MODULES([PMIX], [pmix],
+  [AC_DEFINE([HAVE_PMIX], [1], [Whether PMIx's headers are there])
+   AC_DEFINE_UNQUOTED([PMIX_LIBDIR], ["$($PKG_CONFIG --variable=libdir pmix)"], [Where libpmix was at build time])
+   PMIX_CFLAGS=$(echo " $PMIX_CFLAGS" | sed 's/ -I/ -idirafter /g')],
+  [AC_MSG_WARN([without PMIx's headers, jobs across hosts under Open MPI's mpirun will need TUTTI_RENDEZVOUS])])
 TUTTI_MPI
 PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])

@@ -15,6 +15,8 @@ core_sources += \
   lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/recycler.h lib/base/log.h lib/base/names.cc lib/base/names.h \
   lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
+  lib/bootstrap/invitation.cc lib/bootstrap/invitation.h lib/bootstrap/pmi.cc lib/bootstrap/pmix.cc \
+  lib/bootstrap/reach.cc lib/bootstrap/reach.h lib/bootstrap/store.cc lib/bootstrap/store.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \

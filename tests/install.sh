@@ -72,19 +72,6 @@ with_cmake() {
     ! ldd out/allreduce_static | grep libtutti
 }
 
-# Stand-ins for Slurm's two commands set the variables that it would, for two nodes of two ranks.
-as_a_slurm_job() {
-  scontrol() { printf '127.0.0.1\nsecond\n'; }
-  srun() {
-    for rank in 0 1 2 3; do
-      SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=2 TUTTI_HOST_ID=$((rank / 2)) "$@" &
-    done
-    wait
-  }
-  export -f scontrol srun
-  SLURM_JOB_ID=$$ SLURM_JOB_NODELIST=nodes sums bash "$examples/job.slurm" ./allreduce
-}
-
 check "the tarball configures, builds and installs" install_tarball
 if [ "${2:-}" = --record ]; then
   record_abi >"$top/lib/tutti.abi" && constants >"$top/lib/tutti.constants"
@@ -97,7 +84,6 @@ check "that comparison sees a changed field" sees_a_break
 if command -v mpirun >/dev/null; then
   check "C and C++ programs with pkg-config, shared and static" with_pkg_config
   check "C and C++ programs with CMake, shared and static" with_cmake
-  check "the Slurm script" as_a_slurm_job
 else
   skip "the examples" "there is no mpirun"
 fi

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "lib/bootstrap/invitation.h"
 #include "lib/bootstrap/launcher.h"
-#include "lib/bootstrap/rendezvous.h"
 #include "lib/net/interfaces.h"
 
 namespace tutti::core {
@@ -27,10 +27,47 @@ class Callback : public Bootstrap {
   void* context_;
 };
 
+// The launcher's own port is taken, and its neighbours may be other jobs'. So a job has a few ports of its own, above
+// those that Linux hands out.
+void meet_at(Meeting& meeting, const Launch::Root& root, const std::string& job) {
+  constexpr int kFirstPort = 61000, kChoices = 8, kBlocks = 563;
+  meeting.host = parse_host(root.source, root.host);
+  for (int choice = 0; choice < kChoices; ++choice)
+    meeting.ports.push_back(kFirstPort + root.number % kBlocks * kChoices + choice);
+  meeting.key = digest(text(job, "\n", root.number, "\n", meeting.settings.secret));
+  meeting.advice = text("check that it has started, and ", root.source, ", or set TUTTI_RENDEZVOUS");
+}
+
+// An address from the user comes first. On one host the launcher is left alone, as it may serve only one program.
+void choose_place(Meeting& meeting, const Launch& launch) {
+  const Settings& settings = meeting.settings;
+  const bool whole_job = launch.rank == meeting.rank && launch.size == meeting.size;
+  meeting.key = digest(text(launch.job, "\n", settings.secret));
+  meeting.advice = "check that it has started, and TUTTI_RENDEZVOUS";
+  if (!settings.rendezvous.empty()) {
+    const Endpoint place = parse_endpoint("TUTTI_RENDEZVOUS", settings.rendezvous);
+    meeting.host = place.host;
+    meeting.ports = {place.port};
+  } else if (launch.master) {
+    meet_at(meeting, *launch.master, launch.job);
+  } else if (whole_job && launch.store && launch.hosts != Launch::Hosts::one) {
+    invite(meeting, launch.store(meeting.patience));
+  } else if (launch.hosts != Launch::Hosts::several) {
+    static std::atomic<int> inits{0};
+    meeting.addresses.emplace_back(text("tutti-", geteuid(), "-", short_digest(launch.local_job), "-", inits++));
+  } else if (whole_job && launch.first_node) {
+    meet_at(meeting, *launch.first_node, launch.job);
+  } else {
+    fail(TUTTI_ERR_SETTING, "the job spans hosts; set TUTTI_RENDEZVOUS to host:port of rank 0, or use tutti_init_mpi");
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Settings& settings, const Hooks& hooks) {
-  const Launch launch = options.size && options.allgather ? Launch{} : read_launch();
+  Patience patience{hooks, settings.timeout, settings.stall_warning, {settings.log}};
+  const bool placed = options.size || (settings.size && (settings.rank || settings.size == 1));
+  const Launch launch = options.size && options.allgather ? Launch{} : read_launch(placed, patience);
   const auto given_rank = options.size ? options.rank : settings.rank ? settings.rank : launch.rank;
   const auto given_size = options.size ? options.size : settings.size ? settings.size : launch.size;
   const int rank = given_rank.value_or(0), size = given_size.value_or(1);
@@ -42,23 +79,10 @@ std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Se
          options.size ? "" : "; check TUTTI_RANK and TUTTI_SIZE");
   if (options.allgather || size == 1) return std::make_unique<Callback>(rank, size, options);
 
-  Meeting meeting{.rank = rank, .size = size, .hooks = hooks, .settings = settings};
-  const std::string place = settings.rendezvous.empty() ? launch.rendezvous : settings.rendezvous;
-  meeting.key = digest(text(launch.job, "\n", settings.secret));
-  if (!place.empty()) {
-    const Resolved found = resolve(place);
-    for (const IpAddress& address : found.addresses) meeting.addresses.emplace_back(address);
-    // A host's name for itself often resolves to an address that only it can reach.
-    const uint16_t port = found.addresses[0].port;
-    if (!found.literal) meeting.listen_at = {Address(IpAddress{AF_INET6, port}), Address(IpAddress{AF_INET, port})};
-  } else if (launch.spans_hosts) {
-    fail(TUTTI_ERR_SETTING, "the job spans hosts; set TUTTI_RENDEZVOUS to host:port of rank 0, or use tutti_init_mpi");
-  } else {
-    static std::atomic<int> inits{0};
-    meeting.addresses.emplace_back(text("tutti-", geteuid(), "-", short_digest(launch.local_job), "-", inits++));
-  }
-  if (meeting.listen_at.empty()) meeting.listen_at = meeting.addresses;
-  return rank == 0 ? host_rendezvous(meeting) : join_rendezvous(meeting);
+  patience.log.rank = rank;
+  Meeting meeting{rank, size, patience, settings};
+  choose_place(meeting, launch);
+  return meet(std::move(meeting));
 }
 
 }  // namespace tutti::core

@@ -10,7 +10,7 @@
 #include <map>
 
 #include "lib/base/names.h"
-#include "lib/memory/arena.h"
+#include "lib/bootstrap/reach.h"
 #include "lib/net/interfaces.h"
 #include "lib/settings/tuning.h"
 #include "lib/settings/values.h"
@@ -36,6 +36,15 @@ struct Profile {
   std::array<uint64_t, 4> cpus;  // folded
   IpAddress own, root;
   uint32_t level2_cache, has_shm;
+};
+
+// The lowest other ranks that a rank has found on its machine and its host, or -1.
+struct Company {
+  int32_t status, machine = -1, host = -1;
+};
+
+struct Route {
+  IpAddress own, root;
 };
 
 struct Port {
@@ -165,14 +174,82 @@ std::string probe(const Settings& settings, TransportChoice transport, Probe wor
   }
 }
 
+Company find_company(const std::vector<Profile>& profiles, int rank, std::string& why) {
+  Company company{};
+  for (int other = 0; other < std::ssize(profiles) && company.host < 0; ++other) {
+    const bool same_host = profiles[other].host == profiles[rank].host;
+    if (other == rank || profiles[other].machine != profiles[rank].machine || (!same_host && company.machine >= 0))
+      continue;
+    std::string obstacle;
+    const Reach reach = reach_of(profiles[other].nonce, obstacle);
+    if (reach != Reach::none && company.machine < 0) company.machine = other;
+    if (same_host && reach == Reach::user) company.host = other;
+    if (same_host && reach != Reach::user && why.empty()) why = text("rank ", other, ": ", obstacle);
+  }
+  return company;
+}
+
+// Replaces the digests of machine and host by what the ranks find when they try. Gives a warning on one rank, if ranks
+// that looked alike have had to part.
+std::string confirm_company(Rounds& rounds, std::vector<Profile>& profiles, int rank, bool listening) {
+  std::map<uint64_t, int> machines, hosts;  // each one's first rank
+  for (int member = 0; member < std::ssize(profiles); ++member) {
+    machines.emplace(profiles[member].machine, member);
+    hosts.emplace(profiles[member].host, member);
+  }
+  if (machines.size() == profiles.size()) return "";
+  Company mine{};
+  std::string why;
+  rounds.attempt([&] {
+    if (listening) mine = find_company(profiles, rank, why);
+  });
+  const auto companies = rounds.unless_failed(rounds.gather_status(mine));
+  // A rank that can dial nobody is alone, even if others can dial it.
+  const auto label = [](int member, int lowest) { return lowest < 0 ? ~uint64_t(member) : std::min(member, lowest); };
+  std::optional<std::pair<int, int>> parted;
+  for (int member = 0; member < std::ssize(profiles); ++member) {
+    Profile& profile = profiles[member];
+    const int first = hosts[profile.host];
+    profile.machine = label(member, companies[member].machine);
+    profile.host = label(member, companies[member].host);
+    if (!parted && profile.host != profiles[first].host) parted = {member, first};
+  }
+  if (!parted || parted->first != rank) return "";
+  return text("not using shared memory with ",
+              why.empty() ? text("rank ", parted->second, ": no Unix socket joins the two") : why);
+}
+
+// After MPI or a callback, no connection has shown which addresses work. So one rank of each machine dials rank 0's.
+void find_routes(Rounds& rounds, std::vector<Profile>& profiles, const Settings& settings, int rank) {
+  constexpr Duration kTimeToAnswer = 3s;
+  std::map<uint64_t, int> scouts;
+  for (int member = 0; member < std::ssize(profiles); ++member) scouts.emplace(profiles[member].machine, member);
+  if (scouts.size() == 1 || std::ranges::any_of(profiles, [](const Profile& one) { return bool(one.own); })) return;
+  Descriptor listener;
+  Routes routes{};
+  rounds.attempt([&] {
+    if (rank == 0 && (listener = listen_anywhere(0))) routes = routes_to(listener, settings.interface);
+  });
+  routes = rounds.gather(routes)[0];
+  Descriptor socket;
+  if (rank != 0 && scouts[profiles[rank].machine] == rank) socket = first_to_answer(routes, kTimeToAnswer);
+  const auto found = rounds.gather(Route{local_address(socket), remote_address(socket)});
+  for (Profile& profile : profiles) {
+    profile.own = found[scouts[profile.machine]].own;
+    profile.root = found[scouts[profile.machine]].root;
+  }
+}
+
 IpAddress choose_address(const Settings& settings, const std::vector<Profile>& profiles, int rank) {
   if (!settings.interface.empty()) return interface_address(settings.interface);
   const Profile& mine = profiles[rank];
-  const auto elsewhere = [&](const Profile& profile) { return profile.machine != mine.machine; };
-  const auto other = std::ranges::find_if(profiles, elsewhere);
-  if (other == profiles.end()) return mine.own && mine.own.loopback() ? mine.own : loopback_address();
+  if (std::ranges::count(profiles, mine.machine, &Profile::machine) == std::ssize(profiles))
+    return mine.own && mine.own.loopback() ? mine.own : loopback_address();
+  if (mine.machine != profiles[0].machine && !mine.own.loopback()) return mine.own ? mine.own : default_address();
   // Beside rank 0, take the address by which another machine reached it.
-  const IpAddress seen = elsewhere(profiles[0]) ? mine.own : other->root;
+  IpAddress seen;
+  for (const Profile& other : profiles)
+    if (other.machine != profiles[0].machine && other.root && (!seen || seen.loopback())) seen = other.root;
   return seen ? seen : default_address();
 }
 
@@ -186,7 +263,7 @@ int label_hosts(Job& job, const Settings& settings, const std::vector<Profile>& 
     job.hosts.push_back(shares && profiles[rank].has_shm ? host[0] : static_cast<int>(rank));
     if (settings.transport == TransportChoice::shm && job.hosts.back() != 0)
       fail(TUTTI_ERR_SETTING, "TUTTI_TRANSPORT is shm, but ", job.roster.describe(0), " and ",
-           job.roster.describe(static_cast<int>(rank)), " are on different hosts");
+           job.roster.describe(static_cast<int>(rank)), " are on different hosts, or cannot share memory");
   }
   size_t most = 1;
   for (const auto& host : hosts) most = std::max(most, host.second.size());
@@ -244,14 +321,21 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
 
   Profile mine{};
   std::string no_shm, no_verbs;
+  Descriptor beacon;
   rounds.attempt([&] {
     mine = describe_self(settings, bootstrap);
     no_shm = probe(settings, TransportChoice::shm, [&] {
-      if (size > 1) make_shared_file(1 << 20), arena_descriptor();
+      if (size > 1) try_sharing_memory();
       mine.has_shm = 1;
     });
+    if (size == 1) return;
+    beacon = listen_at(beacon_address(mine.nonce));
+    if (!beacon && (errno == EMFILE || errno == ENFILE)) fail_system("listen on a Unix socket");
   });
-  const auto profiles = rounds.unless_failed(rounds.gather_status(mine));
+  auto profiles = rounds.unless_failed(rounds.gather_status(mine));
+  const std::string parting = confirm_company(rounds, profiles, rank, bool(beacon));
+  beacon = {};
+  find_routes(rounds, profiles, settings, rank);
 
   job.roster = {rank, digest(text(bytes_of(profiles[0].nonce), settings.secret)), settings.keepalive};
   for (const Profile& profile : profiles)
@@ -266,8 +350,10 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
     if (!one_host)
       no_verbs = probe(settings, TransportChoice::verbs, [&] { verbs_payload = probe_verbs(settings.verbs, size); });
     if (size == 1) return;
-    job.listeners.local = listen_at(job.roster.local_address(rank));
-    if (!job.listeners.local) fail_system("listen on a Unix socket");
+    if (std::ranges::count(profiles, profiles[rank].host, &Profile::host) > 1) {
+      job.listeners.local = listen_at(job.roster.local_address(rank));
+      if (!job.listeners.local) fail_system("listen on a Unix socket");
+    }
     if (!needs_tcp) return;
     const Address address(choose_address(settings, profiles, rank).with_port(0));
     job.listeners.remote = listen_at(address);
@@ -288,6 +374,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
 
   const auto first_without_shm = std::ranges::find(profiles, 0U, &Profile::has_shm) - profiles.begin();
   if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);
+  if (!parting.empty() && first_without_shm == size) log.warn(parting);
   if (!no_verbs.empty() && weakest - ports.begin() == rank) {
     const bool others_could = std::ranges::max(ports, {}, &Port::verbs_payload).verbs_payload != 0;
     others_could ? log.warn("using TCP between hosts: ", no_verbs) : log.info("using TCP between hosts: ", no_verbs);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "lib/net/channel.h"
+#include "lib/net/interfaces.h"
 
 namespace tutti::core {
 namespace {
@@ -24,36 +25,33 @@ std::string rank_list(const std::vector<int>& ranks) {
 
 class Party : public Bootstrap {
  protected:
-  explicit Party(const Meeting& meeting)
-      : Bootstrap(meeting.rank, meeting.size),
-        meeting_(meeting),
-        patience_{meeting.hooks,
-                  meeting.settings.timeout,
-                  meeting.settings.stall_warning,
-                  {meeting.settings.log, meeting.rank}} {}
+  explicit Party(Meeting meeting)
+      : Bootstrap(meeting.rank, meeting.size), meeting_(std::move(meeting)), patience_(meeting_.patience) {}
 
   Identity identity() const { return {Purpose::rendezvous, rank(), size()}; }
+  // Of a meeting at a host.
+  std::string place() const {
+    const std::string& host = meeting_.host;
+    return text(host.find(':') == std::string::npos ? host : "[" + host + "]", ":", meeting_.ports.front(),
+                meeting_.ports.size() > 1 ? text(" to ", meeting_.ports.back()) : "");
+  }
 
   Meeting meeting_;
-  Patience patience_;
+  Patience& patience_;
 };
 
 class Host : public Party {
  public:
-  explicit Host(const Meeting& meeting) : Party(meeting) {
-    for (const Address& address : meeting.listen_at) {
-      if (Descriptor listener = listen_at(address)) {
-        acceptor_.emplace(std::move(listener), meeting.key, identity(), kLongestShare);
-        return;
-      }
-      if (errno == EADDRINUSE) break;
-    }
-    const int code = errno;
-    fail(TUTTI_ERR_RESOURCE, "rank 0 cannot listen at ", meeting.addresses[0].text(), ": ",
-         code == EADDRINUSE
-             ? "the port is taken, by another job or a second rank 0; choose another with TUTTI_RENDEZVOUS"
-         : code == EADDRNOTAVAIL ? "that is not an address of its host"
-                                 : system_text(code));
+  explicit Host(Meeting meeting) : Party(std::move(meeting)) {
+    Descriptor listener = meeting_.listener ? std::move(meeting_.listener) : listen();
+    if (const int code = errno; !listener)
+      fail(TUTTI_ERR_RESOURCE, "rank 0 cannot listen at ",
+           meeting_.host.empty() ? meeting_.addresses[0].text() : place(), ": ",
+           code == EADDRINUSE
+               ? "the port is taken, by another job or a second rank 0; choose another with TUTTI_RENDEZVOUS"
+           : code == EADDRNOTAVAIL ? "that is not an address of its host"
+                                   : system_text(code));
+    acceptor_.emplace(std::move(listener), meeting_.key, identity(), kLongestShare);
   }
 
   std::string allgather(std::string_view mine) override {
@@ -61,19 +59,13 @@ class Host : public Party {
       std::map<int, std::string> shares{{0, std::string(mine)}};
       while (!collect(shares)) rest();
       acceptor_.reset();
+      claim_ = {};
       std::string all;
       for (const auto& [rank, share] : shares) {
         if (share.size() != mine.size()) fail(TUTTI_ERR_SETTING, "rank ", rank, " runs another version of Tutti");
         all += share;
       }
-      for (auto& guest : guests_) guest.second.send(frame(TUTTI_OK, all));
-      for (auto& [rank, guest] : guests_) {
-        for (guest.pump(); !guest.flushed(); guest.pump()) {
-          if (patience_.spent()) fail(TUTTI_ERR_TIMEOUT, "rank ", rank, " has stopped reading");
-          pollfd writable{guest.socket().get(), POLLOUT};
-          wait_for({&writable, 1}, patience_.hooks.nap());
-        }
-      }
+      hand_out(frame(TUTTI_OK, all));
       return all;
     } catch (const Error& error) {
       announce(error);
@@ -82,6 +74,42 @@ class Host : public Party {
   }
 
  private:
+  Descriptor listen() {
+    if (meeting_.host.empty()) return listen_at(meeting_.addresses[0]);
+    // A second rank 0 with the same key must not just take the next port, where it would share the ranks with this one.
+    if (meeting_.ports.size() > 1) {
+      claim_ = listen_at(Address(text("tutti-root-", short_digest(text(place(), bytes_of(meeting_.key))))));
+      if (!claim_ && errno == EADDRINUSE) return {};
+    }
+    // A host's name for itself often resolves to an address that only it can reach.
+    std::string why;
+    const auto own = is_literal(meeting_.host) ? look_up(meeting_.host, why) : std::vector<IpAddress>();
+    for (const uint16_t port : meeting_.ports) {
+      Descriptor listener = own.empty() ? listen_anywhere(port) : Descriptor();
+      for (const IpAddress& address : own)
+        if ((listener = listen_at(Address(address.with_port(port)))) || errno == EADDRINUSE) break;
+      if (listener || errno != EADDRINUSE) return listener;
+    }
+    return {};
+  }
+
+  // To a few ranks at a time: a copy for each at once would be memory in the square of their number.
+  void hand_out(const std::string& frame) {
+    constexpr size_t kAtOnce = 8;
+    std::vector<decltype(guests_)::iterator> reading;
+    for (auto next = guests_.begin();;) {
+      std::erase_if(reading, [](auto guest) { return guest->second.pump(), guest->second.flushed(); });
+      for (; next != guests_.end() && reading.size() < kAtOnce; ++next)
+        if (next->second.send(frame); !next->second.flushed()) reading.push_back(next);
+      if (reading.empty()) return;
+      if (patience_.spent()) fail(TUTTI_ERR_TIMEOUT, "rank ", reading[0]->first, " has stopped reading");
+      std::vector<pollfd> writable;
+      writable.reserve(reading.size());
+      for (const auto guest : reading) writable.push_back({guest->second.socket().get(), POLLOUT});
+      wait_for(writable, patience_.hooks.nap());
+    }
+  }
+
   void rest() {
     std::vector<pollfd> interests;
     if (acceptor_) acceptor_->add_interests(interests);
@@ -145,27 +173,23 @@ class Host : public Party {
       for (Channel& caller : acceptor_->admit()) caller.send(verdict), ++told;
   }
 
+  Descriptor claim_;
   std::optional<Acceptor> acceptor_;
   std::map<int, Channel> guests_;
 };
 
 class Guest : public Party {
  public:
-  explicit Guest(const Meeting& meeting) : Party(meeting) {
-    int refusals = 0;
-    for (size_t attempt = 0; !channel_ || !channel_->open(); ++attempt) {
-      const Address& address = meeting.addresses[attempt % meeting.addresses.size()];
-      const int code = call(address);
-      if (channel_ && channel_->open()) break;
-      if (code == EMFILE || code == ENFILE) fail_system("open a socket", code);
-      if (channel_ && channel_->proved() && ++refusals == 3)
-        fail(TUTTI_ERR_SETTING, "the rank 0 at ", address.text(),
-             " belongs to another job, or has another TUTTI_SECRET");
+  explicit Guest(Meeting meeting) : Party(std::move(meeting)) {
+    for (int round = 1;; ++round) {
+      if (!meeting_.host.empty() && Clock::now() >= next_look_) find_host();
+      for (const Address& address : meeting_.addresses)
+        if (call(address)) return;
+      if (patience_.warning_due()) patience_.warn(text("rank 0 at ", whereabouts(), " (", obstacle_, ")"));
       if (patience_.spent())
-        fail(TUTTI_ERR_TIMEOUT, "rank 0 did not answer at ", address.text(), " within ",
-             duration_text(patience_.timeout), " (", code ? system_text(code) : "something listens there",
-             "); check that it has started, and TUTTI_RENDEZVOUS");
-      wait_for({}, std::min<Duration>(patience_.hooks.nap(), 1ms * (attempt + 1)));
+        fail(TUTTI_ERR_TIMEOUT, "rank 0 did not answer at ", whereabouts(), " within ",
+             duration_text(patience_.timeout), " (", obstacle_, "); ", meeting_.advice);
+      wait_for({}, std::min<Duration>(patience_.hooks.nap(), 1ms * round));
     }
   }
 
@@ -208,27 +232,78 @@ class Guest : public Party {
     wait_for({&interest, 1}, patience_.hooks.nap());
   }
 
-  // One attempt. Gives the errno that ended it.
-  int call(const Address& address) {
-    if (patience_.warning_due()) patience_.warn("rank 0 at " + address.text());
-    channel_.reset();
-    Descriptor socket = dial(address);
-    if (!socket) return errno;
-    keep_alive(socket, meeting_.settings.keepalive);
-    channel_.emplace(std::move(socket), meeting_.key, identity(), true, kLongestShare * size());
+  std::string whereabouts() const {
+    if (!meeting_.host.empty()) return place();
+    std::string list;
+    for (const Address& address : meeting_.addresses) list += text(list.empty() ? "" : " or ", address.text());
+    return list;
+  }
+
+  // Kubernetes creates a pod's name some time after the pod. A misspelt one looks the same, so that gets a warning.
+  void find_host() {
+    constexpr Duration kBetweenLooks = 1s, kQuietFor = 5s;
+    std::string why;
+    const auto found = look_up(meeting_.host, why);
+    next_look_ = Clock::now() + kBetweenLooks;
+    if (!found.empty()) meeting_.addresses.clear();
+    for (const uint16_t port : meeting_.ports)
+      for (const IpAddress& address : found) meeting_.addresses.emplace_back(address.with_port(port));
+    if (!meeting_.addresses.empty()) return;
+    obstacle_ = text("cannot find the rendezvous host \"", meeting_.host, "\": ", why);
+    if (Clock::now() - patience_.start > kQuietFor) warn_once(obstacle_);
+  }
+
+  void warn_once(const std::string& what) {
+    if (!std::exchange(warned_, true)) patience_.log.warn(what, "; still trying");
+  }
+
+  // An address that swallows packets, or a stranger that says nothing, must not keep this rank from the next. Rank 0
+  // may only be slow, so each such try is longer than the last.
+  void await_greeting(const Address& address) {
+    const bool only_one = meeting_.addresses.size() == 1 && (meeting_.host.empty() || is_literal(meeting_.host));
+    const Time end = Clock::now() + (only_one ? kForever : try_for_);
     for (channel_->pump(); !channel_->open() && !channel_->closed() && !patience_.spent(); channel_->pump()) {
+      if (!channel_->proved() && Clock::now() > end) return void(try_for_ = std::min<Duration>(try_for_ * 3 / 2, 8s));
       if (patience_.warning_due()) patience_.warn("rank 0 at " + address.text());
       rest();
     }
-    return channel_->error();
+  }
+
+  bool call(const Address& address) {
+    channel_.reset();
+    Descriptor socket = dial(address);
+    if (!socket && (errno == EMFILE || errno == ENFILE)) fail_system("open a socket");
+    if (!socket) return obstacle_ = system_text(errno), false;
+    keep_alive(socket, meeting_.settings.keepalive);
+    channel_.emplace(std::move(socket), meeting_.key, identity(), true, kLongestShare * size());
+    await_greeting(address);
+    if (channel_->open()) return true;
+    if (channel_->error())
+      obstacle_ = system_text(channel_->error());
+    else if (channel_->closed() || remote_address(channel_->socket()) || address.local())
+      obstacle_ = "something listens there";
+    else if (obstacle_.empty())
+      obstacle_ = "nothing came back";
+    if (!channel_->proved() || !channel_->closed() || ++refusals_ < 3) return false;
+    obstacle_ = text("the rank 0 at ", address.text(), " belongs to another job, or has another TUTTI_SECRET");
+    if (meeting_.ports.size() <= 1) fail(TUTTI_ERR_SETTING, obstacle_);
+    warn_once(obstacle_);  // this job's may yet come, at the next port
+    return false;
   }
 
   std::optional<Channel> channel_;
+  std::string obstacle_;
+  Time next_look_{};
+  Duration try_for_ = 500ms;
+  int refusals_ = 0;
+  bool warned_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> host_rendezvous(const Meeting& meeting) { return std::make_unique<Host>(meeting); }
-std::unique_ptr<Bootstrap> join_rendezvous(const Meeting& meeting) { return std::make_unique<Guest>(meeting); }
+std::unique_ptr<Bootstrap> meet(Meeting meeting) {
+  if (meeting.rank == 0) return std::make_unique<Host>(std::move(meeting));
+  return std::make_unique<Guest>(std::move(meeting));
+}
 
 }  // namespace tutti::core

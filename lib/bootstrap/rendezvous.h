@@ -9,14 +9,19 @@ namespace tutti::core {
 
 struct Meeting {
   int rank, size;
-  Hooks hooks;
+  Patience patience;
   const Settings& settings;
   Key key{};
-  std::vector<Address> addresses{};  // to dial, in turn
-  std::vector<Address> listen_at{};  // the first that works
+  std::string advice{};  // for a rank that cannot reach rank 0
+
+  // Where rank 0 is: at one of these addresses, or else on this host at the first of these ports that was free. The
+  // host's name may come to exist, or change its meaning, while the others wait.
+  std::vector<Address> addresses{};
+  std::string host{};
+  std::vector<uint16_t> ports{};
+  Descriptor listener{};  // rank 0's, if it has one already
 };
 
-std::unique_ptr<Bootstrap> host_rendezvous(const Meeting& meeting);
-std::unique_ptr<Bootstrap> join_rendezvous(const Meeting& meeting);
+std::unique_ptr<Bootstrap> meet(Meeting meeting);
 
 }  // namespace tutti::core

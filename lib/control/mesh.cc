@@ -171,14 +171,17 @@ void Mesh::start_call(int peer, Purpose purpose, bool over_tcp) {
   bell_.ring();
 }
 
+Address Mesh::address_of(const Call& call) const {
+  return call.over_tcp ? Address(roster_.members[call.peer].address) : roster_.local_address(call.peer);
+}
+
 // True when the call is over, one way or the other.
 bool Mesh::advance(Call& call, Time now) {
   // A peer may have accepted a link, sent its data and left, before this end has read its proof.
   if (neighbours_[call.peer].gone && !(call.channel && call.purpose == Purpose::link)) return true;
   if (!call.channel) {
     if (now < call.due) return false;
-    Descriptor socket =
-        dial(call.over_tcp ? Address(roster_.members[call.peer].address) : roster_.local_address(call.peer));
+    Descriptor socket = dial(address_of(call));
     if (!socket) return !redial(call, errno, now);
     if (call.purpose == Purpose::control) keep_alive(socket, roster_.keepalive);
     call.channel.emplace(std::move(socket), roster_.key, Identity{call.purpose, roster_.rank, roster_.size()}, true,
@@ -201,16 +204,19 @@ bool Mesh::redial(Call& call, int error, Time now) {
   call.due = now + kRedial;
   if (error == EAGAIN) return true;  // a Unix socket's queue is full
   const bool own_fault = error == EMFILE || error == ENFILE || error == ENOBUFS || error == EADDRNOTAVAIL;
-  const bool unreachable = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+  const bool unreachable =
+      error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == EACCES || error == EPERM;
   if (++call.failures < kAttempts && error != ETIMEDOUT) return true;
   if (call.purpose == Purpose::control) neighbours_[call.peer].calling = false;
   if (own_fault) {
     neighbours_[call.peer].link_dialled &= call.purpose != Purpose::link;
     post({roster_.rank, Error(TUTTI_ERR_RESOURCE, text("cannot connect to a peer: ", system_text(error)))});
-  } else if (unreachable) {
+  } else if (unreachable || (!joined_ && call.over_tcp)) {
+    // A firewall refuses in the same way as a host on which the rank has ended.
     note_death({call.peer, false,
-                text("cannot be reached at ", Address(roster_.members[call.peer].address).text(), " (",
-                     system_text(error), "); check firewalls and TUTTI_INTERFACE")});
+                text("cannot be reached at ", address_of(call).text(), " (",
+                     error ? system_text(error) : "the connection was closed", "); ",
+                     unreachable ? "" : "if it is still running, ", "check firewalls and TUTTI_INTERFACE")});
   } else if (!joined_) {
     note_death({call.peer, true, "exited during init"});
   } else if (neighbours_[call.peer].connections.empty()) {

@@ -80,6 +80,7 @@ class Mesh {
   void say_goodbye() noexcept;
   Duration turn(std::vector<pollfd>& interests);
   void start_call(int peer, Purpose purpose, bool over_tcp);
+  Address address_of(const Call& call) const;
   bool advance(Call& call, Time now);
   bool redial(Call& call, int error, Time now);
   void adopt(Channel channel, int peer);

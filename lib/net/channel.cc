@@ -51,6 +51,7 @@ void Channel::write() {
     if (sent < 0 && error_ == 0) error_ = errno;
     out_.erase(0, sent < 0 ? out_.size() : sent);
   }
+  out_.shrink_to_fit();
 }
 
 bool Channel::fill(size_t bytes) {

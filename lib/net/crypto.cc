@@ -49,4 +49,17 @@ bool verify(const Key& key, std::string_view statement, const Key& proof) {
   return crypto_auth_verify(proof.data(), ready(statement), statement.size(), key.data()) == 0;
 }
 
+std::string to_hex(std::string_view bytes) {
+  std::string digits(2 * bytes.size(), 0);
+  sodium_bin2hex(digits.data(), digits.size() + 1, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  return digits;
+}
+
+std::string from_hex(std::string_view digits) {
+  std::string bytes(digits.size() / 2, 0);
+  const int failed = sodium_hex2bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), digits.data(),
+                                    digits.size(), nullptr, nullptr, nullptr);
+  return failed ? "" : bytes;
+}
+
 }  // namespace tutti::core

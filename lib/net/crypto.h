@@ -16,6 +16,9 @@ uint64_t short_digest(std::string_view data);
 Key prove(const Key& key, std::string_view statement);
 bool verify(const Key& key, std::string_view statement, const Key& proof);
 
+std::string to_hex(std::string_view bytes);
+std::string from_hex(std::string_view digits);  // empty if they are anything else
+
 template <class Record>
 std::string_view bytes_of(const Record& record) {
   return {reinterpret_cast<const char*>(&record), sizeof record};

@@ -18,9 +18,22 @@ namespace {
 struct Interface {
   std::string name;
   IpAddress address;
+  bool has_carrier;
 };
 
-// Those that are up, best first: loopback last, and IPv4 before IPv6. Link-local addresses mean nothing to a peer.
+// In both tables a default route has a destination and a length of all zeros.
+std::set<std::pair<std::string, int>> default_routes() {
+  std::set<std::pair<std::string, int>> routes;
+  std::ifstream v4("/proc/net/route"), v6("/proc/net/ipv6_route");
+  for (std::string name, destination, rest; v4 >> name >> destination && std::getline(v4, rest);)
+    if (destination == "00000000") routes.emplace(name, AF_INET);
+  for (std::string destination, length, rest; v6 >> destination >> length && std::getline(v6, rest);)
+    if (length == "00") routes.emplace(rest.substr(rest.rfind(' ') + 1), AF_INET6);
+  return routes;
+}
+
+// Those that are up, best first: loopback last, then by default route and carrier, and IPv4 before IPv6. Link-local
+// addresses mean nothing to a peer.
 std::vector<Interface> interfaces() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) fail_system("list the network interfaces");
@@ -29,43 +42,59 @@ std::vector<Interface> interfaces() {
   for (; list; list = list->ifa_next)
     if (const IpAddress address = IpAddress::from(list->ifa_addr);
         address && !address.scope && list->ifa_flags & IFF_UP)
-      found.push_back({list->ifa_name, address});
-  std::ranges::stable_sort(found, {},
-                           [](const Interface& one) { return std::pair(one.address.loopback(), one.address.family); });
+      found.push_back({list->ifa_name, address, (list->ifa_flags & IFF_RUNNING) != 0});
+  std::ranges::stable_sort(found, {}, [routes = default_routes()](const Interface& one) {
+    return std::tuple(one.address.loopback(), !routes.contains({one.name, one.address.family}), !one.has_carrier,
+                      one.address.family);
+  });
+  if (found.empty()) fail(TUTTI_ERR_RESOURCE, "no network interface is up");
   return found;
 }
 
-std::vector<IpAddress> look_up(const std::string& host, uint16_t port, int flags, int& error) {
+std::vector<IpAddress> addresses_of(const std::string& host, int flags, std::string& why) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
   std::vector<IpAddress> found;
-  if ((error = getaddrinfo(host.c_str(), nullptr, &hints, &list)) != 0) return found;
-  for (const addrinfo* entry = list; entry; entry = entry->ai_next)
-    found.push_back(IpAddress::from(entry->ai_addr).with_port(port));
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &list)) return why = gai_strerror(error), found;
+  for (const addrinfo* entry = list; entry; entry = entry->ai_next) found.push_back(IpAddress::from(entry->ai_addr));
   freeaddrinfo(list);
   return found;
 }
 
 }  // namespace
 
-Resolved resolve(const std::string& host_and_port) {
+// What could never become a host's name is refused here, as other names are tried until the deadline.
+std::string parse_host(const char* source, const std::string& value) {
+  std::string host(unquote(value));
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto fits = [](char letter) {
+    return (letter >= '0' && letter <= '9') || ((letter | 32) >= 'a' && (letter | 32) <= 'z') || letter == '-' ||
+           letter == '.' || letter == '_';
+  };
+  if (!is_literal(host) && (host.empty() || !std::ranges::all_of(host, fits)))
+    fail(TUTTI_ERR_SETTING, "cannot find the rendezvous host \"", host, "\" of ", source,
+         ": it is neither a name nor an address", hidden_cause(host));
+  return host;
+}
+
+Endpoint parse_endpoint(const char* source, const std::string& host_and_port) {
   const size_t colon = host_and_port.rfind(':');
   const int64_t port =
       colon == std::string::npos ? 0 : parse_integer(host_and_port.substr(colon + 1), 1, 65535).value_or(0);
-  std::string host = host_and_port.substr(0, colon);
+  const std::string host = host_and_port.substr(0, colon);
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
   if (!port || host.empty() || (!bracketed && host.find(':') != std::string::npos))
-    fail(TUTTI_ERR_SETTING, "TUTTI_RENDEZVOUS is \"", host_and_port,
+    fail(TUTTI_ERR_SETTING, source, " is \"", host_and_port,
          "\"; it must be host:port or [IPv6]:port, with a port from 1 to 65535", hidden_cause(host_and_port));
-  int error = 0;
-  if (auto found = look_up(host, port, AI_NUMERICHOST, error); !found.empty()) return {found, true};
-  auto found = look_up(host, port, 0, error);
-  if (found.empty())
-    fail(TUTTI_ERR_SETTING, "cannot find the rendezvous host \"", host, "\": ", gai_strerror(error),
-         hidden_cause(host));
-  return {found, host == "localhost"};
+  return {parse_host(source, host), static_cast<uint16_t>(port)};
 }
+
+bool is_literal(const std::string& host) {
+  std::string why;
+  return host == "localhost" || !addresses_of(host, AI_NUMERICHOST, why).empty();
+}
+
+std::vector<IpAddress> look_up(const std::string& host, std::string& why) { return addresses_of(host, 0, why); }
 
 IpAddress interface_address(const std::string& name) {
   std::set<std::string> names;
@@ -79,15 +108,19 @@ IpAddress interface_address(const std::string& name) {
        "\"; the interfaces that are up and have an address are: ", list, hidden_cause(name));
 }
 
-IpAddress default_address() {
-  const auto all = interfaces();
-  if (all.empty()) fail(TUTTI_ERR_RESOURCE, "no network interface is up");
-  std::ifstream routes("/proc/net/route");
-  for (std::string name, destination, rest; routes >> name >> destination && std::getline(routes, rest);)
-    if (const auto found = std::ranges::find(all, name, &Interface::name);
-        destination == "00000000" && found != all.end())
-      return found->address;
-  return all.front().address;
+IpAddress default_address() { return interfaces().front().address; }
+
+Routes routes_to(const Descriptor& listener, const std::string& interface) {
+  const uint16_t port = local_address(listener).port;
+  if (!interface.empty()) return {interface_address(interface).with_port(port)};
+  Routes routes{};
+  size_t count = 0;
+  std::set<std::pair<std::string, int>> seen;
+  for (const Interface& one : interfaces())
+    if (count < routes.size() && seen.emplace(one.name, one.address.family).second &&
+        (count == 0 || !one.address.loopback()))
+      routes.at(count++) = one.address.with_port(port);
+  return routes;
 }
 
 IpAddress loopback_address() { return {AF_INET, 0, 0, {127, 0, 0, 1}}; }

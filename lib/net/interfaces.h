@@ -8,16 +8,26 @@
 
 namespace tutti::core {
 
-struct Resolved {
-  std::vector<IpAddress> addresses;
-  bool literal;  // given as a number or as localhost, and so the same on every host
+struct Endpoint {
+  std::string host;
+  uint16_t port;
 };
-Resolved resolve(const std::string& host_and_port);
+// `source` is the variable that holds the value. Neither looks the name up.
+Endpoint parse_endpoint(const char* source, const std::string& host_and_port);
+std::string parse_host(const char* source, const std::string& value);
+
+// A number or localhost, and so the same on every host.
+bool is_literal(const std::string& host);
+// Empty, with the reason in `why`, if the name has no address just now.
+std::vector<IpAddress> look_up(const std::string& host, std::string& why);
 
 // The error lists the interfaces that exist.
 IpAddress interface_address(const std::string& name);
-// The default route's interface, else the first that is up.
+// The default route's interface, else the first that has a carrier.
 IpAddress default_address();
+// Where others might reach a socket from listen_anywhere, the likeliest first: on `interface`, unless that is empty.
+using Routes = std::array<IpAddress, 8>;
+Routes routes_to(const Descriptor& listener, const std::string& interface);
 IpAddress loopback_address();
 
 }  // namespace tutti::core

@@ -95,6 +95,11 @@ Descriptor listen_at(const Address& address) {
   });
 }
 
+Descriptor listen_anywhere(uint16_t port) {
+  Descriptor listener = listen_at(Address(IpAddress{AF_INET6, port}));
+  return listener || errno == EADDRINUSE ? std::move(listener) : listen_at(Address(IpAddress{AF_INET, port}));
+}
+
 Descriptor dial(const Address& address) {
   return open_socket(address, [&](const Descriptor& socket) {
     return connect(socket.get(), address.data(), address.size()) == 0 || errno == EINPROGRESS;
@@ -105,6 +110,27 @@ Descriptor accept_from(const Descriptor& listener) {
   return Descriptor([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
+Descriptor first_to_answer(std::span<const IpAddress> addresses, Duration longest) {
+  constexpr Duration kHeadStart = 250ms;
+  std::vector<Descriptor> sockets;
+  for (const IpAddress& address : addresses)
+    if (Descriptor socket = address ? dial(Address(address)) : Descriptor()) sockets.push_back(std::move(socket));
+  for (Time end = Clock::now() + longest;;) {
+    std::vector<pollfd> pending;
+    Descriptor* best = nullptr;
+    for (Descriptor& socket : sockets) {
+      pollfd state{socket.get(), POLLOUT};
+      if (poll(&state, 1, 0) <= 0) pending.push_back(state);
+      if (state.revents != POLLOUT) continue;
+      best = &socket;
+      end = std::min(end, Clock::now() + kHeadStart);
+      break;
+    }
+    if (pending.empty() || Clock::now() >= end) return best ? std::move(*best) : Descriptor();
+    wait_for(pending, end - Clock::now());
+  }
+}
+
 IpAddress local_address(const Descriptor& socket) { return ask(socket, getsockname); }
 IpAddress remote_address(const Descriptor& socket) { return ask(socket, getpeername); }
 
@@ -113,6 +139,18 @@ bool same_user(const Descriptor& socket) {
   ucred other{};
   socklen_t size = sizeof other;
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+}
+
+bool in_this_network(int inherited) {
+  const auto network_of = [](int socket) {
+    constexpr int kNetnsCookie = 71;  // SO_NETNS_COOKIE, which older headers lack
+    uint64_t cookie = 0;
+    socklen_t size = sizeof cookie;
+    return getsockopt(socket, SOL_SOCKET, kNetnsCookie, &cookie, &size) == 0 ? cookie : 0;
+  };
+  const Descriptor fresh([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); });
+  const uint64_t ours = network_of(fresh.get()), theirs = network_of(inherited);
+  return !ours || !theirs || ours == theirs;
 }
 
 void keep_alive(const Descriptor& socket, Duration silence) {

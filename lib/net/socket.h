@@ -46,13 +46,19 @@ class Address {
 
 // These leave errno set, and the descriptor empty, on failure. A connection may still be under way after dial().
 Descriptor listen_at(const Address& address);
+Descriptor listen_anywhere(uint16_t port);  // on every address, of both families
 Descriptor dial(const Address& address);
 Descriptor accept_from(const Descriptor& listener);
+
+// Dials them all at once. Of those that connect at about the same time it keeps the first; empty if none does in time.
+Descriptor first_to_answer(std::span<const IpAddress> addresses, Duration longest);
 
 IpAddress local_address(const Descriptor& socket);
 IpAddress remote_address(const Descriptor& socket);
 // False for a Unix socket whose other end belongs to another user.
 bool same_user(const Descriptor& socket);
+// False if an inherited socket was made in another network namespace, which Linux can tell from 5.14 on.
+bool in_this_network(int inherited);
 // Has the kernel end a TCP connection whose other host is silent for this long. A stopped process's kernel still
 // answers.
 void keep_alive(const Descriptor& socket, Duration silence);

@@ -89,7 +89,7 @@ std::span<const Setting> all_settings() {
               [](Settings& s, Value v) { return store(s.rank, parse_integer(v, 0, kMostRanks - 1)); }},
       Setting{"TUTTI_SIZE", "a number from 1", "the launcher's, else 1", "The number of ranks.",
               [](Settings& s, Value v) { return store(s.size, parse_integer(v, 1, kMostRanks)); }},
-      Setting{"TUTTI_RENDEZVOUS", "host:port or [IPv6]:port", "MASTER_ADDR with MASTER_PORT + 1, else this host only",
+      Setting{"TUTTI_RENDEZVOUS", "host:port or [IPv6]:port", "found through the launcher",
               "Where rank 0 listens for the others at the start.", any_text<&Settings::rendezvous>},
       Setting{"TUTTI_SECRET", "any text", "none", "Admits ranks to the rendezvous, and tells one job from another.",
               any_text<&Settings::secret>},
@@ -100,8 +100,7 @@ std::span<const Setting> all_settings() {
                 return store(s.transport, one_of(v, {"auto", "shm", "verbs", "tcp"}));
               },
               [](const Settings& s) { return text(kTransports.at(static_cast<size_t>(s.transport))); }},
-      Setting{"TUTTI_INTERFACE", "the name of a network interface",
-              "the one that reached the rendezvous, else the default route's",
+      Setting{"TUTTI_INTERFACE", "the name of a network interface", "one that reaches rank 0",
               "Carries TCP data and the control plane between hosts.", any_text<&Settings::interface>},
       Setting{"TUTTI_HOST_ID", "any text", "none",
               "Ranks with different values count as different hosts, so that one machine can play several.",

@@ -29,7 +29,7 @@ def descriptors(rank: Rank) -> dict[str, str]:
     return found
 
 
-def listeners(rank: Rank) -> list[Address]:
+def listeners(rank: Rank, expected: bool = True) -> list[Address]:
     owned = descriptors(rank)
 
     def rows(table: str, inode: int) -> list[list[str]]:
@@ -40,9 +40,11 @@ def listeners(rank: Rank) -> list[Address]:
         return [row for row in map(str.split, lines) if f"socket:[{row[inode]}]" in owned]
 
     found: list[Address] = ["\0" + row[7][1:] for row in rows("unix", 6) if row[3] == "00010000"]
-    for host, port in (row[1].split(":") for row in rows("tcp", 9) if row[3] == "0A"):
-        found.append((socket.inet_ntoa(struct.pack("=I", int(host, 16))), int(port, 16)))
-    assert found, "the rank has no listener"
+    for table, family in ("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6):
+        for host, port in (row[1].split(":") for row in rows(table, 9) if row[3] == "0A"):
+            words = (struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
+            found.append((socket.inet_ntop(family, b"".join(words)), int(port, 16)))
+    assert found or not expected, "the rank has no listener"
     return list(dict.fromkeys(found))
 
 

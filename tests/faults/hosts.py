@@ -28,7 +28,7 @@ from recovery import regroup
 
 SETUP = """hostname {name} && mount -t tmpfs own /mnt &&
 printf '127.0.0.1 localhost\\n127.0.1.1 {name}\\n{other}\\n' >/mnt/hosts && mount --bind /mnt/hosts /etc/hosts &&
-umount -l /mnt && ip link set lo up && echo ready && exec cat"""
+umount -l /mnt && mount -t sysfs own /sys && ip link set lo up && echo ready && exec cat"""
 
 
 class Hosts:

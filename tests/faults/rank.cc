@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 #include <functional>
 #include <iostream>
 #include <map>
@@ -43,6 +44,22 @@ bool read_line(std::string& line) {
   }
   return true;
 }
+
+struct FileStore {
+  std::string folder;
+  int rank, size, round = 0;
+
+  static int allgather(const void* mine, void* all, size_t bytes, void* context) {
+    auto& store = *static_cast<FileStore*>(context);
+    const std::string stem = store.folder + "/" + std::to_string(store.round++) + ".";
+    const auto length = static_cast<std::streamsize>(bytes);
+    std::ofstream(stem + std::to_string(store.rank)).write(static_cast<const char*>(mine), length);
+    for (int peer = 0; peer < store.size; ++peer)
+      while (!std::ifstream(stem + std::to_string(peer)).read(static_cast<char*>(all) + peer * bytes, length))
+        usleep(2000);
+    return 0;
+  }
+};
 
 class Rank {
  public:
@@ -85,6 +102,15 @@ class Rank {
   tutti_status init() {
     tutti_options options = TUTTI_OPTIONS_INIT;
     options.cancel = cancel_;
+    return tutti_init(&options, &comm_);
+  }
+
+  // Through a callback that uses files in a folder, so that no connection shows the ranks a route.
+  tutti_status init_by_files() {
+    FileStore store{next<std::string>(), std::atoi(std::getenv("TUTTI_RANK")), std::atoi(std::getenv("TUTTI_SIZE"))};
+    tutti_options options = TUTTI_OPTIONS_INIT;
+    options.allgather = FileStore::allgather;
+    options.allgather_context = &store;
     return tutti_init(&options, &comm_);
   }
 
@@ -180,6 +206,7 @@ class Rank {
 
   const std::map<std::string, std::function<tutti_status()>> commands_{
       {"init", [this] { return init(); }},
+      {"init-by-files", [this] { return init_by_files(); }},
       {"destroy", [this] { return destroy(); }},
       {"call", [this] { return calls_.make(comm_, words_); }},
       {"random", [this] { return random(); }},
