@@ -49,6 +49,7 @@ CLEANFILES += $(units) unity_preload.cc
 include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/engine/Makefile.inc
+include lib/heap/Makefile.inc
 include lib/verbs/Makefile.inc
 include lib/mpi/Makefile.inc
 include lib/cmake/Makefile.inc
@@ -59,5 +60,6 @@ include tests/verbs/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/fuzz/Makefile.inc
+include tests/heap/Makefile.inc
 include tests/mpi/Makefile.inc
 include python/Makefile.inc

@@ -2,7 +2,8 @@ lib_LTLIBRARIES += libtutti.la
 libtutti_la_SOURCES =
 nodist_EXTRA_libtutti_la_SOURCES = link_as_cxx.cc
 libtutti_la_LIBADD = libcore.la
-libtutti_la_LDFLAGS = -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,--version-script=$(srcdir)/lib/tutti.map
+# Never unloaded, since blocks of the heap may outlive whoever loaded it.
+libtutti_la_LDFLAGS = -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,-z,nodelete -Wl,--version-script=$(srcdir)/lib/tutti.map
 EXTRA_libtutti_la_DEPENDENCIES = lib/tutti.map
 EXTRA_DIST += lib/tutti.abi lib/tutti.constants lib/tutti.map
 pkginclude_HEADERS += include/tutti/tutti.h include/tutti/tutti.hpp
@@ -19,6 +20,8 @@ core_sources += \
   lib/bootstrap/reach.cc lib/bootstrap/reach.h lib/bootstrap/store.cc lib/bootstrap/store.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
+  lib/memory/extents.cc lib/memory/extents.h lib/memory/heap.cc lib/memory/heap.h lib/memory/heap_hooks.h \
+  lib/memory/heap_segment.cc lib/memory/heap_segment.h lib/memory/page_pool.cc lib/memory/page_pool.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \

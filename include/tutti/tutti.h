@@ -156,6 +156,11 @@ TUTTI_API void tutti_cancel_destroy(tutti_cancel* cancel);
 /* Page-aligned memory that cards pin and that the host's other ranks map. */
 TUTTI_API tutti_status tutti_alloc(size_t bytes, void** data);
 TUTTI_API tutti_status tutti_free(void* data);
+/* For allocators: memory that moves like tutti_alloc's and behaves like malloc's, aligned to 64. NULL, which is no
+ * error, if the block is too small to gain or cannot be had. */
+TUTTI_API void* tutti_heap_alloc(size_t bytes);
+/* 1 if it was such a block, and is now freed. 0 for any other pointer, which it does not touch. */
+TUTTI_API int tutti_heap_free(void* data);
 /* Lets cards pin the caller's own memory, which must stay mapped until it is deregistered. Regions may overlap. */
 TUTTI_API tutti_status tutti_register(void* data, size_t bytes, tutti_region** region);
 TUTTI_API tutti_status tutti_deregister(tutti_region* region);

@@ -1,6 +1,7 @@
 // The calls that need no communicator: names, errors, memory and user-defined ops.
 #include "lib/api/guard.h"
 #include "lib/base/names.h"
+#include "lib/memory/heap.h"
 
 using namespace tutti::core;
 
@@ -32,6 +33,17 @@ tutti_status tutti_free(void* data) {
   return guarded(__func__, [&] {
     if (data && !remove_allocation(data)) fail(TUTTI_ERR_ARGUMENT, data, " is not from tutti_alloc, or has been freed");
   });
+}
+
+void* tutti_heap_alloc(size_t bytes) try {
+  return bytes < Heap::kLeastBlock ? nullptr : Heap::get().allocate(bytes, 64, false);
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+int tutti_heap_free(void* data) {
+  Heap* const heap = Heap::owner_of(data);
+  return heap && heap->release(data);
 }
 
 tutti_status tutti_register(void* data, size_t bytes, tutti_region** region) {

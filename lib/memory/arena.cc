@@ -8,17 +8,13 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <fstream>
 #include <mutex>
 
 #include "lib/base/error.h"
 
 namespace tutti::core {
 namespace {
-
-constexpr size_t kHugePage = size_t{2} << 20;
-constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
-
-size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 void reserve(int fd, uint64_t offset, size_t bytes) {
   const std::string action = text("reserve ", size_text(bytes), " of shared memory");
@@ -48,13 +44,18 @@ std::atomic<uint64_t> arena_end{0};
 
 }  // namespace
 
-Mapping::Mapping(int fd, uint64_t offset, size_t bytes) {
-  // Huge pages need the address aligned like the offset, so a large mapping is placed inside a larger reservation.
-  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+Mapping::Mapping(int fd, uint64_t offset, size_t bytes)
+    : Mapping(fd, offset, bytes, bytes >= kHugePage ? kHugePage : page_size()) {
+  if (bytes >= kHugePage) madvise(data(), bytes, MADV_HUGEPAGE);
+}
+
+// Huge pages need the address aligned like the offset, so the mapping is placed inside a larger reservation.
+Mapping::Mapping(int fd, uint64_t offset, size_t bytes, size_t alignment) {
+  const size_t slack = alignment > page_size() ? alignment : 0;
   const std::string action = text("map ", size_text(bytes));
   auto* area = static_cast<std::byte*>(mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (area == MAP_FAILED) fail_system(action);
-  const size_t lead = slack ? (offset - reinterpret_cast<uintptr_t>(area)) % kHugePage : 0;
+  const size_t lead = slack ? (offset % kHugePage - reinterpret_cast<uintptr_t>(area)) % alignment : 0;
   const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   if (mmap(area + lead, bytes, PROT_READ | PROT_WRITE, kind | MAP_FIXED, fd, static_cast<off_t>(offset)) ==
       MAP_FAILED) {
@@ -64,7 +65,6 @@ Mapping::Mapping(int fd, uint64_t offset, size_t bytes) {
   }
   if (lead) munmap(area, lead);
   if (slack) munmap(area + lead + round_up(bytes, page_size()), slack - lead);
-  if (slack) madvise(area + lead, bytes, MADV_HUGEPAGE);
   memory_ = {area + lead, bytes};
 }
 
@@ -109,6 +109,39 @@ bool still_guarded(const Mapping& range) {
   return guard(range).load(std::memory_order_acquire) == 1;
 }
 
+void set_guard(const Mapping& range, bool stands) { guard(range).store(stands); }
+
+SparseArena SparseArena::open() try {
+  constexpr int kNeverOvercommit = 2;
+  int policy = 0;
+  std::ifstream("/proc/sys/vm/overcommit_memory") >> policy;
+  SparseArena arena;
+  struct stat status {};
+  if (policy == kNeverOvercommit || fstat(arena.descriptor_ = arena_descriptor(), &status) != 0) return {};
+  arena.device_ = status.st_dev;
+  arena.inode_ = status.st_ino;
+  return arena;
+} catch (const Error&) {
+  return {};
+}
+
+bool SparseArena::still_open() const {
+  struct stat status {};
+  return fstat(descriptor_, &status) == 0 && status.st_dev == device_ && status.st_ino == inode_;
+}
+
+// Reserving the guard page makes the file long enough.
+ArenaRange SparseArena::claim(size_t bytes) const {
+  if (!still_open()) fail(TUTTI_ERR_RESOURCE, "the program has closed the arena");
+  const ArenaRange range{arena_end.fetch_add(round_up(bytes, kHugePage)), bytes};
+  reserve(descriptor_, range.offset + bytes - page_size(), page_size());
+  return range;
+}
+
+void SparseArena::give_back(ArenaRange range) const {
+  if (still_open()) punch(descriptor_, range);
+}
+
 ArenaBlock::ArenaBlock(size_t bytes) {
   struct sysinfo machine {};
   sysinfo(&machine);
@@ -128,19 +161,19 @@ ArenaBlock::ArenaBlock(size_t bytes) {
   }
   born_ = fork_depth;
   if (bytes >= kHugePage) madvise(data(), bytes / kHugePage * kHugePage, kCollapse);
-  guard(mapping_).store(1);
+  set_guard(mapping_, true);
 }
 
 ArenaBlock::~ArenaBlock() {
   if (range().bytes == 0) return;
-  guard(mapping_).store(0);
+  set_guard(mapping_, false);
   punch(arena_descriptor(), range_);
 }
 
 void ArenaBlock::move_to_fresh_pages() {
   ArenaBlock fresh(mapping_.size() - page_size());
   std::memcpy(fresh.data(), data(), mapping_.size() - page_size());
-  guard(mapping_).store(0);
+  set_guard(mapping_, false);
   const ArenaRange old = std::exchange(range_, std::exchange(fresh.range_, {}));
   std::move(fresh.mapping_).replace(mapping_);
   punch(arena_descriptor(), old);

@@ -14,11 +14,19 @@
 
 namespace tutti::core {
 
+inline constexpr size_t kHugePage = size_t{2} << 20;
+inline constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+
+constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
 // An owned mapping.
 class Mapping {
  public:
   Mapping() = default;
-  Mapping(int fd, uint64_t offset, size_t bytes);  // shared; private and anonymous if fd is -1
+  // Shared; private and anonymous if fd is -1. A large one asks for huge pages.
+  Mapping(int fd, uint64_t offset, size_t bytes);
+  // One that asks for nothing, at a multiple of `alignment`, plus the offset's place in its huge page.
+  Mapping(int fd, uint64_t offset, size_t bytes, size_t alignment);
   Mapping(Mapping&& other) noexcept : memory_(std::exchange(other.memory_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(memory_, other.memory_);
@@ -47,6 +55,25 @@ struct ArenaRange {
 int arena_descriptor();
 // Whether a mapped range's guard still stands. Call it after reading.
 bool still_guarded(const Mapping& range);
+void set_guard(const Mapping& range, bool stands);
+
+// The arena, for ranges whose pages are allocated only when they are touched.
+class SparseArena {
+ public:
+  // Empty if the arena cannot be had, or if the kernel might answer a touch with SIGBUS.
+  static SparseArena open();
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+  int descriptor() const { return descriptor_; }
+  // The heap outlives a job, and by then the program may have closed every descriptor and reused the number.
+  bool still_open() const;
+  ArenaRange claim(size_t bytes) const;
+  void give_back(ArenaRange range) const;
+
+ private:
+  int descriptor_ = -1;
+  uint64_t device_ = 0, inode_ = 0;
+};
 
 class ArenaBlock {
  public:

@@ -5,6 +5,8 @@
 #include <bit>
 #include <map>
 
+#include "lib/memory/heap.h"
+
 namespace tutti::core {
 namespace {
 
@@ -41,12 +43,14 @@ bool holds(const Region& region, const std::byte* data, size_t bytes) {
 Region::Region(size_t bytes) : block_(std::make_unique<ArenaBlock>(bytes)), memory_(block_->data(), bytes) {}
 
 ArenaRange Region::shared() const {
+  if (segment_) return generation() == 0 ? segment_->range() : ArenaRange{};
   const std::lock_guard lock(mutex_);
   return block_ ? block_->range() : ArenaRange{};
 }
 
 std::shared_ptr<void> Region::pin(const void* device, const std::function<std::shared_ptr<void>()>& make) {
   const std::lock_guard lock(mutex_);
+  if (const size_t now = generation(); std::exchange(pins_generation_, now) != now) pins_.clear();
   for (const auto& [owner, pin] : pins_)
     if (owner == device) return pin;
   return pins_.emplace_back(device, make()).second;
@@ -57,7 +61,8 @@ void Region::unpin(const void* device) {
   std::erase_if(pins_, [&](const auto& entry) { return entry.first == device; });
 }
 
-void Region::withdraw() {
+void Region::withdraw(std::span<std::byte> part) {
+  if (segment_) return segment_->withdraw(widened(part, page_size()), HeapSegment::Until::ever);
   const std::lock_guard lock(mutex_);
   if (!block_ || block_->range().bytes == 0) return;
   ++generation_;
@@ -97,6 +102,7 @@ bool remove_allocation(const void* data) {
 
 std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
   const auto* start = static_cast<const std::byte*>(data);
+  if (Heap* heap = Heap::owner_of(data)) return heap->region_for({const_cast<std::byte*>(start), bytes});
   Table& all = table();
   const std::lock_guard lock(all.mutex);
   if (auto at = all.allocated.upper_bound(start); at != all.allocated.begin() && holds(*(--at)->second, start, bytes))
@@ -113,6 +119,8 @@ std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
 }
 
 void unpin_regions(const void* device) {
+  if (Heap* heap = Heap::existing())
+    for (const auto& region : heap->regions()) region->unpin(device);
   Table& all = table();
   const std::lock_guard lock(all.mutex);
   for (const auto& entry : all.allocated) entry.second->unpin(device);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lib/memory/arena.h"
+#include "lib/memory/heap_segment.h"
 
 namespace tutti::core {
 
@@ -19,26 +20,36 @@ class Region {
  public:
   explicit Region(std::span<std::byte> memory) : memory_(memory) {}  // the caller's own
   explicit Region(size_t bytes);                                     // allocated, and shareable if at all possible
+  Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment)
+      : segment_(std::move(segment)), memory_(memory) {}
 
   std::span<std::byte> memory() const { return memory_; }
   bool allocated() const { return block_ != nullptr; }
   // Where the host's other ranks find it; of size 0 if they cannot.
   ArenaRange shared() const;
+  // Where an address of this region lies in that range.
+  uint64_t offset_of(const std::byte* address) const {
+    return address - (segment_ ? segment_->whole() : memory_).data();
+  }
 
   // What `device` made of this region, calling `make` on first use. A null result is remembered too.
   std::shared_ptr<void> pin(const void* device, const std::function<std::shared_ptr<void>()>& make);
   void unpin(const void* device);
 
-  // Moves a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls that exposed it
-  // before see generation() change.
-  void withdraw();
-  unsigned generation() const { return generation_.load(std::memory_order_acquire); }
+  // Moves at least `part` of a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls
+  // that exposed those pages before see generation() change.
+  void withdraw(std::span<std::byte> part);
+  size_t generation() const {
+    return segment_ ? segment_->withdrawn_from(memory_) : generation_.load(std::memory_order_acquire);
+  }
 
  private:
   std::unique_ptr<ArenaBlock> block_;
+  std::shared_ptr<HeapSegment> segment_;
   std::span<std::byte> memory_;
   mutable std::mutex mutex_;
   std::vector<std::pair<const void*, std::shared_ptr<void>>> pins_;
+  size_t pins_generation_ = 0;
   std::atomic<unsigned> generation_{0};
 };
 
@@ -46,7 +57,7 @@ void add_region(std::shared_ptr<Region> region);
 // False if there is no such region.
 bool remove_region(const Region* region);
 bool remove_allocation(const void* data);
-// A region that holds the whole range, an allocated one if there is a choice; or null.
+// A region that holds the whole range, an allocated one or the heap's if there is a choice; or null.
 std::shared_ptr<Region> find_region(const void* data, size_t bytes);
 // For a device that is closing.
 void unpin_regions(const void* device);

@@ -28,6 +28,7 @@ struct Settings {
   Level log = Level::warn;
   plan::Preferences preferences;
   size_t chunk = 0;
+  std::optional<size_t> heap_limit;
   VerbsSettings verbs;
 
   struct Given {

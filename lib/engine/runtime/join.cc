@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "lib/engine/runtime/communicator.h"
+#include "lib/memory/heap.h"
 
 namespace tutti::core {
 namespace {
@@ -44,6 +45,8 @@ Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
   Communicator::Handle world = Communicator::make(context, 1, std::move(everyone), settings.timeout);
   world->whole_job = true;
   context->join();
+  const std::vector<int>& hosts = context->job.hosts;
+  Heap::join(settings.heap_limit, std::ranges::count(hosts, hosts[world->rank()]));
   if (world->rank() == 0 && log.level >= Level::info)
     log.info(world->size(), " ranks, ", context->job.cluster(world->members).host_count(), " hosts, ",
              context->routes.name(world->size() - 1), " to the last rank, chunks of ", size_text(context->job.chunk));

@@ -16,10 +16,10 @@ class Buffer {
   // Finds the kind, and keeps the memory from being freed until let_go().
   void take(std::byte* data, size_t bytes) {
     const uint64_t version = region_table_version.load(std::memory_order_acquire);
-    if (data != data_ || version != table_version_) {
+    if (data != data_ || bytes != bytes_ || version != table_version_) {
       const std::shared_ptr<Region> found = bytes ? find_region(data, bytes) : nullptr;
       shared_ = found && found->shared().bytes != 0;
-      known_ = found, data_ = data, table_version_ = version;
+      known_ = found, data_ = data, bytes_ = bytes, table_version_ = version;
     }
     if ((region_ = known_.lock())) generation_ = region_->generation();
   }
@@ -33,16 +33,17 @@ class Buffer {
 
   // Puts it out of the reach of ranks that have mapped it, which spoils other calls that use it.
   void withdraw() {
-    if (region_ && !withdrawn()) region_->withdraw();
+    if (region_ && !withdrawn()) region_->withdraw({data_, bytes_});
   }
   bool withdrawn() const { return region_ && region_->generation() != generation_; }
 
  private:
   std::byte* data_ = nullptr;
+  size_t bytes_ = 0;
   uint64_t table_version_ = 0;
   std::weak_ptr<Region> known_;
   std::shared_ptr<Region> region_;
-  unsigned generation_ = 0;
+  size_t generation_ = 0;
   bool shared_ = false;
 };
 

@@ -8,8 +8,7 @@
 namespace tutti::preload {
 namespace {
 
-constexpr ptrdiff_t kLeastShared = 64 << 10;  // less is copied anyway, and MPI's own allocator is quicker
-
+// Under libtutti-heap.so, MPI's own blocks may come from the heap too, and must still go back through MPI.
 struct Blocks {
   std::mutex mutex;
   std::unordered_set<void*> all;
@@ -20,15 +19,14 @@ Blocks& blocks = *new Blocks;
 
 // An info object may ask for an alignment or a kind of memory, which is MPI's to give.
 int allocate_memory(ptrdiff_t bytes, Word info, void** data) {
-  void* block = nullptr;
-  if (tutti_started && data && bytes >= kLeastShared && host.handle(info) == host.null_info &&
-      tutti_alloc(bytes, &block) == TUTTI_OK) {
+  const bool plain = tutti_started && data && bytes > 0 && host.handle(info) == host.null_info;
+  if (void* const block = plain ? tutti_heap_alloc(bytes) : nullptr) {
     try {
       const std::lock_guard lock(blocks.mutex);
       blocks.all.insert(*data = block);
       return kSuccess;
     } catch (const std::bad_alloc&) {
-      tutti_free(block);
+      tutti_heap_free(block);
     }
   }
   return host.next(ROUTE_MPI_Alloc_mem)(bytes, info, data);
@@ -39,7 +37,7 @@ int free_memory(void* data) {
   const bool ours = blocks.all.erase(data) > 0;
   lock.unlock();
   if (!ours) return host.Free_mem(data);
-  return tutti_free(data) == TUTTI_OK ? kSuccess : host.error_other;
+  return tutti_heap_free(data) ? kSuccess : host.error_other;
 }
 
 }  // namespace tutti::preload

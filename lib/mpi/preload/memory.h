@@ -1,4 +1,4 @@
-// MPI_Alloc_mem and MPI_Free_mem. A large block comes from tutti_alloc, so that collectives on it need no copy.
+// MPI_Alloc_mem and MPI_Free_mem. A large block comes from the heap, so that collectives on it need no copy.
 #pragma once
 
 #include "lib/mpi/preload/host.h"

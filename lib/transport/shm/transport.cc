@@ -132,8 +132,7 @@ class ShmLink final : public Link {
   // The keys carry the block's range of the arena, and the address is an offset into that.
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override {
     const ArenaRange range = region.shared();
-    window = {static_cast<uint64_t>(memory.data() - region.memory().data()), memory.size(),
-              std::bit_cast<decltype(window.keys)>(range)};
+    window = {region.offset_of(memory.data()), memory.size(), std::bit_cast<decltype(window.keys)>(range)};
     return range.bytes != 0;
   }
 

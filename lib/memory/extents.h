@@ -1,0 +1,57 @@
+// A set of addresses, kept as runs that merge when they meet.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+namespace tutti::core {
+
+using Extent = std::span<std::byte>;
+
+inline std::byte* end_of(Extent extent) { return extent.data() + extent.size(); }
+
+inline Extent overlap(Extent one, Extent other) {
+  std::byte* const first = std::max(one.data(), other.data());
+  return {first, std::max(first, std::min(end_of(one), end_of(other)))};
+}
+
+inline std::byte* align_down(std::byte* address, size_t unit) {
+  return address - reinterpret_cast<uintptr_t>(address) % unit;
+}
+inline std::byte* align_up(std::byte* address, size_t unit) { return align_down(address + unit - 1, unit); }
+inline Extent widened(Extent extent, size_t unit) {
+  return {align_down(extent.data(), unit), align_up(end_of(extent), unit)};
+}
+
+class Extents {
+ public:
+  void add(Extent extent);
+  void remove(Extent extent);
+
+  size_t bytes() const { return bytes_; }
+  bool holds(Extent extent) const;
+  // The parts of `extent` that are in the set, in order.
+  std::vector<Extent> within(Extent extent) const;
+  std::vector<Extent> missing_from(Extent extent) const;  // and those that are not
+  size_t bytes_within(Extent extent) const;
+  // The shortest run of at least `bytes`, and the longest of all. Empty if there is none.
+  Extent best_fit(size_t bytes) const;
+  Extent longest() const;
+
+ private:
+  using Runs = std::map<std::byte*, size_t>;
+  void insert(Extent run);
+  Runs::iterator erase(Runs::const_iterator run);
+  Runs::const_iterator first_to_reach(std::byte* address) const;
+
+  Runs runs_;
+  std::set<std::pair<size_t, std::byte*>> by_size_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace tutti::core

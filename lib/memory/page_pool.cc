@@ -1,0 +1,102 @@
+#include "lib/memory/page_pool.h"
+
+namespace tutti::core {
+
+void Churn::purge(size_t bytes) {
+  purged_ += bytes;
+  swing_ = std::max(swing_, purged_);
+}
+
+size_t Churn::fault(size_t bytes) {
+  constexpr size_t kRounds = 3;
+  const size_t again = std::min(bytes, purged_);
+  purged_ -= again;
+  faulted_again_ += again;
+  return faulted_again_ >= kRounds * swing_ ? std::exchange(*this, {}).swing_ : 0;
+}
+
+void Churn::fade() {
+  for (size_t* bytes : {&purged_, &swing_, &faulted_again_}) *bytes = *bytes / 4 * 3;
+}
+
+void PagePool::add(const std::shared_ptr<HeapSegment>& segment) {
+  segments_.emplace(segment->pages().data(), segment);
+  free_.add(segment->pages());
+}
+
+const std::shared_ptr<HeapSegment>* PagePool::segment_of(std::byte* address) const {
+  const auto next = segments_.upper_bound(address);
+  if (next == segments_.begin()) return nullptr;
+  const std::shared_ptr<HeapSegment>& segment = std::prev(next)->second;
+  return address < end_of(segment->pages()) ? &segment : nullptr;
+}
+
+Extent PagePool::find(size_t bytes) const {
+  const Extent warm = dirty_.best_fit(bytes);
+  return warm.empty() ? free_.best_fit(bytes) : warm;
+}
+
+std::vector<Extent> PagePool::take(Extent pages) {
+  std::vector<Extent> dirty = dirty_.within(pages);
+  allowance_ += churn_.fault(pages.size() - dirty_.bytes_within(pages));
+
+  free_.remove(pages);
+  dirty_.remove(pages);
+  in_use_.add(pages);
+  idle_ = std::min(idle_, dirty_.bytes());
+  return dirty;
+}
+
+void PagePool::give_back(Extent pages) {
+  if (HeapSegment& segment = **segment_of(pages.data()); segment.withdrawn_from(pages)) {
+    listener_.discarding(pages);
+    segment.restore(pages);
+  }
+  in_use_.remove(pages);
+  free_.add(pages);
+  dirty_.add(pages);
+  while (dirty_.bytes() > allowance_) {
+    const size_t bytes = dirty_.longest().size();
+    churn_.purge(bytes);
+    purge(bytes);
+  }
+}
+
+void PagePool::discard(Extent pages) {
+  listener_.discarding(pages);
+  (*segment_of(pages.data()))->discard(pages);
+}
+
+void PagePool::purge(size_t bytes) {
+  while (bytes) {
+    const Extent run = dirty_.longest(), pages = run.last(std::min(bytes, run.size()));
+    bytes -= pages.size();
+    discard(pages);
+    dirty_.remove(pages);
+
+    std::shared_ptr<HeapSegment> segment = *segment_of(pages.data());
+    if (!free_.holds(segment->pages()) || dirty_.bytes_within(segment->pages())) continue;
+    free_.remove(segment->pages());
+    segments_.erase(segment->pages().data());
+    listener_.removed(std::move(segment));
+  }
+  idle_ = std::min(idle_, dirty_.bytes());
+}
+
+void PagePool::decay() {
+  allowance_ -= std::min(idle_, allowance_ - kLeastAllowance);
+  churn_.fade();
+  purge(idle_);
+  idle_ = dirty_.bytes();
+}
+
+void PagePool::absorb(PagePool& other) {
+  for (const auto& [start, segment] : other.segments_) {
+    add(segment);
+    for (const Extent pages : other.in_use(*segment)) take(pages);
+    for (const Extent pages : other.dirty_.within(segment->pages())) dirty_.add(pages);
+  }
+  other = PagePool(std::move(other.listener_));
+}
+
+}  // namespace tutti::core

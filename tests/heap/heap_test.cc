@@ -1,0 +1,415 @@
+// The heap as a program sees it. run.sh runs the suite Api alone, and everything under libtutti-heap.so.
+#include <gtest/gtest.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "tests/support/world.h"
+
+namespace {
+
+using namespace std::chrono_literals;
+using support::World;
+
+constexpr size_t kKiB = 1 << 10, kMiB = 1 << 20, kLimit = 256 * kMiB;
+
+// Two ranks on one host, which turn the heap on.
+World& job() {
+  static auto* const world = new World(2, "TUTTI_HEAP_LIMIT=256M");
+  return *world;
+}
+
+class Malloc : public testing::Test {
+  void SetUp() override { job(); }
+};
+using Fork = Malloc;
+using Calls = Malloc;
+
+struct Free {
+  void operator()(void* data) const { free(data); }
+};
+using Block = std::unique_ptr<char, Free>;
+Block own(void* data) { return Block(static_cast<char*>(data)); }
+Block filled(size_t bytes, char value) { return own(std::memset(malloc(bytes), value, bytes)); }
+
+bool all_are(const char* data, size_t bytes, char value) {
+  return data[0] == value && std::memcmp(data, data + 1, bytes - 1) == 0;
+}
+
+// The entry of /proc/self/smaps that holds the address.
+std::string mapping_of(const void* data) {
+  std::ifstream maps("/proc/self/smaps");
+  std::string entry;
+  for (std::string line; std::getline(maps, line);) {
+    char* rest = nullptr;
+    const uintptr_t first = std::strtoul(line.c_str(), &rest, 16), address = reinterpret_cast<uintptr_t>(data);
+    if (*rest == '-' && !entry.empty()) break;
+    if (!entry.empty() || (*rest == '-' && first <= address && address < std::strtoul(rest + 1, nullptr, 16)))
+      entry += line + "\n";
+  }
+  return entry;
+}
+bool in_arena(const void* data) { return mapping_of(data).find("memfd:tutti") != std::string::npos; }
+
+size_t bytes_after(const std::string& label, const std::string& text) {
+  return std::stoul(text.substr(text.find(label) + label.size())) * kKiB;
+}
+size_t status(const std::string& label) {
+  std::string text;
+  std::getline(std::ifstream("/proc/self/status"), text, '\0');
+  return bytes_after(label, text);
+}
+
+// Private pages, and the arena's whether they are mapped or not.
+size_t footprint() {
+  size_t bytes = status("RssAnon:");
+  std::set<ino_t> seen;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    struct stat file {};
+    if (read_symlink(entry).string().starts_with("/memfd:tutti") && stat(entry.path().c_str(), &file) == 0 &&
+        seen.insert(file.st_ino).second)
+      bytes += file.st_blocks * 512;
+  }
+  return bytes;
+}
+
+long page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt;
+}
+
+bool eventually(const std::function<bool()>& holds) {
+  for (int look = 0; look < 400 && !holds(); ++look) std::this_thread::sleep_for(50ms);
+  return holds();
+}
+
+// Runs `body` in a child once `meanwhile` has run in the parent. The wait status is 0 if it returned true.
+int in_child(
+    const std::function<bool()>& body, const std::function<void()>& meanwhile = [] {},
+    const std::function<pid_t()>& split = fork) {
+  std::array<int, 2> gate{};
+  if (pipe(gate.data()) != 0) return -1;
+  const pid_t child = split();
+  if (child == 0) {
+    close(gate[1]);
+    char nothing = 0;
+    _exit(read(gate[0], &nothing, 1) == 0 && body() ? 0 : 1);
+  }
+  meanwhile();
+  close(gate[0]);
+  close(gate[1]);
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+// From the first half of each buffer to its second. Checks the sums, and returns the bytes that the two ranks copied.
+uint64_t allreduce(const std::array<void*, 2>& buffers, size_t bytes) {
+  std::atomic<uint64_t> copied = 0;
+  job().run([&](tutti_comm* comm, int rank) {
+    const size_t count = bytes / 8;
+    uint32_t *const in = static_cast<uint32_t*>(buffers[rank]), *const out = in + count;
+    std::iota(in, out, rank);
+    const uint64_t before = support::counter(comm, "bytes_copied");
+    ASSERT_EQ(tutti_allreduce(comm, in, out, count, TUTTI_UINT32, TUTTI_SUM), TUTTI_OK);
+    copied += support::counter(comm, "bytes_copied") - before;
+    for (uint32_t index = 0; index < count; index += 61) ASSERT_EQ(out[index], 2 * index + 1);
+  });
+  return copied;
+}
+
+// ---- tutti_heap_alloc ----
+
+TEST(Api, WorksBeforeAJobAndMovesWithNoCopy) {
+  const std::array blocks{tutti_heap_alloc(kMiB), tutti_heap_alloc(kMiB)};
+  EXPECT_EQ(allreduce(blocks, kMiB), 0);
+  for (void* block : blocks) {
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 64, 0);
+    EXPECT_EQ(tutti_heap_free(block), 1);
+  }
+}
+
+TEST(Api, DeclinesWhatIsNotForIt) {
+  EXPECT_EQ(tutti_heap_alloc(100), nullptr);
+  EXPECT_EQ(tutti_heap_alloc(SIZE_MAX), nullptr);
+  const Block small = filled(100, 1);
+  auto* large = static_cast<char*>(tutti_heap_alloc(kMiB));
+  for (char* foreign : {static_cast<char*>(nullptr), small.get(), large + 64}) EXPECT_EQ(tutti_heap_free(foreign), 0);
+  EXPECT_EQ(tutti_heap_free(large), 1);
+  EXPECT_EQ(tutti_heap_free(large), 0);
+}
+
+TEST(Api, GivesAChildASnapshot) {
+  auto* block = static_cast<char*>(std::memset(tutti_heap_alloc(kMiB), 1, kMiB));
+  const auto child = [&] { return all_are(block, kMiB, 1) && tutti_heap_free(std::memset(block, 3, kMiB)) == 1; };
+  EXPECT_EQ(in_child(child, [&] { std::memset(block, 2, kMiB); }), 0);
+  EXPECT_TRUE(all_are(block, kMiB, 2));
+  tutti_heap_free(block);
+}
+
+// ---- malloc and its kin ----
+
+TEST_F(Malloc, ServesEveryLargeRequestFromTheArena) {
+  void* aligned = nullptr;
+  ASSERT_EQ(posix_memalign(&aligned, 64, kMiB), 0);
+  for (void* data :
+       {malloc(64 * kKiB), calloc(kKiB, kKiB), realloc(nullptr, kMiB), realloc(malloc(10), kMiB), aligned,
+        reallocarray(nullptr, kKiB, kKiB), aligned_alloc(256, kMiB), memalign(32, kMiB), valloc(kMiB), pvalloc(kMiB)})
+    EXPECT_TRUE(in_arena(own(data).get()));
+  EXPECT_TRUE(in_arena(std::vector<char>(kMiB).data()));
+  EXPECT_FALSE(in_arena(filled(64 * kKiB - 1, 0).get()));
+}
+
+TEST_F(Malloc, HonoursEveryAlignment) {
+  std::vector<Block> blocks;
+  for (size_t alignment = 8; alignment <= 128 * kMiB; alignment *= 2)
+    for (const size_t bytes : {64 * kKiB + 1, kMiB - 1}) {
+      const Block& block = blocks.emplace_back(own(memalign(alignment, bytes)));
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(block.get()) % std::max<size_t>(alignment, 16), 0);
+      EXPECT_GE(malloc_usable_size(block.get()), bytes);
+    }
+  void* data = nullptr;
+  EXPECT_EQ(posix_memalign(&data, 24, kMiB), EINVAL);
+}
+
+TEST_F(Malloc, FailsAsLibcDoes) {
+  Block block = filled(kMiB, 7);
+  for (volatile size_t bytes : {size_t{1} << 47, SIZE_MAX / 2, SIZE_MAX - 4096, SIZE_MAX}) {
+    errno = 0;
+    EXPECT_EQ(own(malloc(bytes)), nullptr);
+    EXPECT_EQ(errno, ENOMEM);
+    EXPECT_EQ(own(calloc(bytes, 4)), nullptr);
+    ASSERT_EQ(own(realloc(block.get(), bytes)), nullptr);
+  }
+  EXPECT_TRUE(all_are(block.get(), kMiB, 7));  // NOLINT(clang-analyzer-unix.Malloc)
+  errno = EDOM;
+  filled(32 * kMiB, 1);
+  EXPECT_EQ(errno, EDOM);
+}
+
+TEST_F(Malloc, EndsAProgramThatFreesTwice) {
+  const Block neighbour = filled(kMiB, 1);
+  void* volatile data = malloc(64 * kKiB);
+  free(data);
+  EXPECT_DEATH(free(data), "free.*not from malloc, or has been freed");  // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+TEST_F(Malloc, UntouchedPagesCostNothing) {
+  const size_t before = footprint();
+  Block shared = own(calloc(100, kMiB));
+  const Block beyond = own(calloc(1024, kMiB));
+  shared.get()[50 * kMiB] = beyond.get()[50 * kMiB] = 1;
+  shared = own(realloc(shared.release(), 150 * kMiB));
+  EXPECT_EQ(in_child([&] { return shared.get()[50 * kMiB] == 1 && footprint() < before + 8 * kMiB; }), 0);
+  EXPECT_LT(footprint(), before + 8 * kMiB);
+}
+
+TEST_F(Malloc, FreedPagesGoBack) {
+  const size_t before = footprint();
+  std::vector<Block> blocks;
+  blocks.push_back(filled(40 * kMiB, 1));
+  for (int index = 0; index < 100; ++index) blocks.push_back(filled(300 * kKiB, 1));
+  EXPECT_GT(footprint(), before + 48 * kMiB);
+  blocks.clear();
+  EXPECT_LT(footprint(), before + 8 * kMiB);
+}
+
+TEST_F(Malloc, KeepsPagesForALoopAndOnlyWhileItRuns) {
+  const size_t before = footprint();
+  const auto faultless = [] {
+    const long faults = page_faults();
+    filled(24 * kMiB, 1);
+    return page_faults() - faults < 10;
+  };
+  int round = 0;
+  while (round < 40 && !faultless()) ++round;
+  EXPECT_LT(round, 40);
+  EXPECT_TRUE(eventually([&] { return footprint() < before + 2 * kMiB; }));
+}
+
+TEST_F(Malloc, ReallocNeverHoldsALargeBlockTwice) {
+  Block block = filled(60 * kMiB, 5);
+  ASSERT_TRUE(std::ofstream("/proc/self/clear_refs") << "5" << std::flush);  // resets the peak
+  const size_t before = status("VmHWM:");
+  block = own(realloc(block.release(), 300 * kMiB));
+  EXPECT_LT(status("VmHWM:"), before + 16 * kMiB);
+  EXPECT_TRUE(all_are(block.get(), 60 * kMiB, 5));
+}
+
+TEST_F(Malloc, AdviceToDiscardGivesZeros) {
+  const Block block = own(std::memset(valloc(kMiB), 1, kMiB));
+  ASSERT_EQ(madvise(block.get(), kMiB / 2, MADV_DONTNEED), 0);
+  EXPECT_TRUE(all_are(block.get(), kMiB / 2, 0));
+  EXPECT_TRUE(all_are(block.get() + kMiB / 2, kMiB / 2, 1));
+  EXPECT_EQ(madvise(block.get(), kMiB, MADV_FREE), 0);
+}
+
+TEST_F(Malloc, CallocClearsPagesThatWereLocked) {
+  Block block = filled(40 * kMiB, 1);
+  ASSERT_EQ(mlock(block.get() + 39 * kMiB, 4096), 0);
+  block.reset();
+  EXPECT_TRUE(all_are(own(calloc(40, kMiB)).get(), 40 * kMiB, 0));
+}
+
+TEST_F(Malloc, FullPagesBecomeHuge) {
+  void* const probe = std::memset(aligned_alloc(2 * kMiB, 2 * kMiB), 1, 2 * kMiB);
+  std::string modes;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+  const bool possible = modes.find("[never]") == std::string::npos && madvise(probe, 2 * kMiB, 25) == 0;
+  free(probe);
+  if (!possible) GTEST_SKIP() << "this kernel collapses no pages";
+  const Block block = filled(70 * kMiB, 1);
+  EXPECT_TRUE(eventually([&] { return bytes_after("ShmemPmdMapped:", mapping_of(block.get())) >= 16 * kMiB; }));
+  EXPECT_TRUE(all_are(block.get(), 70 * kMiB, 1));
+}
+
+// Blocks pass from thread to thread, and each is known to hold one value throughout.
+TEST_F(Malloc, RandomUseFromManyThreadsWhileOneForks) {
+  struct Slot {
+    std::mutex mutex;
+    Block block;
+    size_t bytes = 0;
+    char value = 0;
+  };
+  std::array<Slot, 24> slots;
+  support::in_threads(4, [&](int thread) {
+    std::mt19937 random(thread);
+    for (int step = 0; step < 500; ++step) {
+      Slot& slot = slots[random() % slots.size()];
+      const std::lock_guard lock(slot.mutex);
+      const auto intact = [&] { return !slot.bytes || all_are(slot.block.get(), slot.bytes, slot.value); };
+      ASSERT_TRUE(intact());
+      if (thread == 0 && step % 100 == 99) {
+        ASSERT_EQ(in_child([&] { return intact() && all_are(own(calloc(1, kMiB)).get(), kMiB, 0); }), 0);
+      }
+      const size_t bytes = 1 + random() % (size_t{4} << (10 + random() % 11));
+      if (random() % 2) {
+        slot.block = own(realloc(slot.block.release(), bytes));
+        slot.bytes = std::min(slot.bytes, bytes);
+        ASSERT_TRUE(intact());
+      } else {
+        slot.block = own(calloc(bytes, 1));
+        ASSERT_TRUE(all_are(slot.block.get(), bytes, 0));
+      }
+      slot.bytes = malloc_usable_size(slot.block.get());
+      std::memset(slot.block.get(), slot.value = static_cast<char>(step), slot.bytes);
+    }
+  });
+}
+
+// ---- Children ----
+
+TEST_F(Fork, EachChildSeesItsOwnMomentAndWritesOnlyItsOwnCopy) {
+  Block block = filled(3 * kMiB, 0);
+  char moment = 0;
+  for (const auto split : {fork, fork, _Fork}) {
+    const auto child = [&] {
+      const bool seen = all_are(block.get(), 3 * kMiB, moment);
+      std::memset(block.get(), 99, 3 * kMiB);
+      const int grandchild = in_child([&] { return all_are(block.get(), 3 * kMiB, 99); });
+      block = own(realloc(block.release(), 50 * kMiB));
+      const bool kept = all_are(block.get(), 3 * kMiB, 99) && !in_arena(block.get());
+      block.reset();
+      return seen && grandchild == 0 && kept && all_are(own(calloc(3, kMiB)).get(), 3 * kMiB, 0);
+    };
+    EXPECT_EQ(in_child(
+                  child, [&] { std::memset(block.get(), ++moment, 3 * kMiB); }, split),
+              0);
+    EXPECT_TRUE(all_are(block.get(), 3 * kMiB, moment));
+  }
+}
+
+TEST_F(Fork, ChildrenShareOneSnapshotWhichThenGoes) {
+  const Block block = filled(32 * kMiB, 1);
+  const size_t before = footprint();
+  const auto first_child_waits = [&] {
+    const auto shares = [&] { return bytes_after("Private_Dirty:", mapping_of(block.get())) < 4 * kMiB; };
+    EXPECT_EQ(in_child(shares), 0);
+  };
+  EXPECT_EQ(in_child([] { return true; }, first_child_waits), 0);
+  EXPECT_TRUE(eventually([&] { return footprint() < before + 4 * kMiB; }));
+}
+
+TEST_F(Fork, SystemAndPopenCopyNothing) {
+  const Block block = filled(32 * kMiB, 1);
+  const long before = page_faults();
+  EXPECT_EQ(system("exit 3"), 3 << 8);       // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+  EXPECT_EQ(pclose(popen("true", "r")), 0);  // NOLINT(cert-env33-c)
+  EXPECT_LT(page_faults() - before, 200);
+}
+
+// Registered before any job, as a library's would be.
+char* handled = nullptr;
+const int kHandlers =
+    pthread_atfork([] { handled && (handled[0] = 'p'); }, nullptr, [] { handled && (handled[1] = 'c'); });
+
+TEST_F(Fork, OtherHandlersWorkOnTheRightCopy) {
+  const Block block = filled(kMiB, '-');
+  handled = block.get();
+  EXPECT_EQ(in_child([] { return std::string_view(handled, 2) == "pc"; }), kHandlers);
+  EXPECT_EQ(std::string_view(std::exchange(handled, nullptr), 2), "p-");
+}
+
+TEST_F(Fork, AStackMayComeFromMalloc) {
+  static int from_stack = -1;
+  const Block coroutine = own(malloc(256 * kKiB)), thread = own(valloc(256 * kKiB));
+  ucontext_t caller, callee;
+  getcontext(&callee);
+  callee.uc_stack = {coroutine.get(), 0, 256 * kKiB};
+  callee.uc_link = &caller;
+  makecontext(
+      &callee, [] { from_stack = in_child([] { return true; }); }, 0);
+
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, thread.get(), 256 * kKiB);
+  pthread_t idle{};
+  ASSERT_EQ(pthread_create(
+                &idle, &attributes, [](void* nothing) { return nothing; }, nullptr),
+            0);
+  swapcontext(&caller, &callee);
+  pthread_join(idle, nullptr);
+  EXPECT_EQ(from_stack, 0);
+}
+
+TEST_F(Fork, ARawSystemCallCannotReachTheParent) {
+  const Block block = filled(kMiB, 1);
+  const auto raw = [] { return static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)); };
+  const auto write = [&] { return std::signal(SIGSEGV, _exit), std::memset(block.get(), 2, kMiB) != nullptr; };
+  in_child(
+      write, [] {}, raw);
+  EXPECT_TRUE(all_are(block.get(), kMiB, 1));
+}
+
+// ---- Calls ----
+
+TEST_F(Calls, NoByteIsCopiedAsBlocksComeAndGo) {
+  for (const size_t bytes : {64 * kKiB, 3 * kMiB, 40 * kMiB, 3 * kMiB}) {
+    const Block one = own(malloc(bytes + 1000)), other = own(calloc(bytes, 1));
+    EXPECT_EQ(allreduce({one.get() + 1000, other.get()}, bytes), 0) << bytes;
+    EXPECT_EQ(in_child([] { return true; }), 0);
+    EXPECT_EQ(allreduce({one.get(), other.get()}, bytes), 0) << bytes;
+  }
+}
+
+TEST_F(Calls, BlocksBeyondTheLimitAreCopied) {
+  const Block one = own(malloc(kLimit + 1)), other = own(malloc(kLimit + 1));
+  EXPECT_GT(allreduce({one.get(), other.get()}, kMiB), 0);
+}
+
+}  // namespace

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# The heap, with and without its preload.
+#
+#   tests/heap/run.sh BUILD_DIR
+set -uo pipefail
+# shellcheck source=tests/checks.sh
+. "$(dirname "$0")/../checks.sh"
+cd "${1:?usage: run.sh BUILD_DIR}" || exit
+heap=$PWD/.libs/libtutti-heap.so
+
+needs_only_libc() { ! readelf -d "$heap" | grep NEEDED | grep -Ev 'lib(c|dl|pthread)\.so'; }
+
+# Such as every child of a job. The block is large, and then the process looks at itself.
+idle_without_a_job() {
+  LD_PRELOAD=$heap:$PWD/.libs/libtutti.so python3 -c '
+import os
+block = bytearray(b"x") * (8 << 20)
+maps = open("/proc/self/maps").read()
+assert "libtutti-heap" in maps and "memfd:tutti" not in maps and len(os.listdir("/proc/self/task")) == 1'
+}
+
+gtests "without the preload" timeout 300 tests/heap/heap_test --gtest_filter='Api.*'
+gtests "with the preload" timeout 300 env LD_PRELOAD="$heap" tests/heap/heap_test
+check "the preload needs only libc" needs_only_libc
+check "a process that joins no job is left alone" idle_without_a_job
+all_passed
