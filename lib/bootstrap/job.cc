@@ -369,6 +369,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const size_t level2 = std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache;
   job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);
   if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
+  if (weakest->verbs_payload) job.pins = promise_links(size, job.chunk);
   // Where ranks take turns on a core, every round costs a switch between processes.
   if (share_cores(job, profiles)) job.costs.shm.latency *= 10;
 

@@ -8,11 +8,14 @@
 
 namespace tutti::core {
 
+class PinBudget;
+
 struct Job {
   Roster roster;
   Listeners listeners;
   std::vector<int> hosts;  // a label for each rank; ranks with the same one are linked by shared memory
   TransportChoice between_hosts = TransportChoice::tcp;
+  std::shared_ptr<const PinBudget> pins;  // with verbs
   plan::Costs costs;
   size_t chunk = 0;
   size_t cache_share = 0;  // of the last-level cache, for this rank

@@ -1,6 +1,7 @@
 #include "lib/settings/settings.h"
 
 #include <bit>
+#include <charconv>
 
 #include "lib/settings/values.h"
 
@@ -61,6 +62,15 @@ const char* algorithm_forms() {
     return list;
   }();
   return forms->c_str();
+}
+
+// Without its 0x, "8001" could be either base, and "1" an index in the port's table.
+std::optional<int> parse_partition(Value value) {
+  if (!lower(value).starts_with("0x")) return {};
+  uint16_t key = 0;
+  const auto [end, error] = std::from_chars(value.begin() + 2, value.end(), key, 16);
+  if (error != std::errc() || end != value.end() || (key & 0x7fff) == 0) return {};
+  return key & 0x7fff;
 }
 
 constexpr const char* kDuration = "a time such as 500ms, 30s, 10m or 2h, or off";
@@ -167,6 +177,17 @@ std::span<const Setting> all_settings() {
               [](Settings& s, Value v) { return store(s.verbs.traffic_class, parse_integer(v, 0, 255)); }},
       Setting{"TUTTI_VERBS_SERVICE_LEVEL", "a number from 0 to 15", "0", "The InfiniBand service level.",
               [](Settings& s, Value v) { return store(s.verbs.service_level, parse_integer(v, 0, 15)); }},
+      Setting{"TUTTI_VERBS_PKEY", "a P_Key in hexadecimal, such as 0x8001", "the first that both ends can use",
+              "The InfiniBand partition.",
+              [](Settings& s, Value v) { return store(s.verbs.partition, parse_partition(v)); }},
+      Setting{"TUTTI_VERBS_TIMEOUT", "a time from 100ms to 1h", "8s",
+              "About how long a card tries to reach another before their link counts as failed.",
+              [](Settings& s, Value v) {
+                return store(s.verbs.timeout, parse_duration(v)) && s.verbs.timeout >= 100ms && s.verbs.timeout <= 1h;
+              }},
+      Setting{"TUTTI_VERBS_QUEUE_PAIRS", "a number from 1 to 4", "2 across a RoCE router, else 1",
+              "How many queue pairs, each with its own flow label, share the traffic between two ports.",
+              [](Settings& s, Value v) { return store(s.verbs.queue_pairs, parse_integer(v, 1, 4)); }},
       Setting{"TUTTI_VERBS_CONNECT", "exchange or cm", "exchange",
               "Whether queue pairs connect by swapped addresses or through librdmacm.",
               [](Settings& s, Value v) {

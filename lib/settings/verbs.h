@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "lib/base/clock.h"
+
 namespace tutti::core {
 
 struct VerbsSettings {
@@ -13,6 +15,9 @@ struct VerbsSettings {
   int traffic_class = 0;
   int service_level = 0;
   bool connection_manager = false;
+  std::optional<int> partition;  // a P_Key, without its membership bit
+  Duration timeout = 8s;
+  int queue_pairs = 0;  // on each rail, or 0 to choose
 };
 
 }  // namespace tutti::core

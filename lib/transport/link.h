@@ -126,6 +126,7 @@ struct LinkRequest {
   bool dialled;        // true at exactly one end
   size_t max_payload;  // the same at both ends
   std::string peer;    // for messages: "rank 3 (node7, pid 4121)"
+  int rank = 0;        // the peer's, in the job
 };
 
 // Makes the links of one kind, and outlives them.
@@ -143,6 +144,12 @@ class Transport {
   virtual void poll() {}
   // After poll(): true if asking this link would find nothing, and would cost a system call.
   virtual bool quiet(const Link& /*link*/) const { return false; }
+
+  // Where this is true the engine leaves idle links alone, and never arms them.
+  virtual bool tells_news() const { return false; }
+  // After poll(): the peer of a link that has had an arrival, room, unsettled work or a fault since it was last named;
+  // or -1.
+  virtual int next_news() { return -1; }
 
   // A sleep is: arm() here and on each link, look at every link once more, wait for the descriptor without the lock,
   // disarm(). Another thread may use the links in between.

@@ -11,6 +11,7 @@ pkgconfig_DATA += tutti-verbs.pc
 core_sources += \
   lib/topology/machine.cc lib/topology/machine.h lib/topology/topology.cc lib/topology/topology.h \
   lib/transport/verbs/budget.cc lib/transport/verbs/budget.h lib/transport/verbs/flow.h \
+  lib/transport/verbs/card.h lib/transport/verbs/queues.cc lib/transport/verbs/queues.h \
   lib/transport/verbs/handshake.cc lib/transport/verbs/handshake.h lib/transport/verbs/host.cc \
   lib/transport/verbs/host.h lib/transport/verbs/lane.cc lib/transport/verbs/lane.h lib/transport/verbs/link.cc \
   lib/transport/verbs/link.h lib/transport/verbs/rings.cc lib/transport/verbs/rings.h lib/transport/verbs/transport.cc \

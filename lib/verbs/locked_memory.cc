@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <fstream>
 
@@ -21,7 +22,7 @@ bool in_first_user_namespace() {
 
 LockedMemory LockedMemory::now() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {.process = getpid()};
   uint64_t pinned_kib = 0, capabilities = 0;
   std::ifstream status("/proc/self/status");
   status.imbue(std::locale::classic());
@@ -29,8 +30,8 @@ LockedMemory LockedMemory::now() {
     if (word == "VmPin:") status >> std::dec >> pinned_kib;
     if (word == "CapEff:") status >> std::hex >> capabilities;
   }
-  if ((capabilities >> CAP_IPC_LOCK & 1) && in_first_user_namespace()) return {};
-  return {limit.rlim_cur, pinned_kib << 10};
+  if ((capabilities >> CAP_IPC_LOCK & 1) && in_first_user_namespace()) return {.process = getpid()};
+  return {limit.rlim_cur, pinned_kib << 10, getpid()};
 }
 
 std::string LockedMemory::advice() const {

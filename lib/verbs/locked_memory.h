@@ -10,6 +10,7 @@ namespace tutti::core {
 struct LockedMemory {
   std::optional<uint64_t> limit;  // none if it is unlimited, or the process is privileged to ignore it
   uint64_t pinned = 0;            // by anyone in the process; 0 without a limit
+  int process = 0;
 
   static LockedMemory now();
   // "the locked-memory limit is 8 MiB; raise it with ..."

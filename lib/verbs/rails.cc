@@ -18,6 +18,23 @@ auto merit(const Rail& rail) {
                     distance(rail.local) + distance(rail.remote), rail.path.source.kind());
 }
 
+// The local entry. Both ends come to the same partition: one of two full members if there is one, early in both tables.
+std::optional<Partition> common_partition(const PortOffer& local, const PortOffer& remote) {
+  std::optional<Partition> best;
+  std::tuple<int, int, int> best_order;
+  for (const Partition& here : local.partitions) {
+    for (const Partition& there : remote.partitions) {
+      const int limited = !here.full_member() + !there.full_member();
+      if (!here.number() || here.number() != there.number() || limited == 2) continue;
+      const std::tuple order(limited, here.index + there.index, here.number());
+      if (best && best_order <= order) continue;
+      best = here;
+      best_order = order;
+    }
+  }
+  return best;
+}
+
 std::string end_text(const PortOffer& port, const verbs::Gid& gid) {
   const bool lid = port.address.link_layer == verbs::LinkLayer::infiniband;
   return text(port.name(), lid ? text(" LID ", port.address.lid) : "", " ", gid.text());
@@ -27,7 +44,7 @@ std::string end_text(const PortOffer& port, const verbs::Gid& gid) {
 
 std::string Rail::text() const {
   return core::text(end_text(local, path.source), " here and ", end_text(remote, path.destination), " there, MTU ",
-                    path.mtu);
+                    path.mtu, partition.key == 0xffff ? "" : core::text(", P_Key 0x", std::hex, partition.key));
 }
 
 std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const PortOffer> remote, bool first) {
@@ -35,7 +52,9 @@ std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const
   for (const PortOffer& one : first ? local : remote) {
     for (const PortOffer& other : first ? remote : local) {
       const PortOffer &here = first ? one : other, &there = first ? other : one;
-      if (const auto path = verbs::find_path(here.address, there.address)) pairs.push_back({here, there, *path});
+      const auto path = verbs::find_path(here.address, there.address);
+      const auto partition = common_partition(here, there);
+      if (path && partition) pairs.push_back({here, there, *path, *partition});
     }
   }
   // Where a cluster has separate networks that look alike, ports of one name are on the same one.

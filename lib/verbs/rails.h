@@ -13,6 +13,7 @@ inline constexpr size_t kMaxRails = 4;
 struct Rail {
   PortOffer local, remote;
   verbs::Path path;
+  Partition partition;  // of the local port
 
   // "mlx5_0:1 GID 3 (...) here and mlx5_2:1 GID 5 (...) there, MTU 4096"
   std::string text() const;

@@ -25,6 +25,39 @@ std::vector<std::string> split_names(const std::string& list) {
   return names;
 }
 
+std::string partitions_text(std::span<const Partition> partitions) {
+  std::string all;
+  for (const Partition& partition : partitions)
+    if (partition.number()) all += text(all.empty() ? "" : ", ", "P_Key 0x", std::hex, partition.key);
+  return all.empty() ? "no P_Key" : all;
+}
+
+// Full memberships first. The table has holes.
+std::vector<Partition> partitions_of(const verbs::Device& device, uint8_t port) {
+  std::vector<Partition> partitions;
+  const uint16_t entries = device.port(port).raw().pkey_tbl_len;
+  for (uint16_t index = 0; index < entries; ++index) {
+    __be16 key = 0;
+    if (ibv_query_pkey(device.raw(), port, index, &key) != 0) continue;
+    if (const Partition partition{be16toh(key), index}; partition.number()) partitions.push_back(partition);
+  }
+  std::ranges::stable_partition(partitions, &Partition::full_member);
+  return partitions;
+}
+
+std::string offer_partitions(const verbs::Device& device, const VerbsSettings& settings, PortOffer& offer) {
+  if (offer.address.link_layer == verbs::LinkLayer::ethernet) return offer.partitions = {{{0xffff, 0}}}, "";
+  const std::vector<Partition> all = partitions_of(device, offer.address.port);
+  size_t count = 0;
+  for (const Partition& partition : all)
+    if (count < offer.partitions.size() && settings.partition.value_or(partition.number()) == partition.number())
+      offer.partitions.at(count++) = partition;
+  if (count != 0) return "";
+  if (!settings.partition) return "is in no partition; check the subnet manager";
+  return text("is not in partition 0x", std::hex, *settings.partition, ", and has ", partitions_text(all),
+              "; change or unset TUTTI_VERBS_PKEY");
+}
+
 // Applies the settings to `offer`. Returns why the port is of no use, or nothing.
 std::string examine(const verbs::Device& device, const VerbsSettings& settings, PortOffer& offer) {
   const verbs::Port port = device.port(offer.address.port);
@@ -47,7 +80,8 @@ std::string examine(const verbs::Device& device, const VerbsSettings& settings, 
   }
   if (offer.address.gids().empty()) return "has no GID; give its network interface an IP address";
   if (settings.mtu) offer.address.mtu = std::min<int>(offer.address.mtu, *settings.mtu);
-  return "";
+  offer.shares_receives = device.attributes().max_srq > 0;
+  return offer_partitions(device, settings, offer);
 }
 
 std::vector<PortOffer> in_named_order(const std::vector<PortOffer>& ports, const std::vector<std::string>& names) {
@@ -76,8 +110,9 @@ std::string PortOffer::name() const { return core::text(device_name(), ":", +add
 
 std::string PortOffer::text() const {
   const bool lid = address.link_layer == verbs::LinkLayer::infiniband;
-  return core::text(name(), " [", verbs::name(address.link_layer), lid ? core::text(", LID ", address.lid) : "",
-                    ", MTU ", address.mtu, ", ", gids_text(address.gids()), "]");
+  return core::text(name(), " [", verbs::name(address.link_layer),
+                    lid ? core::text(", LID ", address.lid, ", ", partitions_text(partitions)) : "", ", MTU ",
+                    address.mtu, ", ", gids_text(address.gids()), "]");
 }
 
 std::string Survey::complaint() const {

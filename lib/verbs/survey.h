@@ -13,6 +13,14 @@ namespace tutti::core {
 
 inline constexpr size_t kMaxOffers = 8;
 
+// An entry in a port's table of P_Keys. Two ports of one partition can talk unless both are limited members.
+struct Partition {
+  uint16_t key, index;
+
+  int number() const { return key & 0x7fff; }  // 0 for none
+  bool full_member() const { return key & 0x8000; }
+};
+
 // A usable port, as plain data for a peer.
 struct PortOffer {
   std::array<char, IBV_SYSFS_NAME_MAX> device;
@@ -20,6 +28,8 @@ struct PortOffer {
   uint32_t megabits, max_message;
   int32_t distance;  // from the thread that asked; see Machine::distance
   uint8_t named;     // by TUTTI_VERBS_DEVICE
+  uint8_t shares_receives;
+  std::array<Partition, 8> partitions;
 
   std::string device_name() const { return {device.data(), strnlen(device.data(), device.size())}; }
   std::string name() const;  // "mlx5_0:1"

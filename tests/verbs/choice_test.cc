@@ -1,9 +1,7 @@
 // How two hosts choose ports, GIDs and MTU, and what they say when they cannot.
-#include <deque>
 #include <filesystem>
 #include <fstream>
 
-#include "lib/transport/verbs/budget.h"
 #include "lib/verbs/report.h"
 #include "lib/verbs/survey.h"
 #include "tests/verbs/link_pair.h"
@@ -74,6 +72,49 @@ TEST(Choice, UsesAGlobalRouteOnInfinibandOnlyWhereNeeded) {
     ASSERT_TRUE(pair.connect()) << pair.ends[0].error;
     EXPECT_EQ(pair.fabric.traffic(0, 0).route.dlid, 8);
     EXPECT_EQ(pair.fabric.traffic(0, 0).route.is_global, global);
+  }
+}
+
+// The P_Key that each end connects with, or nothing.
+std::vector<int> partitions(const std::vector<uint16_t>& first, const std::vector<uint16_t>& second,
+                            const VerbsSettings& settings = {}) {
+  auto hosts = hosts_with(infiniband(7), infiniband(8));
+  hosts[0].cards[0].partitions = first;
+  hosts[1].cards[0].partitions = second;
+  LinkPair pair(hosts);
+  if (pair.connect(settings, settings))
+    return {pair.fabric.traffic(0, 0).partition, pair.fabric.traffic(1, 0).partition};
+  EXPECT_THAT(pair.ends[0].error, HasSubstr(text("P_Key 0x", std::hex, second.back())));
+  return {};
+}
+
+TEST(Choice, FindsAPartitionInWhichThePortsCanTalk) {
+  EXPECT_THAT(partitions({0xffff, 0x8005}, {0xffff, 0x8005}), ElementsAre(0xffff, 0xffff));
+  EXPECT_THAT(partitions({0x7fff, 0, 0x8005}, {0x7fff, 0x8009, 0, 0x8005}), ElementsAre(0x8005, 0x8005));
+  EXPECT_THAT(partitions({0x8001, 0x8002}, {0x8002, 0x8001}), ElementsAre(0x8001, 0x8001));
+  EXPECT_THAT(partitions({0x7fff}, {0xffff}), ElementsAre(0x7fff, 0xffff));
+  EXPECT_THAT(partitions({0xffff, 0x8005}, {0x0005, 0xffff}, {.partition = 5}), ElementsAre(0x8005, 0x0005));
+  EXPECT_THAT(partitions({0x7fff, 0x8001}, {0x7fff, 0x8002}), ElementsAre());
+}
+
+TEST(Choice, TurnsPatienceIntoTheCardsTimeout) {
+  for (const auto& [settings, exponent] :
+       {std::pair(VerbsSettings{}, 18), {{.timeout = 30s}, 20}, {{.timeout = 100ms}, 12}}) {
+    LinkPair pair(two_hosts());
+    ASSERT_TRUE(pair.connect(settings));
+    EXPECT_EQ(pair.fabric.traffic(0, 0).timeout, exponent);
+  }
+}
+
+TEST(Choice, TriesAgainWhileTheNextHopIsSlowToAnswer) {
+  for (const int side : {0, 1}) {
+    auto hosts = two_hosts();
+    hosts[side].cards[0].slow_neighbours = 2;
+    EXPECT_TRUE(LinkPair(hosts).connect());
+    hosts[side].cards[0].slow_neighbours = 1000;
+    LinkPair pair(hosts);
+    ASSERT_FALSE(pair.connect({.timeout = 100ms}, {.timeout = 100ms}));
+    for (const LinkPair::End& end : pair.ends) EXPECT_THAT(end.error, HasSubstr("timed out"));
   }
 }
 
@@ -204,6 +245,7 @@ TEST(Refusal, TheProbeSaysWhyEachPortIsUnusable) {
   expect({{{.transport = IBV_TRANSPORT_IWARP}}}, {}, "neither InfiniBand nor RoCE");
   expect({{{}}}, {}, "give its network interface an IP address");
   expect(good, {.devices = "mlx5_0"}, "names mlx5_0, but this host's ports are card0:1, card1:1");
+  expect({{infiniband(7)}}, {.partition = 5}, "is not in partition 0x5, and has P_Key 0xffff");
   expect(good, {.devices = "card0:2"}, "names card0:2");
   expect(good, {.gid_index = 7}, "has no GID 7 but GID 0 (RoCE v1, fe80::1:1)");
 }
@@ -212,32 +254,6 @@ TEST(Report, NamesTheChoiceAndTheLimit) {
   const strict::Fabric fabric(strict::kProfiles[0], 1, two_hosts(1, 8 << 20));
   EXPECT_THAT(verbs_report({}), AllOf(HasSubstr("card0:1: active, Ethernet, 100 Gb/s, MTU 4096"),
                                       HasSubstr("this host: card0:1, GID 3 (RoCE v2, 10.0.0.1)"), HasSubstr("8 MiB")));
-}
-
-TEST(Budget, ShortensPayloadsAndThenRefusesWithTheLimitAndRemedy) {
-  EXPECT_EQ(affordable_payload({}, 4096), 64U << 10);
-  EXPECT_EQ(affordable_payload({8 << 20}, 2), 64U << 10);
-  EXPECT_EQ(affordable_payload({8 << 20}, 64), 8U << 10);
-  EXPECT_EQ(affordable_payload({8 << 20}, 1000), 4U << 10);
-  EXPECT_THAT([] { affordable_payload({64 << 10}, 2); },
-              ThrowsMessage<Error>(AllOf(HasSubstr("limit is 64 KiB"), HasSubstr("ulimit -l"))));
-}
-
-TEST(Budget, LinksToEveryRankFit) {
-  const auto total = [](const LockedMemory& locked, int ranks) {
-    const size_t payload = affordable_payload(locked, ranks);
-    const PinBudget budget(ranks);
-    std::deque<PinBudget::Charge> links;
-    size_t sum = 0;
-    for (int peer = 1; peer < ranks; ++peer) {
-      const size_t bytes = budget.link_allowance(locked, payload);
-      links.emplace_back(budget, bytes, true);
-      sum += bytes;
-    }
-    return sum;
-  };
-  for (const int ranks : {2, 9, 64, 100}) EXPECT_LE(total({8 << 20}, ranks), 8U << 20) << ranks;
-  EXPECT_LE(total({}, 1000), 512U << 20);
 }
 
 }  // namespace

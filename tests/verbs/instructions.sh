@@ -13,7 +13,7 @@ trap 'rm -f "$profile"' EXIT
 count() {
   timeout 120 valgrind -q --tool=callgrind --callgrind-out-file="$profile" --compress-strings=no \
     --toggle-collect=tutti_allreduce tests/verbs/instructions "$1" || return
-  awk '/^cfn=/ {device = /strict::(post_send|post_receive|poll_queue)\(/}
+  awk '/^cfn=/ {device = /strict::(post_send|post_receive|post_shared_receive|poll_queue)\(/}
        /^calls=/ && device {getline; inside += $2}
        /^totals:/ {print $2 - inside}' "$profile"
 }

@@ -42,12 +42,15 @@ struct LinkPair {
     for (const int side : {0, 1}) {
       strict::Fabric::enter(side);
       End& end = ends[side];
-      end.transport = make_verbs_transport(side ? second : first, 2, {log_level, side}, end.counters);
+      if (!end.transport)
+        end.transport = make_verbs_transport(side ? second : first, promise_links(ranks, max_payload),
+                                             {log_level, side}, end.counters);
       end.link = end.transport->open(
-          {Descriptor([&] { return sockets[side]; }), side == 0, max_payload, text("rank ", 1 - side)});
+          {Descriptor([&] { return sockets[side]; }), side == 0, max_payload, text("rank ", 1 - side), rank});
     }
     std::array<bool, 2> done{};
-    for (int turn = 0; turn < 100000 && !(done[0] && done[1]); ++turn) {
+    const Time deadline = Clock::now() + 30s;
+    for (int turn = 0; Clock::now() < deadline && !(done[0] && done[1]); ++turn) {
       const int side = turn % 2;
       try {
         done[side] = done[side] || link(side).establish();
@@ -64,12 +67,22 @@ struct LinkPair {
   strict::Fabric fabric;
   std::array<End, 2> ends;
   Level log_level = Level::error;
+  int ranks = 2, rank = 1;  // of the job, and what each end calls the other
 };
 
 inline std::vector<strict::HostSpec> two_hosts(int cards = 1, std::optional<uint64_t> locked_limit = {}) {
   std::vector hosts{strict::roce_host(0, cards), strict::roce_host(1, cards)};
   for (strict::HostSpec& host : hosts) host.locked_limit = locked_limit;
   return hosts;
+}
+
+inline std::vector<strict::HostSpec> routed_hosts() {
+  return {{{{.gids = {{1, {"10.1.0.1"}}}}}}, {{{.gids = {{1, {"10.2.0.1"}}}}}}};
+}
+
+inline void send_small(Link& link, uint32_t sequence) {
+  ASSERT_NE(link.reserve(8, nullptr), nullptr);
+  link.send({.sequence = sequence, .bytes = 8});
 }
 
 // How many seeds a test tries: `quick`, unless STRICT_SEEDS says otherwise.

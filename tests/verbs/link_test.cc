@@ -154,14 +154,6 @@ void run_traffic(LinkPair& pair, size_t max_payload, uint32_t count, uint64_t se
   }
 }
 
-void send_small(Link& link, uint32_t sequence) {
-  ASSERT_NE(link.reserve(8, nullptr), nullptr);
-  Header header{};
-  header.sequence = sequence;
-  header.bytes = 8;
-  link.send(header);
-}
-
 bool readable(const Transport& transport) {
   pollfd entry{transport.descriptor(), POLLIN, 0};
   return poll(&entry, 1, 0) == 1;
@@ -178,7 +170,9 @@ TEST_P(OnEachProfile, DeliversRandomTrafficInOrder) {
     // From the least ring, with nothing pinned beside it, to the largest.
     const std::array<std::optional<uint64_t>, 5> limits{100 << 10, 400 << 10, 2 << 20, std::nullopt, std::nullopt};
     LinkPair pair(two_hosts(1 + seed % 7 / 4, limits[seed % 5]), GetParam(), seed);
-    ASSERT_TRUE(pair.connect({}, {}, max_payload)) << pair.ends[0].error;
+    if (!limits[seed % 5] && seed % 2) pair.ranks = 200;  // whose send queues are shorter
+    ASSERT_TRUE(pair.connect({.queue_pairs = 1 + static_cast<int>(seed % 11 / 4)}, {}, max_payload))
+        << pair.ends[0].error;
     run_traffic(pair, max_payload, 400, seed);
     EXPECT_EQ(pair.ends[0].error + pair.ends[1].error, "");
   }
@@ -235,13 +229,37 @@ TEST(Link, StripesBulkEvenlyOverTwoCards) {
   EXPECT_NEAR(static_cast<double>(pair.fabric.traffic(0, 1).bytes) / first, 1, 0.3);
 }
 
+TEST(Link, SpreadsBulkOverFlowsAcrossARouter) {
+  const auto flows = [](const std::vector<strict::HostSpec>& hosts, int queue_pairs) {
+    LinkPair pair(hosts);
+    EXPECT_TRUE(pair.connect({.queue_pairs = queue_pairs}));
+    run_traffic(pair, 16 << 10, 2000, 4);
+    const strict::Traffic traffic = pair.fabric.traffic(0, 0);
+    for (const auto& [label, bytes] : traffic.bytes_by_flow) {
+      EXPECT_TRUE(label > 0 && label < 1 << 14) << "it would share its UDP port with another label";
+      EXPECT_GT(bytes, traffic.bytes / traffic.bytes_by_flow.size() / 2);
+    }
+    return traffic.bytes_by_flow.size();
+  };
+  EXPECT_EQ(flows(two_hosts(), 0), 1U);
+  EXPECT_EQ(flows(routed_hosts(), 0), 2U);
+  EXPECT_EQ(flows(routed_hosts(), 1), 1U);
+  EXPECT_EQ(flows(two_hosts(), 4), 4U);
+}
+
+TEST(Link, FailsWithTheLimitIfItCannotGrow) {
+  LinkPair pair(two_hosts(1, 200 << 10));
+  ASSERT_TRUE(pair.connect());
+  EXPECT_EQ(pair.link(0).reserve(64 << 10, nullptr), nullptr);
+  EXPECT_THAT(pair.link(0).fault(), HasSubstr("cannot pin its rings: the locked-memory limit is 200 KiB"));
+}
+
 TEST(Link, WakesASleeperOnceForEachArming) {
   LinkPair pair(two_hosts());
   ASSERT_TRUE(pair.connect());
   Transport& transport = *pair.ends[1].transport;
   for (uint32_t message = 0; message < 3; ++message) {
     transport.arm();
-    pair.link(1).arm();
     EXPECT_FALSE(readable(transport));
     send_small(pair.link(0), message);
     EXPECT_TRUE(readable(transport));
@@ -262,6 +280,8 @@ TEST(Link, FailsWhenItsCardDiesAndNotForOtherEvents) {
 
   pair.fabric.raise(0, 0, IBV_EVENT_DEVICE_FATAL);
   for (int spin = 0; spin < 2000; ++spin) transport.poll();
+  EXPECT_EQ(transport.next_news(), 1);
+  pair.link(0).flush();
   EXPECT_THAT(pair.link(0).fault(), HasSubstr("device fatal"));
   EXPECT_EQ(pair.link(0).reserve(0, nullptr), nullptr);
 }

@@ -84,6 +84,7 @@ struct Path {
   bool global;       // packets carry a global route header
   bool same_subnet;  // known to need no router
   uint8_t traffic_class = 0, service_level = 0;
+  uint32_t flow_label = 0;  // on RoCE v2 it gives the UDP source port, by which routers choose among paths
 
   ibv_ah_attr raw() const {
     ibv_ah_attr route{};
@@ -96,6 +97,7 @@ struct Path {
       route.grh.sgid_index = source.index;
       route.grh.hop_limit = 255;
       route.grh.traffic_class = traffic_class;
+      route.grh.flow_label = flow_label;
     }
     return route;
   }

@@ -60,6 +60,7 @@ struct ConnectionOptions {
   uint8_t not_ready_timer = 12;   // 0.64 ms
   uint8_t not_ready_retries = 7;  // endless
   uint8_t reads_in_flight = 1;    // and atomics, in each direction
+  uint16_t partition_index = 0;   // in the port's table of P_Keys
 };
 
 // What one end of a connection tells the other, beside its PortAddress.
@@ -115,6 +116,7 @@ class QueuePair {
   void initialize(uint8_t port, const ConnectionOptions& options = {}) const {
     ibv_qp_attr attributes{};
     attributes.port_num = port;
+    attributes.pkey_index = options.partition_index;
     attributes.qp_access_flags = options.access.raw();
     modify(QueuePairState::init, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   }

@@ -57,12 +57,13 @@ bool Peer::tend(bool arrived) {
     link->flush();
     moved |= link->settled() != before;
   }
-  congested_sweeps_ = !arrived && link->congested() ? congested_sweeps_ + 1 : 0;
+  const bool short_of_room = link->congested();
+  congested_sweeps_ = !arrived && short_of_room ? congested_sweeps_ + 1 : 0;
   if (congested_sweeps_ == kSweepsBeforeSpill) {
     spill();
     congested_sweeps_ = 0;
   }
-  bool busy = !backlog_.empty() || link->issued() != link->settled() || congested() ||
+  bool busy = !backlog_.empty() || link->issued() != link->settled() || short_of_room ||
               std::ranges::any_of(budgets_, &EagerBudget::refund_due);
   for (const WaitQueue* queue : {&for_room, &for_turn, &for_delivery}) {
     queue->wake_first();

@@ -24,6 +24,7 @@ void Peers::adopt(int rank, LinkRequest request) {
   Peer& peer = (*this)[rank];
   if (peer.link || peer.forming || peer.state == Peer::State::dead) return;
   peer.requested = true;
+  request.rank = rank;
   try {
     peer.transport = &routes_.transport(rank);
     if (!std::ranges::count(transports_, peer.transport)) transports_.push_back(peer.transport);
@@ -40,6 +41,8 @@ void Peers::advance_handshakes() {
     try {
       if (!peer.forming->establish()) continue;
       linked_.push_back(&peer);
+      if (!peer.transport->tells_news()) polled_.push_back(&peer);
+      peer.mark_busy();  // news may have come already
       peer.link = std::move(peer.forming);
       peer.for_room.wake_first();
       peer.for_turn.wake_first();
@@ -56,6 +59,7 @@ void Peers::advance_handshakes() {
 void Peers::drop_link(Peer& peer) {
   peer.drop_link();
   std::erase(linked_, &peer);
+  std::erase(polled_, &peer);
   std::erase(forming_, &peer);
 }
 
@@ -70,6 +74,7 @@ void Peers::flush(Time deadline) noexcept {
 
 void Peers::close() noexcept {
   linked_.clear();
+  polled_.clear();
   forming_.clear();
   transports_.clear();
   for (const auto& peer : peers_)
@@ -86,13 +91,17 @@ bool Peers::visit(Peer& peer, Reader& reader) {
 
 bool Peers::sweep(Reader& reader, size_t most) {
   if (forming()) advance_handshakes();
-  for (Transport* transport : transports_) transport->poll();
+  for (Transport* transport : transports_) {
+    transport->poll();
+    for (int rank = transport->next_news(); rank >= 0; rank = transport->next_news())
+      if (peers_[rank]->link) peers_[rank]->mark_busy();
+  }
   bool moved = false;
-  if (most < linked_.size())
-    for (Peer& peer : busy_) moved |= peer.link && visit(peer, reader);
-  for (size_t left = std::min(most, linked_.size()); left > 0; --left) {
-    if (++next_visit_ >= linked_.size()) next_visit_ = 0;
-    moved |= visit(*linked_[next_visit_], reader);
+  for (Peer& peer : busy_)
+    if (peer.link && (most < polled_.size() || peer.transport->tells_news())) moved |= visit(peer, reader);
+  for (size_t left = std::min(most, polled_.size()); left > 0; --left) {
+    if (++next_visit_ >= polled_.size()) next_visit_ = 0;
+    moved |= visit(*polled_[next_visit_], reader);
   }
   return moved;
 }
@@ -108,11 +117,11 @@ void Peers::arm(std::vector<pollfd>& interests) {
     transport->arm();
     interests.push_back({transport->descriptor(), POLLIN});
   }
-  for (Peer* peer : linked_) peer->link->arm();
+  for (Peer* peer : polled_) peer->link->arm();
 }
 
 void Peers::disarm() {
-  for (Peer* peer : linked_) peer->link->disarm();
+  for (Peer* peer : polled_) peer->link->disarm();
   for (Transport* transport : transports_) transport->disarm();
 }
 

@@ -47,8 +47,8 @@ class Peers {
   // Once nothing borrows from the links.
   void close() noexcept;
 
-  // Takes in and pushes out what links allow: those that are busy, and `most` of the others, in turn. True if anything
-  // moved.
+  // Takes in and pushes out what links allow: those that are busy or have news, and `most` of the others, in turn. True
+  // if anything moved.
   bool sweep(Reader& reader, size_t most = SIZE_MAX);
   // Whether a sweep has work that no arrival will prompt.
   bool owing() const;
@@ -70,6 +70,7 @@ class Peers {
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Transport*> transports_;
   std::vector<Peer*> linked_, forming_;
+  std::vector<Peer*> polled_;  // linked, by a transport that does not tell which links have news
   size_t next_visit_ = 0;
 };
 

@@ -15,10 +15,9 @@ const LinkTraits& JobRoutes::traits(int rank) const {
 Transport& JobRoutes::transport(int rank) {
   std::unique_ptr<Transport>& transport = transports_[choice(rank)];
   if (!transport)
-    transport = choice(rank) == TransportChoice::shm ? make_shm_transport(counters_)
-                : choice(rank) == TransportChoice::tcp
-                    ? make_tcp_transport(counters_)
-                    : make_verbs_transport(verbs_, job_.roster.size(), log_, counters_);
+    transport = choice(rank) == TransportChoice::shm   ? make_shm_transport(counters_)
+                : choice(rank) == TransportChoice::tcp ? make_tcp_transport(counters_)
+                                                       : make_verbs_transport(verbs_, job_.pins, log_, counters_);
   return *transport;
 }
 

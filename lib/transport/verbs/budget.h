@@ -1,57 +1,70 @@
-// Shares out the memory that a rank may pin. Links come first, since they open lazily and nothing works without them;
-// a caller's region is pinned only from what would be left with a link to every rank.
+// Shares out the memory that a process may pin, among all its jobs. Links come first, since they open and grow lazily
+// and nothing works without them: each job is promised the least link to every rank, and anything more is pinned only
+// from what the promises leave.
 #pragma once
 
-#include <atomic>
-#include <memory>
+#include <cstdint>
 
 #include "lib/transport/verbs/flow.h"
 #include "lib/verbs/locked_memory.h"
 
 namespace tutti::core {
 
-// What a card pins for one queue pair and its completion queue, generously.
-inline constexpr size_t kQueueBytes = 64 << 10;
-// Sizes of a ring, in longest records.
+// What a card pins for one queue pair and its share of the shared queues, generously.
+inline constexpr size_t kQueueBytes = 48 << 10;
+// Sizes of a ring that has grown, in longest records.
 inline constexpr size_t kLeastRing = 2, kFullRing = 40;
 
-// One rail of a link pins a ring for each direction, and its queues.
-constexpr size_t rail_bytes(size_t ring) { return 2 * ring + kQueueBytes; }
-constexpr size_t least_link_bytes(size_t max_payload) { return rail_bytes(kLeastRing * record_bytes(max_payload)); }
-
-// The longest payload for which the links of a job fit. Throws if even the few that an allreduce needs do not.
+// The longest payload for which the links of a new job fit. Throws if even the few that an allreduce needs do not.
 size_t affordable_payload(const LockedMemory& locked, int ranks);
 
+// One job's part of the budget. Thread-safe.
 class PinBudget {
-  struct Totals {
-    std::atomic<size_t> bytes{0}, links{0}, link_bytes{0};
-  };
-
  public:
+  struct Sums {
+    int64_t pinned = 0, promised = 0, grown_rings = 0;
+  };
+  struct Ledger;  // of a process
+
   // Counts while it lives. It may outlive the budget, and end on any thread.
   class Charge {
    public:
-    Charge(const PinBudget& budget, size_t bytes, bool link);
+    Charge(const PinBudget& budget, Sums sums);
     Charge(const Charge&) = delete;
     Charge& operator=(const Charge&) = delete;
     ~Charge();
 
    private:
-    std::shared_ptr<Totals> totals_;
-    size_t bytes_;
-    bool link_;
+    Ledger& ledger_;
+    Sums sums_;
   };
 
-  explicit PinBudget(int ranks) : peers_(ranks > 1 ? ranks - 1 : 1) {}
+  PinBudget(const LockedMemory& locked, int ranks, size_t max_payload);
 
-  // What the next link may pin: never less than the least, and less the more links there are.
-  size_t link_allowance(const LockedMemory& locked, size_t max_payload) const;
-  // What is left once every peer has the least link.
-  size_t spare(const LockedMemory& locked, size_t max_payload) const;
+  int ranks() const { return ranks_; }
+  // The size of the rings that a link starts with.
+  size_t first_ring() const;
+  // What a link over so many cards and queue pairs may come to need, at least.
+  size_t least_link(size_t cards = 1, size_t lanes = 1) const;
+
+  // For a new link: it takes over its peer's promise, and passes on the part for rings that have yet to grow.
+  Sums new_link(size_t cards, size_t lanes) const;
+  Sums growth(size_t cards, size_t records) const;
+
+  // What the promises leave.
+  size_t spare(const LockedMemory& locked) const;
+  // What the next link may pin beyond the least: less, the more links have grown.
+  size_t link_bonus(const LockedMemory& locked) const;
+  // The size for the next rings to grow, in longest records.
+  size_t affordable_ring(const LockedMemory& locked, size_t cards) const;
 
  private:
-  size_t peers_;
-  std::shared_ptr<Totals> totals_ = std::make_shared<Totals>();
+  int64_t ring_bytes(size_t cards, size_t records) const;
+
+  Ledger& ledger_;
+  int ranks_;
+  size_t max_payload_;
+  Charge promise_;
 };
 
 }  // namespace tutti::core

@@ -4,6 +4,9 @@
 // numbered across all rails, and at most kNotices are unretired, which keeps a receive posted for each. The receiver
 // retires them in order and returns the count. That one number is all the credit there is: the sender remembers how
 // much of the ring each notice took.
+//
+// A link starts with small rings. A sender that finds no room pins larger ones and offers them, and its peer does the
+// same. Each then moves when it next lacks room, with a notice that has its place among the messages.
 #pragma once
 
 #include <array>
@@ -14,9 +17,10 @@
 namespace tutti::core {
 
 inline constexpr uint32_t kNotices = 128;
-// Credit goes back by itself only for a quarter of the notices or of the ring, so no more than this many unnumbered
-// notices can be on their way: 4 for the first, 6 for the second (a ring and its skipped end), and a goodbye.
-inline constexpr uint32_t kUnnumberedNotices = 11;
+// Credit goes back by itself only for a quarter of the notices, half of the first ring or a quarter of the larger. So
+// no more than this many unnumbered notices can be on their way: 4, 3 and 6 for those (a ring has its skipped end too),
+// an offer and a goodbye.
+inline constexpr uint32_t kUnnumberedNotices = 15;
 // Counters start here, so that every link crosses their wrap at once and not after hours.
 inline constexpr uint32_t kCounterStart = 0U - 40;
 
@@ -29,6 +33,8 @@ class Notice {
     placed,   // in a window
     credit,   // unnumbered
     goodbye,  // unnumbered; `number` is how many notices its sender had received
+    offer,    // unnumbered; of larger rings
+    moved,    // later messages are in the larger ring
   };
 
   Notice() = default;
@@ -58,11 +64,20 @@ class RingCursor {
   // The ring holds at least two of the longest record.
   RingCursor(uint32_t ring, uint32_t longest) : ring_(ring), last_start_(ring - longest) {}
 
+  // Its skipped end is too short to make credit due, so small messages in both directions need no other.
+  static RingCursor first(uint32_t ring) { return {ring, ring * 3 / 8 & ~63U}; }
+
   uint32_t ring() const { return ring_; }
   uint32_t longest() const { return ring_ - last_start_; }
   uint32_t offset() const { return offset_; }
   // All the bytes ever passed, skipped ones included.
   uint32_t position() const { return lap_ + offset_; }
+
+  // The position goes on counting.
+  void move_to(RingCursor larger) {
+    larger.lap_ = position();
+    *this = larger;
+  }
 
   void advance(uint32_t record) {
     offset_ += record;
@@ -81,9 +96,11 @@ class Outflow {
   explicit Outflow(RingCursor cursor) : cursor_(cursor) {}
 
   uint32_t offset() const { return cursor_.offset(); }
-  bool fits(uint32_t record) const {
-    return sent_ - retired_ < kNotices && cursor_.position() + record - freed_ <= cursor_.ring();
+  bool has_notice() const { return sent_ - retired_ < kNotices; }
+  bool has_space(uint32_t record) const {
+    return record <= cursor_.longest() && cursor_.position() + record - freed_ <= cursor_.ring();
   }
+  void move_to(RingCursor larger) { cursor_.move_to(larger); }
   // Returns the notice's number. A direct write takes a record of 0.
   uint32_t take(uint32_t record) {
     cursor_.advance(record);
@@ -109,14 +126,19 @@ class Outflow {
 class Inflow {
  public:
   Inflow() = default;
-  explicit Inflow(RingCursor cursor) : cursor_(cursor) {}
+  explicit Inflow(RingCursor first) : cursor_(first), credit_step_(first.ring() / 2) {}
 
   // In any order, as rails deliver.
   void arrive(Notice notice) { slots_[notice.number() % kNotices].arrived = notice; }
   // The one whose turn it is, or Type::none.
   Notice next() const { return slots_[received_ % kNotices].arrived; }
   uint32_t offset() const { return cursor_.offset(); }
+  uint32_t longest() const { return cursor_.longest(); }
   uint32_t received() const { return received_; }
+  void move_to(RingCursor larger) {
+    cursor_.move_to(larger);
+    credit_step_ = larger.ring() / 4;
+  }
 
   // Hands out next(), and returns its token.
   uint32_t lend(uint32_t record) {
@@ -131,8 +153,8 @@ class Inflow {
       freed_ = slots_[retired_ % kNotices].end;
   }
 
-  // Less than this is never missed: three quarters of the ring still hold the longest record.
-  bool credit_due() const { return retired_ - told_ >= kNotices / 4 || freed_ - told_freed_ >= cursor_.ring() / 4; }
+  // Less than this is never missed: the rest of the ring still holds the longest record.
+  bool credit_due() const { return retired_ - told_ >= kNotices / 4 || freed_ - told_freed_ >= credit_step_; }
   // The count to send, which the peer is then taken to know.
   uint32_t tell() {
     told_freed_ = freed_;
@@ -151,6 +173,7 @@ class Inflow {
   };
 
   RingCursor cursor_;
+  uint32_t credit_step_ = 0;
   uint32_t received_ = kCounterStart, retired_ = kCounterStart, told_ = kCounterStart;
   uint32_t freed_ = kCounterStart, told_freed_ = kCounterStart;
   std::array<Slot, kNotices> slots_{};

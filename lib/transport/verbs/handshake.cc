@@ -45,15 +45,9 @@ void attempt(Lane& lane, Action action) {
   }
 }
 
-// Others in the process may have pinned memory since the budget was made, so this settles for less.
-std::unique_ptr<Rings> pin_rings(size_t records, size_t longest, std::span<const std::shared_ptr<Card>> cards) {
-  for (;; records = std::max(records / 2, kLeastRing)) {
-    try {
-      return std::make_unique<Rings>(records * longest, cards);
-    } catch (const verbs::Error& error) {
-      if (error.code().value() != ENOMEM || records == kLeastRing) throw;
-    }
-  }
+// Consecutive, within the 14 bits that become the UDP source port, and never 0.
+uint32_t flow_label(const Connection& connection, size_t lane) {
+  return 1 + (connection.lanes.front()->pair().address().first_packet + lane) % 0x3fff;
 }
 
 }  // namespace
@@ -99,7 +93,8 @@ bool Handshake::step(Connection& connection) {
       connect(connection);
     }
     // A listener cannot tell a slow caller from one that has failed, so it waits for the caller's word.
-    const bool settled = advance_managers(connection);
+    const bool settled = advance_lanes(connection);
+    if (!settled && !mine_.managed) return false;
     if (request_.dialled ? settled : receive(connection)) reach(request_.dialled ? Stage::ready : Stage::testing);
     if (stage_ == Stage::testing) test(connection);
   }
@@ -114,10 +109,22 @@ bool Handshake::step(Connection& connection) {
 }
 
 void Handshake::offer() {
-  mine_.allowance = host_.budget.link_allowance(LockedMemory::now(), request_.max_payload);
+  mine_.allowance = host_.budget->least_link() + host_.budget->link_bonus(LockedMemory::now());
+  mine_.queue_pairs = host_.settings.queue_pairs;
   mine_.managed = host_.settings.connection_manager;
   mine_.port_count = host_.offers().size();
   std::copy(host_.offers().begin(), host_.offers().end(), mine_.ports.begin());
+}
+
+// Routers spread traffic over their paths by flow, so a single queue pair would keep to one. A further one is cheap
+// where it needs no receives of its own.
+size_t Handshake::lanes_for_each(std::span<const Rail> rails) const {
+  const Rail& rail = rails.front();
+  const verbs::Gid& source = rail.path.source;
+  const bool routed = source.type == verbs::GidType::roce_v2 && !source.link_local() && !rail.path.same_subnet;
+  const bool cheap = rails.size() == 1 && rail.local.shares_receives && rail.remote.shares_receives;
+  const size_t asked = std::max(mine_.queue_pairs, theirs_.queue_pairs);
+  return std::min<size_t>(asked ? asked : routed && cheap ? 2 : 1, kMaxRails / rails.size());
 }
 
 void Handshake::set_up(Connection& connection) {
@@ -126,52 +133,54 @@ void Handshake::set_up(Connection& connection) {
   const std::span remote(theirs_.ports.data(), std::min<size_t>(theirs_.port_count, kMaxOffers));
   std::vector<Rail> rails = choose_rails(host_.offers(), remote, request_.dialled);
   if (rails.empty())
-    fail(TUTTI_ERR_TRANSPORT, "no two ports share a link layer and a kind of GID. Here: ", ports_text(host_.offers()),
+    fail(TUTTI_ERR_TRANSPORT,
+         "no two ports share a link layer, a kind of GID and a partition. Here: ", ports_text(host_.offers()),
          ". There: ", ports_text(remote),
-         ". Give both hosts addresses of one IP version, change or unset TUTTI_VERBS_DEVICE and "
-         "TUTTI_VERBS_GID, or set TUTTI_TRANSPORT=tcp");
-  const size_t affordable = std::min(mine_.allowance, theirs_.allowance) / least_link_bytes(request_.max_payload);
-  rails.resize(std::clamp<size_t>(affordable, 1, rails.size()));
+         ". Give both hosts addresses of one IP version, change or unset TUTTI_VERBS_DEVICE, "
+         "TUTTI_VERBS_GID and TUTTI_VERBS_PKEY, or set TUTTI_TRANSPORT=tcp");
+  const PinBudget& budget = *host_.budget;
+  const size_t allowance = std::min(mine_.allowance, theirs_.allowance);
+  rails.resize(std::clamp<size_t>(allowance / budget.least_link(), 1, rails.size()));
+  size_t each = lanes_for_each(rails);
+  while (each > 1 && budget.least_link(rails.size(), rails.size() * each) > allowance) --each;
 
-  std::vector<std::shared_ptr<Card>> cards;
-  cards.reserve(rails.size());
-  for (const Rail& rail : rails)
-    cards.push_back(connection.lanes.emplace_back(std::make_unique<Lane>(host_, rail))->card());
-  // Links that began at the same time have taken their share since the offer.
-  const size_t allowance =
-      std::min(theirs_.allowance, host_.budget.link_allowance(LockedMemory::now(), request_.max_payload));
-  const size_t longest = record_bytes(request_.max_payload);
-  const size_t ring = (std::max(allowance / rails.size(), kQueueBytes) - kQueueBytes) / 2;
-  connection.rings = pin_rings(std::clamp(ring / longest, kLeastRing, kFullRing), longest, cards);
-  connection.charge =
-      std::make_unique<PinBudget::Charge>(host_.budget, rails.size() * rail_bytes(connection.rings->bytes()), true);
+  for (size_t at = 0; at < rails.size() * each; ++at) {
+    const Rail& rail = rails[at % rails.size()];
+    connection.lanes.push_back(
+        std::make_unique<Lane>(host_, host_.queues_for(rail.local.device_name(), each), rail, connection.feed));
+  }
+  connection.rings = std::make_unique<Rings>(budget.first_ring(), connection.lanes, budget,
+                                             budget.new_link(rails.size(), connection.lanes.size()));
+  const auto start = RingCursor::first(connection.rings->bytes() - kOfferBytes);
+  connection.feed.rank = request_.rank;
+  connection.feed.outflow = Outflow(start);
+  connection.feed.inflow = Inflow(start);
 
-  for (size_t at = 0; at < rails.size(); ++at) {
+  for (size_t at = 0; at < connection.lanes.size(); ++at) {
     Lane& lane = *connection.lanes[at];
     const verbs::MemoryRegion& region = connection.rings->region(*lane.card());
     lane.local_key = region.local_key();
-    mine_.lanes[at] = {lane.pair().address(), region.remote().slice(0, connection.rings->bytes()), {}, {}};
+    mine_.lanes[at] = {lane.pair().address(), region.remote(), {}, {}};
     if (!mine_.managed || request_.dialled) continue;
     attempt(lane, [&] {
       mine_.lanes[at].listener =
-          lane.connector().emplace(verbs::Connector::listen(ip_address(lane), kLaneConnection)).local_address();
+          lane.connector().emplace(verbs::Connector::listen(ip_address(lane), lane.options())).local_address();
     });
   }
 }
 
 void Handshake::connect(Connection& connection) {
-  connection.ring_bytes = std::min<uint64_t>(connection.rings->bytes(), theirs_.lanes[0].ring.length);
+  last_try_ = Clock::now() + host_.settings.timeout;
   for (size_t at = 0; at < connection.lanes.size(); ++at) {
     Lane& lane = *connection.lanes[at];
     LaneRecord& peer = theirs_.lanes[at];
     lane.peer_ring = peer.ring;
+    if (!mine_.managed) continue;
     attempt(lane, [&] {
-      if (!mine_.managed) return lane.pair().connect(lane.rail().path, peer.pair, kLaneConnection);
       if (request_.dialled) {
         const verbs::SocketAddress local = ip_address(lane);
         peer.listener.scope_like(local);
-        lane.connector() =
-            verbs::Connector::dial(local, peer.listener, kLaneConnection, lane.rail().path.traffic_class);
+        lane.connector() = verbs::Connector::dial(local, peer.listener, lane.options(), lane.rail().path.traffic_class);
       }
       lane.connector()->expect(peer.pair.number);
       lane.connector()->limit_mtu(lane.rail().path.mtu);
@@ -179,20 +188,43 @@ void Handshake::connect(Connection& connection) {
   }
 }
 
-bool Handshake::advance_managers(Connection& connection) const {
+// True once each is connected or has failed.
+bool Handshake::advance_lanes(Connection& connection) {
   bool settled = true;
-  for (const auto& lane : connection.lanes)
-    if (mine_.managed)
-      attempt(*lane, [&] { settled &= lane->connector()->advance(lane->pair(), lane->rail().path.port); });
+  for (size_t at = 0; at < connection.lanes.size(); ++at) {
+    Lane& lane = *connection.lanes[at];
+    attempt(lane, [&] {
+      settled &= mine_.managed ? lane.connector()->advance(lane.pair(), lane.rail().path.port)
+                               : exchange(lane, at, connection);
+    });
+  }
   return settled;
 }
 
-// A full packet, since a path can carry short ones and drop long ones. It lands in the peer's ring, which is not yet
+// On RoCE the kernel must first find the next hop's MAC address. It gives up after a second, which a network that is
+// busy with the start of a job may well take.
+bool Handshake::exchange(Lane& lane, size_t index, const Connection& connection) {
+  constexpr Duration kBetweenTries = 100ms;
+  if (lane.pair().raw()->state == IBV_QPS_RTS) return true;
+  if (Clock::now() < next_try_) return false;
+  verbs::Path path = lane.rail().path;
+  path.flow_label = flow_label(connection, index);
+  try {
+    lane.pair().connect(path, theirs_.lanes[index].pair, lane.options());
+    return true;
+  } catch (const verbs::Error& error) {
+    if (error.code().value() != ETIMEDOUT || Clock::now() >= last_try_) throw;
+    next_try_ = Clock::now() + kBetweenTries;
+    return false;
+  }
+}
+
+// A full packet, since a path can carry short ones and drop long ones. It lands in the peer's rings, which are not yet
 // in use, and takes no receive.
 void Handshake::test(Connection& connection) {
   for (const auto& lane : connection.lanes) {
     if (!lane->failure().empty()) continue;
-    const verbs::Slice packet(connection.rings->outgoing(), lane->rail().path.mtu, lane->local_key);
+    const verbs::Slice packet(connection.rings->incoming(), lane->rail().path.mtu, lane->local_key);
     lane->queue(Lane::Request().write(lane->peer_ring).add(packet));
     lane->post_chain();
   }
@@ -201,7 +233,7 @@ void Handshake::test(Connection& connection) {
 bool Handshake::tested(Connection& connection) const {
   bool all = true;
   for (const auto& lane : connection.lanes) {
-    lane->poll([](Notice) {});  // the peer sends none before it has this end's verdict
+    lane->queues().poll();
     all &= !lane->busy() || !lane->failure().empty();
   }
   return all;
@@ -218,8 +250,8 @@ void Handshake::keep_working_lanes(Connection& connection) {
   if (!failures.empty() && !std::exchange(host_.warned_of_rail, true))
     host_.log.warn("one of the rails to ", request_.peer, " is left out ", failures);
   for (const auto& lane : connection.lanes)
-    host_.log.info("verbs link to ", request_.peer, ": ", lane->rail().text(), ", ring of ",
-                   size_text(connection.ring_bytes), mine_.managed ? ", through rdma_cm" : "");
+    host_.log.info("verbs link to ", request_.peer, ": ", lane->rail().text(),
+                   mine_.managed ? ", through rdma_cm" : "");
 }
 
 void Handshake::send(Connection& connection) {

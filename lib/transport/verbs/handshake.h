@@ -12,12 +12,15 @@
 
 namespace tutti::core {
 
+// The end of each first ring is set aside for the offer of larger ones, which is a Window.
+inline constexpr uint32_t kOfferBytes = 64;
+static_assert(sizeof(Window) <= kOfferBytes);
+
 // Members end in reverse order, which is the one that verbs requires.
 struct Connection {
-  std::unique_ptr<PinBudget::Charge> charge;
-  std::unique_ptr<Rings> rings;
+  Feed feed;
+  std::unique_ptr<Rings> rings, grown_rings;
   std::vector<std::unique_ptr<Lane>> lanes;
-  uint32_t ring_bytes = 0;  // that both ends have
 };
 
 class Handshake {
@@ -40,16 +43,18 @@ class Handshake {
   struct Record {
     std::array<char, 1024> refusal;
     uint64_t allowance;
-    uint8_t managed, port_count;
+    uint8_t managed, queue_pairs, port_count;
     std::array<PortOffer, kMaxOffers> ports;
     std::array<LaneRecord, kMaxRails> lanes;
   };
 
   bool step(Connection& connection);
   void offer();
+  size_t lanes_for_each(std::span<const Rail> rails) const;
   void set_up(Connection& connection);
   void connect(Connection& connection);
-  bool advance_managers(Connection& connection) const;
+  bool advance_lanes(Connection& connection);
+  bool exchange(Lane& lane, size_t index, const Connection& connection);
   void test(Connection& connection);
   bool tested(Connection& connection) const;
   void keep_working_lanes(Connection& connection);
@@ -61,6 +66,7 @@ class Handshake {
   LinkRequest request_;
   Stage stage_ = Stage::start;
   bool have_setup_ = false, refused_ = false;
+  Time next_try_{}, last_try_{};  // to connect a lane that has timed out
   Record mine_{}, theirs_{};
 };
 

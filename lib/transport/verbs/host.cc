@@ -2,13 +2,17 @@
 
 #include <sys/epoll.h>
 
+#include "lib/transport/verbs/lane.h"
+
 namespace tutti::core {
 namespace {
 
 // A region keeps this, perhaps beyond the life of the transport.
 struct Pin {
   Pin(const PinBudget& budget, std::shared_ptr<Card> owner, std::span<std::byte> memory)
-      : card(std::move(owner)), charge(budget, memory.size(), false), region(card->domain, memory, kWritableByPeer) {}
+      : card(std::move(owner)),
+        charge(budget, {.pinned = std::ssize(memory)}),
+        region(card->domain, memory, kWritableByPeer) {}
 
   std::shared_ptr<Card> card;
   PinBudget::Charge charge;
@@ -17,17 +21,12 @@ struct Pin {
 
 }  // namespace
 
-Card::Card(ibv_device* entry)
-    : device(entry),
-      domain(device),
-      channel(device),
-      node(Machine::here().node_of(Machine::next_to(entry->ibdev_path))) {}
-
-VerbsHost::VerbsHost(VerbsSettings verbs_settings, int ranks, Log rank_log, Counters& totals)
+VerbsHost::VerbsHost(VerbsSettings verbs_settings, std::shared_ptr<const PinBudget> pins, Log rank_log,
+                     Counters& totals)
     : settings(std::move(verbs_settings)),
       log(rank_log),
       counters(totals),
-      budget(ranks),
+      budget(std::move(pins)),
       events_("make an epoll descriptor", [] { return epoll_create1(EPOLL_CLOEXEC); }) {
   if (!verbs::prepare_for_fork())
     log.warn(
@@ -53,21 +52,33 @@ const std::shared_ptr<Card>& VerbsHost::card(const std::string& name) {
   return cards_[name] = std::move(card);
 }
 
-std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const std::shared_ptr<Card>& card,
-                                                          size_t max_payload) {
-  const auto make = [&] { return make_pin(region.memory(), card, max_payload); };
+std::shared_ptr<Queues> VerbsHost::queues_for(const std::string& name, size_t lanes_of_link) {
+  constexpr int kMostLinks = 1024, kFewRanks = 128;
+  std::erase_if(queues_, [](const auto& queues) { return queues->broken() && queues.use_count() == 1; });
+  for (const auto& queues : queues_)
+    if (queues->card() == card(name) && queues->has_room()) return queues;
+  // Under a limit, the job may never be able to open them all.
+  const size_t affordable = LockedMemory::now().limit.value_or(SIZE_MAX) / 4 / kQueueBytes;
+  const size_t wanted = std::clamp(budget->ranks() - 1, 1, kMostLinks) * lanes_of_link;
+  // A send slot pins 320 bytes, and is most of what an idle link costs.
+  const uint32_t send_depth = budget->ranks() <= kFewRanks ? 64 : Lane::kLeastSendDepth;
+  return queues_.emplace_back(
+      std::make_shared<Queues>(card(name), std::clamp<size_t>(affordable, 1, wanted), send_depth));
+}
+
+std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const std::shared_ptr<Card>& card) {
+  const auto make = [&] { return make_pin(region.memory(), card); };
   // By reference, which spares std::function an allocation.
   return std::static_pointer_cast<const verbs::MemoryRegion>(region.pin(card.get(), std::cref(make)));
 }
 
-std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card,
-                                          size_t max_payload) {
+std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card) {
   const LockedMemory locked = LockedMemory::now();
   std::string reason = locked.advice();
   try {
-    if (memory.size() <= budget.spare(locked, max_payload)) {
+    if (memory.size() <= budget->spare(locked)) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
-      const std::shared_ptr<Pin> pin(new Pin(budget, card, memory), [born = fork_depth.load()](Pin* ended) {
+      const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory), [born = fork_depth.load()](Pin* ended) {
         if (born == fork_depth) delete ended;
       });
       return {pin, &pin->region};

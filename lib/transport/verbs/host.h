@@ -1,33 +1,24 @@
-// What the links of one transport share: the ports on offer, the cards that are open, and the pinning of regions.
+// What the links of one transport share: the ports on offer, the cards that are open with their queues, and the pinning
+// of regions.
 #pragma once
 
 #include <map>
 #include <memory>
-#include <tutti/verbs/completion.hpp>
-#include <tutti/verbs/memory.hpp>
 
+#include "lib/base/list.h"
 #include "lib/base/log.h"
 #include "lib/transport/verbs/budget.h"
+#include "lib/transport/verbs/queues.h"
 #include "lib/verbs/survey.h"
 
 namespace tutti::core {
 
-struct Card {
-  explicit Card(ibv_device* entry);
-
-  verbs::Device device;
-  verbs::ProtectionDomain domain;
-  verbs::CompletionChannel channel;
-  int node;  // NUMA, or -1
-};
-
-// Data is read only after its completion, so the bus may reorder the card's writes.
-inline constexpr auto kWritableByPeer = verbs::Access::remote_write | verbs::Access::relaxed_ordering;
+struct Feed;
 
 class VerbsHost {
  public:
   // Throws if no port is usable.
-  VerbsHost(VerbsSettings settings, int ranks, Log log, Counters& counters);
+  VerbsHost(VerbsSettings settings, std::shared_ptr<const PinBudget> budget, Log log, Counters& counters);
   VerbsHost(const VerbsHost&) = delete;
   VerbsHost& operator=(const VerbsHost&) = delete;
   ~VerbsHost();
@@ -36,24 +27,29 @@ class VerbsHost {
   // Opened on first use.
   const std::shared_ptr<Card>& card(const std::string& name);
   const std::map<std::string, std::shared_ptr<Card>>& cards() const { return cards_; }
+  // Queues on that card with room for a lane. New ones are sized for a link like this one to every rank.
+  std::shared_ptr<Queues> queues_for(const std::string& name, size_t lanes_of_link);
+  const std::vector<std::shared_ptr<Queues>>& queues() const { return queues_; }
   // Readable when an open card has a completion event or an asynchronous one.
   int descriptor() const { return events_.get(); }
 
   // Null if the region cannot be pinned, of which the first case is a warning.
-  std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card, size_t max_payload);
+  std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card);
 
   const VerbsSettings settings;
   const Log log;
   Counters& counters;
-  PinBudget budget;
+  const std::shared_ptr<const PinBudget> budget;
+  List<Feed> news;  // of links that have had a completion, a failure or work to flush since the engine last asked
   bool warned_of_rail = false;
 
  private:
-  std::shared_ptr<void> make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card, size_t max_payload);
+  std::shared_ptr<void> make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card);
 
   verbs::DeviceList devices_;
   std::vector<PortOffer> offers_;
   std::map<std::string, std::shared_ptr<Card>> cards_;
+  std::vector<std::shared_ptr<Queues>> queues_;
   Descriptor events_;
   bool warned_of_pin_ = false;
 };

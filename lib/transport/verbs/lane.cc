@@ -1,5 +1,7 @@
 #include "lib/transport/verbs/lane.h"
 
+#include <cmath>
+
 namespace tutti::core {
 namespace {
 
@@ -19,28 +21,46 @@ const char* remedy(verbs::Status status) {
   }
 }
 
+// Credits keep a receive posted for every notice, and only writes are used.
+verbs::ConnectionOptions connection_options(const VerbsSettings& settings, const Rail& rail) {
+  verbs::ConnectionOptions options{.access = verbs::Access::remote_write, .partition_index = rail.partition.index};
+  const double each_try = std::chrono::duration<double>(settings.timeout).count() / (1 + options.retries);
+  options.timeout = std::lround(std::log2(each_try / 4.096e-6));
+  return options;
+}
+
 }  // namespace
 
-Lane::Lane(VerbsHost& host, const Rail& rail)
+Lane::Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Feed& feed)
     : counters_(host.counters),
-      card_(host.card(rail.local.device_name())),
-      completions_(card_->device, kSendDepth + kReceiveDepth, &card_->channel),
-      pair_(card_->domain, completions_, completions_,
-            {.send_depth = kSendDepth, .receive_depth = kReceiveDepth, .send_pieces = 2, .inline_bytes = kInlineWish}),
+      news_(host.news),
+      feed_(feed),
+      send_depth_(queues->send_depth()),
+      queues_(std::move(queues)),
+      pair_(card()->domain, queues_->completions(), queues_->completions(),
+            {.send_depth = send_depth_,
+             .receive_depth = queues_->shared_receives() ? 0 : Receives::kDepth,
+             .send_pieces = 2,
+             .inline_bytes = kInlineWish,
+             .shared_receives = queues_->shared_receives()}),
+      options_(connection_options(host.settings, rail)),
       rail_(rail) {
   rail_.path.traffic_class = host.settings.traffic_class;
   rail_.path.service_level = host.settings.service_level;
   inline_bytes_ = std::min(pair_.capabilities().max_inline_data, kInlineWish);
-  pair_.initialize(rail.path.port, kLaneConnection);
-  // A receive for a write with immediate needs no memory.
-  while (!receives_.full()) receives_.append();
-  for (uint32_t count = 0; count < kReceiveDepth; ++count) pair_.post(receives_[0]).or_throw();
+  pair_.initialize(rail.path.port, options_);
+  if (!queues_->shared_receives()) {
+    own_receives_ = std::make_unique<Receives>();
+    Receives::fill(pair_, Receives::kDepth);
+  }
+  queues_->add(*this);
 }
 
 uint64_t Lane::queue(const Request& request) {
   if (chain_.full()) post_chain();
   const uint64_t number = posted_ + chain_.size() + 1;
   chain_.append(request).id(number);
+  news_.add(feed_.among_news, feed_);  // so that it is flushed
   return number;
 }
 
@@ -56,13 +76,10 @@ void Lane::post_chain() {
   chain_.clear();
 }
 
-void Lane::refill() {
-  receives_used_ = 0;
-  check(pair_.post(receives_));
-}
-
 void Lane::note_failure(const std::string& what) {
-  if (failure_.empty()) failure_ = what;
+  if (!failure_.empty()) return;
+  failure_ = what;
+  news_.add(feed_.among_news, feed_);
 }
 
 void Lane::note_refusal(int error) {

@@ -1,4 +1,4 @@
-// One rail of one link: a queue pair, its completion queue, and the count of their slots.
+// One queue pair of a link, on one of its rails, and the count of its slots.
 //
 // A send slot is free only once its own or a later completion has been polled. Requests are numbered from 1 and carry
 // their number as id; receives carry 0, because a failed completion has no opcode.
@@ -12,31 +12,51 @@
 
 namespace tutti::core {
 
-// Credits keep a receive posted for every notice, and only writes are used.
-inline constexpr verbs::ConnectionOptions kLaneConnection{.access = verbs::Access::remote_write};
+// What the lanes of one link report to. Any link's poll may add to it, as they share a completion queue.
+struct Feed {
+  int rank = 0;                 // of the peer
+  const Lane* first = nullptr;  // which alone carries credit
+  Outflow outflow;
+  Inflow inflow;
+  bool offered = false;            // the peer's offer of larger rings has come
+  std::optional<uint8_t> goodbye;  // how many notices the peer had received when it left
+  Node<Feed> among_news;
+
+  void hear(const Lane& lane, Notice notice) {
+    if (&lane == first) outflow.credit(notice.retired());
+    switch (notice.type()) {
+      case Notice::Type::credit: return;
+      case Notice::Type::offer: offered = true; return;
+      case Notice::Type::goodbye: goodbye = notice.number(); return;
+      default: inflow.arrive(notice);
+    }
+  }
+};
 
 class Lane {
  public:
   using Request = verbs::SendRequest<2>;
-  static constexpr uint32_t kSendDepth = 64;
-  static constexpr uint32_t kSlotsForCredit = 8;
+  static constexpr uint32_t kLeastSendDepth = 32;
+  static constexpr uint32_t kSlotsForCredit = 4;
 
-  // Ready to connect, with all its receives posted.
-  Lane(VerbsHost& host, const Rail& rail);
+  // Ready to connect, with its receives posted.
+  Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Feed& feed);
+  ~Lane() { queues_->remove(*this); }
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
 
   const Rail& rail() const { return rail_; }
-  const std::shared_ptr<Card>& card() const { return card_; }
+  const std::shared_ptr<Card>& card() const { return queues_->card(); }
   const verbs::QueuePair& pair() const { return pair_; }
-  const verbs::CompletionQueue& completions() const { return completions_; }
+  Queues& queues() const { return *queues_; }
+  const verbs::ConnectionOptions& options() const { return options_; }
   std::optional<verbs::Connector>& connector() { return connector_; }
 
   // The keys of the link's rings, which differ from card to card.
   uint32_t local_key = 0;
   verbs::RemotePointer peer_ring;
 
-  uint32_t free_slots() const { return kSendDepth - static_cast<uint32_t>(posted_ + chain_.size() - completed_); }
+  uint32_t free_slots() const { return send_depth_ - static_cast<uint32_t>(posted_ + chain_.size() - completed_); }
   uint64_t posted() const { return posted_; }
   uint64_t completed() const { return completed_; }
   size_t queued() const { return chain_.size(); }
@@ -61,28 +81,20 @@ class Lane {
   // Posts the chain with one doorbell, and its last request signaled.
   void post_chain();
 
-  // Calls `on_notice` for each notice that has arrived, and frees send slots.
-  template <class OnNotice>
-  [[gnu::always_inline]] void poll(OnNotice on_notice) {
-    std::array<verbs::Completion, kBatch> batch;
-    for (;;) {
-      const verbs::Polled polled = completions_.poll(batch);
-      for (const verbs::Completion& completion : polled) {
-        const auto success = completion.success();
-        if (!success) [[unlikely]] {
-          note_failure(completion);
-        } else if (completion.id() != 0) {
-          completed_ = completion.id();
-          ++counters_.verbs_send_completions;
-        } else {
-          on_notice(Notice(success->immediate().value_or(0)));
-          if (++receives_used_ == kRefill) refill();
-        }
-      }
-      if (polled.failed) [[unlikely]]
-        note_failure("its completion queue broke");
-      if (polled.size() < batch.size()) return;
+  // Frees send slots, or passes a notice on to the feed.
+  [[gnu::always_inline]] void complete(const verbs::Completion& completion) {
+    news_.add(feed_.among_news, feed_);
+    const auto success = completion.success();
+    if (!success) [[unlikely]]
+      return note_failure(completion);
+    if (completion.id() != 0) {
+      completed_ = completion.id();
+      ++counters_.verbs_send_completions;
+      return;
     }
+    feed_.hear(*this, Notice(success->immediate().value_or(0)));
+    if (!own_receives_) return;
+    if (const int error = own_receives_->replace(pair_)) note_refusal(error);
   }
 
   // The first thing that went wrong, or empty.
@@ -92,10 +104,9 @@ class Lane {
   void note_failure(const std::string& what);
 
  private:
-  static constexpr uint32_t kSignalEvery = 16, kLongestChain = 16, kBatch = 16, kRefill = 16;
-  static constexpr uint32_t kReceiveDepth = kNotices + kUnnumberedNotices + kRefill;
-  // Else the slots could all be taken with no completion to come.
-  static_assert(kSignalEvery + kLongestChain <= kSendDepth - kSlotsForCredit);
+  static constexpr uint32_t kSignalEvery = 16, kLongestChain = 16;
+  // Else the slots could all be taken with no completion to come, and no chain to post.
+  static_assert(kSignalEvery <= kLeastSendDepth - kSlotsForCredit);
 
   void count(size_t requests, size_t bytes) {
     counters_.verbs_requests += requests;
@@ -106,21 +117,22 @@ class Lane {
     if (!posted) [[unlikely]]
       note_refusal(posted.error);
   }
-  void refill();
   void note_refusal(int error);
   void note_failure(const verbs::Completion& completion);
 
   Counters& counters_;
+  List<Feed>& news_;
+  Feed& feed_;
   uint64_t posted_ = 0, completed_ = 0, signaled_ = 0, awaited_ = 0, busy_bytes_ = 0;
-  uint32_t inline_bytes_ = 0, receives_used_ = 0;
+  uint32_t send_depth_, inline_bytes_ = 0;
   std::string failure_;
-  std::shared_ptr<Card> card_;
-  verbs::CompletionQueue completions_;
+  std::shared_ptr<Queues> queues_;
   std::optional<verbs::Connector> connector_;
   verbs::QueuePair pair_;
   verbs::SendRequest<1> single_;
   verbs::SendChain<kLongestChain, 2> chain_;
-  verbs::ReceiveChain<kRefill, 1> receives_;
+  std::unique_ptr<Receives> own_receives_;  // unless they are shared
+  verbs::ConnectionOptions options_;
   Rail rail_;
 };
 

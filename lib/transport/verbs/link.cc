@@ -12,52 +12,50 @@ constexpr size_t kWorthADoorbell = 8, kFillsTheWire = 48 << 10;
 
 }  // namespace
 
-VerbsLink::VerbsLink(VerbsHost& host, std::set<VerbsLink*>& registry, LinkRequest request)
+VerbsLink::VerbsLink(VerbsHost& host, LinkRequest request)
     : host_(host),
       max_payload_(request.max_payload),
-      registry_(registry),
       handshake_(std::make_unique<Handshake>(host, std::move(request))) {
   placed_.kind = Kind::placed;
   placed_.sequence = 1;
-  registry_.insert(this);
 }
-
-VerbsLink::~VerbsLink() { registry_.erase(this); }
 
 bool VerbsLink::establish() {
   if (first_) return true;
   if (!handshake_->advance(connection_)) return false;
   handshake_.reset();
-  const RingCursor start(connection_.ring_bytes, record_bytes(max_payload_));
-  outflow_ = Outflow(start);
-  inflow_ = Inflow(start);
   incoming_ = connection_.rings->incoming();
   outgoing_ = connection_.rings->outgoing();
-  first_ = connection_.lanes.front().get();
+  feed().first = first_ = connection_.lanes.front().get();
   striped_ = connection_.lanes.size() > 1;
   return open_ = true;
 }
 
 // ---- Sending ----
 
+inline bool VerbsLink::can_post() const {
+  return open_ && connection_.feed.outflow.has_notice() && first_->free_slots() > Lane::kSlotsForCredit;
+}
+
 inline bool VerbsLink::has_room(size_t bytes) const {
-  return open_ && outflow_.fits(record_bytes(bytes)) && first_->free_slots() > Lane::kSlotsForCredit &&
-         issued_ - settled_ < work_.size();
+  return can_post() && connection_.feed.outflow.has_space(record_bytes(bytes)) && issued_ - settled_ < work_.size();
 }
 
 std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
   if (!has_room(bytes)) [[unlikely]]
     return make_room(bytes);
-  return outgoing_ + outflow_.offset() + sizeof(Header);
+  return outgoing_ + feed().outflow.offset() + sizeof(Header);
 }
 
 [[gnu::noinline]] std::byte* VerbsLink::make_room(size_t bytes) {
   poll();
+  if (growth_ == Growth::none && !feed().outflow.has_space(record_bytes(bytes))) offer_growth();
+  if (growth_ == Growth::offered && feed().offered && can_post()) move_outflow();
   return has_room(bytes) ? reserve(bytes, nullptr) : nullptr;
 }
 
 inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket) {
-  return {type, outflow_.take(record), &lane == first_ ? inflow_.tell() : 0, ticket};
+  return {type, feed().outflow.take(record), &lane == first_ ? feed().inflow.tell() : 0, ticket};
 }
 
 [[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
@@ -66,7 +64,7 @@ inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t re
 
 [[gnu::always_inline]] inline void VerbsLink::send_staged(const Header& header) {
   if (header.bytes >= kBulkBytes || first_->queued() != 0) return queue_staged(header);
-  const uint32_t offset = outflow_.offset(), bytes = sizeof header + header.bytes;
+  const uint32_t offset = feed().outflow.offset(), bytes = sizeof header + header.bytes;
   std::memcpy(outgoing_ + offset, &header, sizeof header);
   first_->post_alone({outgoing_ + offset, bytes, first_->local_key}, first_->peer_ring.slice(offset, bytes),
                      number(Notice::Type::message, *first_, record_bytes(header.bytes)));
@@ -77,7 +75,7 @@ void VerbsLink::send(const Header& header) { send_staged(header); }
 
 [[gnu::noinline]] bool VerbsLink::send_pinned(const Header& header, const std::byte* payload, Region& region) {
   Lane& lane = *connection_.lanes[bulk_lane()];
-  auto source = host_.pin(region, lane.card(), max_payload_);
+  auto source = host_.pin(region, lane.card());
   if (!source) return false;
   queue_message(header, lane, payload, std::move(source));
   return true;
@@ -93,7 +91,7 @@ void VerbsLink::send_from(const Header& header, std::byte* room, const std::byte
 bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& window) {
   window = {reinterpret_cast<uintptr_t>(memory.data()), memory.size(), {}};
   for (size_t at = 0; at < connection_.lanes.size(); ++at) {
-    const auto pinned = host_.pin(region, connection_.lanes[at]->card(), max_payload_);
+    const auto pinned = host_.pin(region, connection_.lanes[at]->card());
     if (!pinned) return false;
     window.keys[at] = pinned->remote_key();
   }
@@ -105,7 +103,7 @@ bool VerbsLink::write(const Window& window, uint64_t offset, std::span<const std
   const size_t at = bulk_lane();
   Lane& lane = *connection_.lanes[at];
   if (block.size() > std::min(lane.rail().local.max_message, lane.rail().remote.max_message)) return false;
-  auto source = host_.pin(region, lane.card(), max_payload_);
+  auto source = host_.pin(region, lane.card());
   if (!source) return false;
   const verbs::Slice from = source->slice(block);
   const verbs::RemotePointer to{window.address + offset, block.size(), window.keys[at]};
@@ -124,7 +122,7 @@ size_t VerbsLink::bulk_lane() {
 // The payload is in the reserved room unless there is a source.
 void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte* payload,
                               std::shared_ptr<const verbs::MemoryRegion> source) {
-  const uint32_t offset = outflow_.offset();
+  const uint32_t offset = feed().outflow.offset();
   std::memcpy(outgoing_ + offset, &header, sizeof header);
   Lane::Request request;
   request.write(lane.peer_ring.slice(offset, sizeof header + header.bytes),
@@ -135,7 +133,7 @@ void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte*
 }
 
 void VerbsLink::queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source) {
-  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), outflow_.last(), std::move(source)};
+  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), feed().outflow.last(), std::move(source)};
   check(lane);
 }
 
@@ -157,99 +155,138 @@ void VerbsLink::settle() {
     const bool done =
         work.source ? work.lane->completed() >= work.request : open_ && work.lane->posted() >= work.request;
     // A peer that has left cannot repeat a lost acknowledgement, but its goodbye says what it had received.
-    if (!done && !(goodbye_ && outflow_.among(work.notice, *goodbye_))) return;
+    if (!done && !(feed().goodbye && feed().outflow.among(work.notice, *feed().goodbye))) return;
     work.source.reset();
   }
 }
 
 // ---- Receiving ----
 
-[[gnu::always_inline]] inline void VerbsLink::poll(Lane& lane) {
-  lane.poll([&](Notice notice) {
-    if (&lane == first_) outflow_.credit(notice.retired());
-    if (notice.type() == Notice::Type::goodbye)
-      goodbye_ = notice.number();
-    else if (notice.type() != Notice::Type::credit)
-      inflow_.arrive(notice);
-  });
-  check(lane);
-}
-
 void VerbsLink::poll() {
-  for (const auto& lane : connection_.lanes) poll(*lane);
+  first_->queues().poll();
+  check(*first_);
+  if (striped_) poll_further_lanes();
   if (settled_ != issued_) settle();
   if (credit_owed_) [[unlikely]]
     send_credit();
+  if (growth_ == Growth::none && feed().offered) [[unlikely]]
+    offer_growth();
+}
+
+void VerbsLink::poll_further_lanes() {
+  for (const auto& lane : connection_.lanes) {
+    if (&lane->queues() != &first_->queues()) lane->queues().poll();
+    check(*lane);
+  }
 }
 
 bool VerbsLink::receive(Arrival& arrival) {
-  Notice notice = inflow_.next();
+  Inflow& inflow = feed().inflow;
+  Notice notice = inflow.next();
   if (notice.type() == Notice::Type::none) {
     poll();
-    notice = inflow_.next();
+    notice = inflow.next();
     if (notice.type() == Notice::Type::none) return false;
   }
-  if (notice.type() == Notice::Type::placed) {
-    placed_.transfer = notice.ticket();
-    arrival = {&placed_, nullptr, inflow_.lend(0)};
-    return true;
-  }
-  const auto* header = reinterpret_cast<const Header*>(incoming_ + inflow_.offset());
-  if (header->bytes > max_payload_) [[unlikely]] {
+  if (notice.type() != Notice::Type::message) return receive_other(notice, arrival);
+  const auto* header = reinterpret_cast<const Header*>(incoming_ + inflow.offset());
+  const uint32_t record = record_bytes(header->bytes);
+  if (record > inflow.longest()) [[unlikely]] {
     first_->note_failure("a message arrived damaged; check the cards' error counters");
     check(*first_);
     return false;
   }
-  arrival = {header, reinterpret_cast<const std::byte*>(header + 1), inflow_.lend(record_bytes(header->bytes))};
+  arrival = {header, reinterpret_cast<const std::byte*>(header + 1), inflow.lend(record)};
   return true;
 }
 
+[[gnu::noinline]] bool VerbsLink::receive_other(Notice notice, Arrival& arrival) {
+  Inflow& inflow = feed().inflow;
+  if (notice.type() == Notice::Type::placed) {
+    placed_.transfer = notice.ticket();
+    arrival = {&placed_, nullptr, inflow.lend(0)};
+    return true;
+  }
+  inflow.move_to(grown_cursor());
+  incoming_ = connection_.grown_rings->incoming();
+  release(inflow.lend(0));
+  return receive(arrival);
+}
+
 void VerbsLink::release(uint32_t token) {
-  inflow_.release(token);
-  if (inflow_.credit_due()) [[unlikely]]
+  feed().inflow.release(token);
+  if (feed().inflow.credit_due()) [[unlikely]]
     send_credit();
 }
 
 void VerbsLink::send_credit() {
-  credit_owed_ = open_ && !goodbye_ && inflow_.credit_due();
+  credit_owed_ = open_ && !feed().goodbye && feed().inflow.credit_due();
   // The last slot may have been promised by reserve().
   if (!credit_owed_ || first_->free_slots() <= 1) return;
   credit_owed_ = false;
-  const Notice notice(Notice::Type::credit, 0, inflow_.tell());
-  // A chain that is waiting holds an older count, which must not arrive after this one.
+  post_now(Notice(Notice::Type::credit, 0, feed().inflow.tell()));
+}
+
+// A chain that is waiting holds an older count of credit, which must not arrive after this one.
+void VerbsLink::post_now(Notice notice, size_t offset, size_t bytes) {
+  const verbs::Slice from(outgoing_ + offset, bytes, first_->local_key);
+  const verbs::RemotePointer to = first_->peer_ring.slice(offset, bytes);
   if (first_->queued() != 0) {
-    first_->queue(Lane::Request().write(first_->peer_ring, notice.raw()));
+    first_->queue(Lane::Request().write(to, notice.raw()).add(from));
     first_->post_chain();
   } else {
-    first_->post_alone({outgoing_, 0, first_->local_key}, first_->peer_ring, notice);
+    first_->post_alone(from, to, notice);
   }
   check(*first_);
 }
 
-// ---- Sleeping, failing and ending ----
+// ---- Growing ----
 
-void VerbsLink::arm() {
-  if (!open_) return;
-  for (const auto& lane : connection_.lanes) {
-    if (!lane->completions().arm()) lane->note_failure("the card cannot report completions; see dmesg");
-    check(*lane);
+// If it cannot just now, the next poll or reserve() tries again.
+void VerbsLink::offer_growth() {
+  if (!open_ || leaving_ || feed().goodbye || first_->free_slots() <= 1) return;
+  try {
+    connection_.grown_rings = Rings::grown(record_bytes(max_payload_), connection_.lanes, *host_.budget);
+  } catch (const std::exception& error) {
+    first_->note_failure(error.what());
+    return check(*first_);
+  }
+  const Rings& grown = *connection_.grown_rings;
+  Window offer{reinterpret_cast<uintptr_t>(grown.incoming()), grown.bytes(), {}};
+  for (size_t at = 0; at < connection_.lanes.size(); ++at)
+    offer.keys[at] = grown.region(*connection_.lanes[at]->card()).remote_key();
+  const size_t offset = connection_.rings->bytes() - kOfferBytes;
+  std::memcpy(outgoing_ + offset, &offer, sizeof offer);
+  growth_ = Growth::offered;
+  post_now(Notice(Notice::Type::offer, 0, feed().inflow.tell()), offset, sizeof offer);
+}
+
+Window VerbsLink::peers_offer() const {
+  Window offer{};
+  std::memcpy(&offer, connection_.rings->outgoing() - kOfferBytes, sizeof offer);
+  return offer;
+}
+
+RingCursor VerbsLink::grown_cursor() const {
+  return {static_cast<uint32_t>(std::min<uint64_t>(peers_offer().bytes, connection_.grown_rings->bytes())),
+          record_bytes(max_payload_)};
+}
+
+// Only from reserve(), as room that it gave earlier lies in the first ring.
+void VerbsLink::move_outflow() {
+  post_now(number(Notice::Type::moved, *first_, 0));
+  growth_ = Growth::moved;
+  feed().outflow.move_to(grown_cursor());
+  outgoing_ = connection_.grown_rings->outgoing();
+  const Window offer = peers_offer();
+  for (size_t at = 0; at < connection_.lanes.size(); ++at) {
+    Lane& lane = *connection_.lanes[at];
+    lane.local_key = connection_.grown_rings->region(*lane.card()).local_key();
+    lane.peer_ring = {offer.address, offer.bytes, offer.keys[at]};
   }
 }
 
-void VerbsLink::notify(const Card& card, const verbs::Event& event) {
-  using enum verbs::EventType;
-  const verbs::EventType type = event.type();
-  const bool ends_queue = type == queue_pair_fatal || type == queue_pair_request_error ||
-                          type == queue_pair_access_error || type == completion_queue_error;
-  for (const auto& lane : connection_.lanes) {
-    const bool hit = type == device_fatal
-                         ? lane->card().get() == &card
-                         : ends_queue && (event.concerns(lane->pair()) || event.concerns(lane->completions()));
-    if (!hit) continue;
-    lane->note_failure(text("the card reports \"", name(type), "\"; see the peer's error, and dmesg"));
-    check(*lane);
-  }
-}
+// ---- Failing and ending ----
 
 void VerbsLink::break_down(const Lane& lane) {
   if (!std::exchange(open_, false)) return;
@@ -264,7 +301,7 @@ bool VerbsLink::wait(Time deadline, Done done) {
     if (!open_) return false;
     if (done()) return true;
     const Time now = Clock::now();
-    if (goodbye_ || now >= deadline) return false;
+    if (feed().goodbye || now >= deadline) return false;
     if (now - start > 50us) std::this_thread::sleep_for(100us);
   }
 }
@@ -272,6 +309,7 @@ bool VerbsLink::wait(Time deadline, Done done) {
 // The goodbye goes last and alone, so a peer that has seen it may end its queue pairs without another word.
 void VerbsLink::close(Time deadline) {
   if (!open_) return;
+  leaving_ = true;
   poll();
   const auto drain = [&](Lane& lane, const auto& make_last) {
     lane.post_chain();
@@ -284,7 +322,7 @@ void VerbsLink::close(Time deadline) {
     if (lane.get() != first_ && !drain(*lane, [&] { return Lane::Request().write(lane->peer_ring); })) return;
   drain(*first_, [&] {
     return Lane::Request().write(first_->peer_ring,
-                                 Notice(Notice::Type::goodbye, inflow_.received(), inflow_.tell()).raw());
+                                 Notice(Notice::Type::goodbye, feed().inflow.received(), feed().inflow.tell()).raw());
   });
 }
 

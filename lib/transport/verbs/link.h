@@ -4,17 +4,13 @@
 // go out from flush(). Credit travels only on the first lane, so it arrives in order.
 #pragma once
 
-#include <set>
-
 #include "lib/transport/verbs/handshake.h"
 
 namespace tutti::core {
 
 class VerbsLink final : public Link {
  public:
-  // The link is in `registry` for as long as it lives.
-  VerbsLink(VerbsHost& host, std::set<VerbsLink*>& registry, LinkRequest request);
-  ~VerbsLink() override;
+  VerbsLink(VerbsHost& host, LinkRequest request);
 
   bool establish() override;
 
@@ -23,20 +19,18 @@ class VerbsLink final : public Link {
   void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) override;
   bool receive(Arrival& arrival) override;
   void release(uint32_t token) override;
-  bool congested() const override { return inflow_.congested(); }
+  bool congested() const override { return connection_.feed.inflow.congested(); }
   void flush() override;
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
   bool write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
              uint16_t ticket) override;
 
-  void arm() override;
   void close(Time deadline) override;
 
-  // Fails the link if the event is the end of one of its queues, or of its card.
-  void notify(const Card& card, const verbs::Event& event);
-
  private:
+  enum class Growth { none, offered, moved };  // of this end's sending
+
   // A queued request. One that reads the caller's memory settles when it completes, and any other when it is posted.
   struct Work {
     const Lane* lane;
@@ -45,6 +39,8 @@ class VerbsLink final : public Link {
     std::shared_ptr<const verbs::MemoryRegion> source;
   };
 
+  Feed& feed() { return connection_.feed; }
+  bool can_post() const;
   bool has_room(size_t bytes) const;
   std::byte* make_room(size_t bytes);
   size_t bulk_lane();
@@ -55,9 +51,15 @@ class VerbsLink final : public Link {
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,
                      std::shared_ptr<const verbs::MemoryRegion> source);
   void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source);
+  void post_now(Notice notice, size_t offset = 0, size_t bytes = 0);
   void send_credit();
+  bool receive_other(Notice notice, Arrival& arrival);
+  void offer_growth();
+  Window peers_offer() const;
+  RingCursor grown_cursor() const;
+  void move_outflow();
   void poll();
-  void poll(Lane& lane);
+  void poll_further_lanes();
   void settle();
   void check(const Lane& lane) {
     if (!lane.failure().empty()) [[unlikely]]
@@ -71,14 +73,11 @@ class VerbsLink final : public Link {
   Lane* first_ = nullptr;  // null until established
   std::byte *incoming_ = nullptr, *outgoing_ = nullptr;
   size_t max_payload_;
-  bool open_ = false, credit_owed_ = false, striped_ = false;
-  std::optional<uint8_t> goodbye_;  // how many notices the peer had received when it left
+  bool open_ = false, credit_owed_ = false, striped_ = false, leaving_ = false;
+  Growth growth_ = Growth::none;
   size_t turn_ = 0;
-  Outflow outflow_;
-  Inflow inflow_;
   Header placed_{};
   std::array<Work, kNotices> work_{};
-  std::set<VerbsLink*>& registry_;
   std::unique_ptr<Handshake> handshake_;
   Connection connection_;  // last, so that the queue pairs end before the memory that they read is unpinned
 };

@@ -2,17 +2,21 @@
 // are staged at the offset that they will have there. So the credit that frees one frees the other.
 #pragma once
 
+#include <map>
 #include <memory>
-#include <vector>
 
-#include "lib/transport/verbs/host.h"
+#include "lib/transport/verbs/lane.h"
 
 namespace tutti::core {
 
 class Rings {
  public:
-  // Two of `bytes` each, on the NUMA node of the first card and pinned on all.
-  Rings(size_t bytes, std::span<const std::shared_ptr<Card>> cards);
+  using Lanes = std::span<const std::unique_ptr<Lane>>;
+
+  // Two of `bytes` each, on the NUMA node of the first lane's card and pinned on all their cards.
+  Rings(size_t bytes, Lanes lanes, const PinBudget& budget, PinBudget::Sums cost);
+  // As large as the budget allows.
+  static std::unique_ptr<Rings> grown(size_t longest_record, Lanes lanes, const PinBudget& budget);
 
   size_t bytes() const { return bytes_; }
   std::byte* incoming() const { return memory_.get(); }
@@ -25,6 +29,7 @@ class Rings {
     void operator()(std::byte* memory) const;
   };
 
+  PinBudget::Charge charge_;
   size_t bytes_;
   std::unique_ptr<std::byte, Unmap> memory_;
   std::map<const Card*, verbs::MemoryRegion> regions_;

@@ -7,19 +7,29 @@ namespace {
 
 class VerbsTransport final : public Transport {
  public:
-  VerbsTransport(const VerbsSettings& settings, int ranks, Log log, Counters& counters)
-      : host_(settings, ranks, log, counters) {}
+  VerbsTransport(const VerbsSettings& settings, std::shared_ptr<const PinBudget> budget, Log log, Counters& counters)
+      : host_(settings, std::move(budget), log, counters) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
-    return std::make_unique<VerbsLink>(host_, links_, std::move(request));
+    return std::make_unique<VerbsLink>(host_, std::move(request));
   }
 
   // Reading events is a system call, and a failure shows in completions too, so a spinning rank reads them rarely.
   void poll() override {
+    for (const auto& queues : host_.queues()) queues->poll();
     if (++polls_ % 1024 == 0) drain_events();
   }
 
+  bool tells_news() const override { return true; }
+  int next_news() override {
+    const Feed* feed = host_.news.pop();
+    return feed ? feed->rank : -1;
+  }
+
   int descriptor() const override { return host_.descriptor(); }
+  void arm() override {
+    for (const auto& queues : host_.queues()) queues->arm();
+  }
   void disarm() override {
     for (const auto& entry : host_.cards())
       while (entry.second->channel.next_event()) continue;
@@ -38,13 +48,13 @@ class VerbsTransport final : public Transport {
           host_.log.warn(what, "; its links fail unless it comes back within seconds");
         else
           host_.log.debug(what);
-        for (VerbsLink* link : links_) link->notify(*card, *event);
+        for (const auto& queues : host_.queues())
+          if (queues->card() == card) queues->notify(*event);
       }
     }
   }
 
   VerbsHost host_;
-  std::set<VerbsLink*> links_;
   unsigned polls_ = 0;
 };
 
@@ -56,8 +66,13 @@ size_t probe_verbs(const VerbsSettings& settings, int ranks) {
   return affordable_payload(LockedMemory::now(), ranks);
 }
 
-std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, int ranks, Log log, Counters& counters) {
-  return std::make_unique<VerbsTransport>(settings, ranks, log, counters);
+std::shared_ptr<const PinBudget> promise_links(int ranks, size_t max_payload) {
+  return std::make_shared<PinBudget>(LockedMemory::now(), ranks, max_payload);
+}
+
+std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, std::shared_ptr<const PinBudget> budget,
+                                                Log log, Counters& counters) {
+  return std::make_unique<VerbsTransport>(settings, std::move(budget), log, counters);
 }
 
 }  // namespace tutti::core

@@ -15,7 +15,12 @@ inline constexpr LinkTraits kVerbsTraits{"verbs", 16, 8, 16 << 10, false, false}
 // agree on the least. Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
 size_t probe_verbs(const VerbsSettings& settings, int ranks);
 
+class PinBudget;
+// Sets locked memory aside for a job's links, for as long as the result lives.
+std::shared_ptr<const PinBudget> promise_links(int ranks, size_t max_payload);
+
 // `counters` outlives the transport.
-std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, int ranks, Log log, Counters& counters);
+std::unique_ptr<Transport> make_verbs_transport(const VerbsSettings& settings, std::shared_ptr<const PinBudget> budget,
+                                                Log log, Counters& counters);
 
 }  // namespace tutti::core

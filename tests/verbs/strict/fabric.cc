@@ -88,6 +88,8 @@ void Fabric::reseed(uint64_t seed) {
 void Fabric::set_prompt(bool prompt) {
   const std::lock_guard lock(mutex);
   world_->prompt = prompt;
+  if (prompt)
+    for (const auto& entry : world_->pairs) finish(*entry.second);
 }
 
 void Fabric::inject(Fault fault, uint64_t skipped) {
@@ -144,7 +146,7 @@ tutti::core::LockedMemory locked_memory() asm("__wrap__ZN5tutti4core12LockedMemo
 tutti::core::LockedMemory locked_memory() {
   const std::lock_guard lock(mutex);
   const Host& host = current_host();
-  return {host.limit, host.limit ? host.pinned : 0};
+  return {host.limit, host.limit ? host.pinned : 0, prctl(PR_GET_TIMERSLACK)};
 }
 
 }  // namespace strict

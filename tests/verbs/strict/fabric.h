@@ -25,10 +25,11 @@ struct Profile {
   bool reports_write_as_receive;
   bool flags_immediate_on_sends;
   bool refuses_posts_after_error;
+  bool shares_receives;
 };
-inline constexpr std::array<Profile, 3> kProfiles{{{"mlx5", 220, false, false, true, false},
-                                                   {"irdma", 48, false, true, false, false},
-                                                   {"bnxt_re", 96, true, false, false, true}}};
+inline constexpr std::array<Profile, 3> kProfiles{{{"mlx5", 220, false, false, true, false, true},
+                                                   {"irdma", 48, false, true, false, false, false},
+                                                   {"bnxt_re", 96, true, false, false, true, true}}};
 
 struct GidSpec {
   std::string address;  // IPv4 or IPv6
@@ -48,6 +49,9 @@ struct CardSpec {
   std::string folder;          // stands for its folder in sysfs
   int network = 0;             // cards on different networks cannot reach each other
   uint32_t switch_mtu = 4096;  // longer packets are dropped
+  std::vector<uint16_t> partitions{0xffff};
+  int slow_neighbours = 0;  // so many moves to RTR time out
+  int most_completions = 4 << 20;
 };
 
 struct HostSpec {
@@ -68,8 +72,12 @@ enum class Fault {
 struct Traffic {
   uint64_t bytes = 0;
   uint64_t inline_requests = 0;
+  uint64_t polls = 0;
+  std::map<uint32_t, uint64_t> bytes_by_flow;
   ibv_ah_attr route{};  // of the queue pair connected last
   ibv_mtu mtu{};
+  uint8_t timeout = 0;
+  uint16_t partition = 0;
 };
 
 // One exists at a time, and outlives everything opened on it. Thread-safe.

@@ -56,6 +56,17 @@ struct CompletionQueue : ibv_cq {
   unsigned unacknowledged = 0;
 };
 
+struct Receives {
+  uint32_t depth = 0;
+  uint32_t out = 0;  // posted and not yet polled
+  std::deque<uint64_t> ids;
+};
+
+struct SharedQueue : ibv_srq {
+  Receives receives;
+  int users = 0;
+};
+
 struct Request {
   ibv_send_wr raw;
   std::vector<ibv_sge> pieces;
@@ -70,8 +81,8 @@ struct QueuePair : ibv_qp {
   uint32_t first_packet = 0;
   unsigned access = 0;
   bool signal_all, reaches_peer = false;
-  uint32_t receives_out = 0;  // posted and not yet polled
-  std::deque<uint64_t> receives;
+  uint16_t partition = 0;
+  Receives own_receives;
   // A request's bytes are placed, then the responder is told, and then it is acknowledged and leaves this queue.
   std::deque<Request> sends;
   size_t placed = 0, announced = 0;
@@ -81,6 +92,7 @@ struct QueuePair : ibv_qp {
   unsigned stalled = 0;  // turns that it will sit out
   uint64_t turns = 0, history = 0;
 
+  Receives& receives() { return srq ? static_cast<SharedQueue*>(srq)->receives : own_receives; }
   uint64_t below(uint64_t bound) { return (random() >> 8) % bound; }
 };
 
@@ -117,6 +129,7 @@ void seed(QueuePair& pair);
 // The data path, which libibverbs reaches through ibv_context::ops.
 int post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused);
 int post_receive(ibv_qp* pair, ibv_recv_wr* first, ibv_recv_wr** refused);
+int post_shared_receive(ibv_srq* queue, ibv_recv_wr* first, ibv_recv_wr** refused);
 int poll_queue(ibv_cq* queue, int room, ibv_wc* completions);
 int arm_queue(ibv_cq* queue, int solicited_only);
 

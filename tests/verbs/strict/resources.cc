@@ -14,6 +14,7 @@ using namespace strict;
 namespace {
 
 constexpr uint64_t kPage = 4096;
+constexpr int kMostSharedReceives = 32767;
 
 bool injected_failure() {
   if (!world->setup_failure || (*world->setup_failure)-- != 0) return false;
@@ -109,6 +110,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   context->async_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   context->ops.post_send = post_send;
   context->ops.post_recv = post_receive;
+  context->ops.post_srq_recv = post_shared_receive;
   context->ops.poll_cq = poll_queue;
   context->ops.req_notify_cq = arm_queue;
   card_of(context).contexts.push_back(context);
@@ -127,9 +129,12 @@ int ibv_close_device(ibv_context* raw) {
   return 0;
 }
 
-int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* attributes) {
+int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   *attributes = {};
   attributes->phys_port_cnt = 1;
+  attributes->max_cqe = card_of(context).spec.most_completions;
+  attributes->max_srq = world->profile.shares_receives ? 1 << 16 : 0;
+  attributes->max_srq_wr = world->profile.shares_receives ? kMostSharedReceives : 0;
   return 0;
 }
 
@@ -141,6 +146,7 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
   attributes.max_mtu = IBV_MTU_4096;
   attributes.active_mtu = card.mtu;
   attributes.gid_tbl_len = 32;
+  attributes.pkey_tbl_len = card.partitions.size();
   attributes.max_msg_sz = kMaxMessage;
   attributes.lid = card.lid;
   attributes.sm_lid = card.lid ? card.manager_lid : 0;
@@ -148,6 +154,11 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
   attributes.active_speed = card.speed;
   attributes.link_layer = card.lid ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
   attributes.flags = card.needs_global_route ? IBV_QPF_GRH_REQUIRED : 0;
+  return 0;
+}
+
+int ibv_query_pkey(ibv_context* context, uint8_t /*port*/, int index, __be16* key) {
+  *key = htobe16(card_of(context).spec.partitions.at(index));
   return 0;
 }
 
@@ -243,6 +254,7 @@ void ibv_ack_cq_events(ibv_cq* queue, unsigned count) {
 ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* owner, ibv_comp_channel* channel, int /*vector*/) {
   const std::lock_guard lock(mutex);
   if (injected_failure()) return nullptr;
+  if (capacity > card_of(context).spec.most_completions) return refuse(EINVAL);
   if (!pin(context, queue_bytes(capacity))) return refuse(ENOMEM);
   auto* queue = create<CompletionQueue>(context);
   queue->cqe = capacity;
@@ -265,8 +277,27 @@ int ibv_destroy_cq(ibv_cq* raw) {
   return destroy(queue);
 }
 
-// One of the profiled cards has none, so no profile offers them.
-ibv_srq* ibv_create_srq(ibv_pd* /*domain*/, ibv_srq_init_attr* /*attributes*/) { return refuse(EOPNOTSUPP); }
+ibv_srq* ibv_create_srq(ibv_pd* domain, ibv_srq_init_attr* attributes) {
+  const std::lock_guard lock(mutex);
+  if (!world->profile.shares_receives) return refuse(EOPNOTSUPP);
+  if (attributes->attr.max_wr > kMostSharedReceives) return refuse(EINVAL);
+  if (injected_failure()) return nullptr;
+  if (!pin(domain->context, queue_bytes({.max_recv_wr = attributes->attr.max_wr}))) return refuse(ENOMEM);
+  auto* queue = create<SharedQueue>(domain->context);
+  queue->pd = domain;
+  queue->receives.depth = attributes->attr.max_wr;
+  ++static_cast<Domain*>(domain)->children;
+  return queue;
+}
+
+int ibv_destroy_srq(ibv_srq* raw) {
+  const std::lock_guard lock(mutex);
+  auto* queue = static_cast<SharedQueue*>(raw);
+  if (queue->users != 0) return world->violate("a shared receive queue was destroyed before its queue pairs", EBUSY);
+  unpin(queue->context, queue_bytes({.max_recv_wr = queue->receives.depth}));
+  --static_cast<Domain*>(queue->pd)->children;
+  return destroy(queue);
+}
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* attributes) {
   const std::lock_guard lock(mutex);
@@ -280,6 +311,8 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* attributes) {
   pair->send_cq = attributes->send_cq;
   pair->recv_cq = attributes->recv_cq;
   pair->limits = attributes->cap;
+  pair->own_receives.depth = attributes->cap.max_recv_wr;
+  if ((pair->srq = attributes->srq)) ++static_cast<SharedQueue*>(pair->srq)->users;
   pair->signal_all = attributes->sq_sig_all != 0;
   world->pairs[pair->qp_num = world->next_number++] = pair;
   static_cast<CompletionQueue*>(pair->send_cq)->pairs.push_back(pair);
@@ -294,8 +327,11 @@ int ibv_destroy_qp(ibv_qp* raw) {
   for (ibv_cq* each : {pair->send_cq, pair->recv_cq}) {
     auto* queue = static_cast<CompletionQueue*>(each);
     std::erase(queue->pairs, pair);
+    pair->receives().out -=
+        std::erase_if(queue->entries, [&](const auto& entry) { return entry.pair == pair && entry.frees == 0; });
     std::erase_if(queue->entries, [&](const auto& entry) { return entry.pair == pair; });
   }
+  if (pair->srq) --static_cast<SharedQueue*>(pair->srq)->users;
   world->pairs.erase(pair->qp_num);
   unpin(pair->context, queue_bytes(pair->limits));
   --static_cast<Domain*>(pair->pd)->children;
@@ -318,15 +354,23 @@ int ibv_modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) {
   const auto needed = kNeeded.find(attributes->qp_state);
   if (needed == kNeeded.end() || attributes->qp_state != pair.state + 1 || mask != (needed->second | IBV_QP_STATE))
     return world->violate("a queue pair changed state out of order, or with the wrong attributes");
-  if (attributes->qp_state == IBV_QPS_INIT) pair.access = attributes->qp_access_flags;
+  Card& card = card_of(pair.context);
+  if (attributes->qp_state == IBV_QPS_INIT) {
+    pair.access = attributes->qp_access_flags;
+    card.traffic.partition = pair.partition = card.spec.partitions.at(attributes->pkey_index);
+  }
   if (attributes->qp_state == IBV_QPS_RTR) {
     if (const int error = check_route(pair, *attributes)) return error;
+    if (card.spec.slow_neighbours > 0) return --card.spec.slow_neighbours, ETIMEDOUT;
     pair.route = *attributes;
     seed(pair);
-    card_of(pair.context).traffic.route = attributes->ah_attr;
-    card_of(pair.context).traffic.mtu = attributes->path_mtu;
+    card.traffic.route = attributes->ah_attr;
+    card.traffic.mtu = attributes->path_mtu;
   }
-  if (attributes->qp_state == IBV_QPS_RTS) pair.first_packet = attributes->sq_psn;
+  if (attributes->qp_state == IBV_QPS_RTS) {
+    pair.first_packet = attributes->sq_psn;
+    card.traffic.timeout = attributes->timeout;
+  }
   pair.state = attributes->qp_state;
   return 0;
 }

@@ -77,6 +77,7 @@ bool addressed(const QueuePair& from, const QueuePair& to) {
   const ibv_ah_attr& route = from.route.ah_attr;
   if (source.network != target.network || (source.lid != 0) != (target.lid != 0) || route.dlid != target.lid)
     return false;
+  if ((from.partition ^ to.partition) & 0x7fff || !((from.partition | to.partition) & 0x8000)) return false;
   if (!route.is_global) return true;
   if (!to.route.ah_attr.is_global) return false;
   const GidSpec& sender = source.gids.at(route.grh.sgid_index);
@@ -130,6 +131,7 @@ ibv_wc_status place(QueuePair& pair, const Request& request) {
   for (const ibv_sge& piece : request.pieces)
     target = std::copy_n(reinterpret_cast<const std::byte*>(piece.addr), piece.length, target);
   card_of(pair.context).traffic.bytes += request.bytes;
+  card_of(pair.context).traffic.bytes_by_flow[pair.route.ah_attr.grh.flow_label] += request.bytes;
   return IBV_WC_SUCCESS;
 }
 
@@ -138,12 +140,12 @@ ibv_wc_status announce(QueuePair& pair, const Request& request) {
   if (!peer) return IBV_WC_RETRY_EXC_ERR;
   pair.history = pair.history * 0x9e3779b97f4a7c15 + (pair.turns << 20) + request.bytes;
   if (request.raw.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) return IBV_WC_SUCCESS;
-  if (peer->receives.empty()) {
+  if (peer->receives().ids.empty()) {
     world->violate("receiver not ready: a write with immediate found no receive");
     return IBV_WC_RNR_RETRY_EXC_ERR;
   }
-  ibv_wc result = completion(*peer, peer->receives.front(), IBV_WC_SUCCESS);
-  peer->receives.pop_front();
+  ibv_wc result = completion(*peer, peer->receives().ids.front(), IBV_WC_SUCCESS);
+  peer->receives().ids.pop_front();
   result.opcode = world->profile.reports_write_as_receive ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
   result.wc_flags = IBV_WC_WITH_IMM;
   result.imm_data = request.raw.imm_data;
@@ -227,6 +229,13 @@ int accept(QueuePair& pair, const ibv_send_wr& raw) {
   return 0;
 }
 
+int accept(Receives& receives, const ibv_recv_wr& request) {
+  if (receives.out >= receives.depth) return world->violate("the receive queue overflowed", ENOMEM);
+  ++receives.out;
+  receives.ids.push_back(request.wr_id);
+  return 0;
+}
+
 }  // namespace
 
 void finish(QueuePair& pair) {
@@ -240,12 +249,12 @@ void seed(QueuePair& pair) {
   pair.turns = pair.history = pair.stalled = 0;
 }
 
-// Unsignaled requests complete too, and so does every receive.
+// Unsignaled requests complete too, and so does every receive that is not shared.
 void fail(QueuePair& pair) {
   pair.state = IBV_QPS_ERR;
   pair.placed = pair.announced = 0;
   while (!pair.sends.empty()) retire(pair, IBV_WC_WR_FLUSH_ERR);
-  for (const uint64_t id : std::exchange(pair.receives, {}))
+  for (const uint64_t id : std::exchange(pair.own_receives.ids, {}))
     complete(queue_of(pair.recv_cq), {completion(pair, id, IBV_WC_WR_FLUSH_ERR), &pair, 0});
 }
 
@@ -268,18 +277,24 @@ int post_receive(ibv_qp* raw, ibv_recv_wr* first, ibv_recv_wr** refused) {
     *refused = request;
     if (pair.state == IBV_QPS_ERR && world->profile.refuses_posts_after_error) return EINVAL;
     if (pair.state == IBV_QPS_RESET) return world->violate("a receive before the queue pair is initialized");
-    if (pair.receives_out >= pair.limits.max_recv_wr) return world->violate("the receive queue overflowed", ENOMEM);
-    ++pair.receives_out;
-    pair.receives.push_back(request->wr_id);
+    if (const int error = accept(pair.own_receives, *request)) return error;
   }
   if (pair.state == IBV_QPS_ERR) fail(pair);
+  return 0;
+}
+
+int post_shared_receive(ibv_srq* raw, ibv_recv_wr* first, ibv_recv_wr** refused) {
+  const std::lock_guard lock(mutex);
+  for (*refused = first; *refused; *refused = (*refused)->next)
+    if (const int error = accept(static_cast<SharedQueue*>(raw)->receives, **refused)) return error;
   return 0;
 }
 
 int poll_queue(ibv_cq* raw, int room, ibv_wc* completions) {
   const std::lock_guard lock(mutex);
   CompletionQueue& queue = queue_of(raw);
-  advance(queue, dawdle);
+  ++card_of(queue.context).traffic.polls;
+  if (!world->prompt) advance(queue, dawdle);
   if (queue.broken) return -1;
   int count = 0;
   for (; count < room && !queue.entries.empty(); queue.entries.pop_front()) {
@@ -287,7 +302,7 @@ int poll_queue(ibv_cq* raw, int room, ibv_wc* completions) {
     if (entry.frees != 0)
       entry.pair->freed = entry.frees;
     else
-      --entry.pair->receives_out;
+      --entry.pair->receives().out;
     completions[count++] = entry.completion;
   }
   return count;
