@@ -59,10 +59,12 @@ void chain_exscan(Builder& plan, const Group& group);
 // dissemination.cc
 void dissemination_barrier(Builder& plan, const Group& group, int radix);
 
-// hierarchical.cc
-void hierarchical_allreduce(Builder& plan, const Cluster& cluster, int rank);  // smallest_host * hosts parts
+// hierarchical.cc. The cluster has two levels or more.
+inline constexpr int kFanOut = 8;  // of a broadcast below the top level
+int hierarchical_parts(const Cluster& cluster);
+void hierarchical_allreduce(Builder& plan, const Cluster& cluster, int rank);
 void leader_allreduce(Builder& plan, const Cluster& cluster, int rank, int radix);
-void hierarchical_broadcast(Builder& plan, const Cluster& cluster, int rank, int root);  // ceil(log2 hosts) parts
+void hierarchical_broadcast(Builder& plan, const Cluster& cluster, int rank, int root);  // the top level's q parts
 void leader_broadcast(Builder& plan, const Cluster& cluster, int rank, int root, int radix);
 void leader_barrier(Builder& plan, const Cluster& cluster, int rank, int radix);
 

@@ -3,7 +3,7 @@
 
 namespace tutti::plan {
 
-// One reduction over all operands in rank order: canonical, and no partial result travels.
+// One reduction over all operands in rank order: canonical, and it sends no partial result of its own making.
 void all_pairs_reduce_scatter(Builder& plan, const Group& group, int owners, Share share, Place result) {
   for (int distance = 1; distance < group.size(); ++distance)
     if (const int owner = group.wrap(group.me() + distance); owner < owners)
@@ -11,7 +11,7 @@ void all_pairs_reduce_scatter(Builder& plan, const Group& group, int owners, Sha
   if (group.me() >= owners) return;
   std::vector<Place> operands(group.size());
   for (int member = 0; member < group.size(); ++member)
-    operands[member] = member == group.me() ? share.own : from(group.rank(member));
+    operands[member] = member == group.me() ? share.own : from(group.rank(member), share.own.partial);
   plan.reduce(share.of(group.me()), std::move(operands), result);
 }
 

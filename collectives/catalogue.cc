@@ -28,7 +28,8 @@ struct Terms {
   // Blocks in which `bytes` travel.
   double blocks(double bytes) const { return std::max(1.0, std::ceil(bytes / static_cast<double>(cluster.chunk))); }
   double piece(double bytes) const { return bytes / blocks(bytes); }
-  bool two_levels() const { return cluster.hosts.size() > 1 && cluster.largest_host > 1; }
+  bool has_levels() const { return cluster.levels.size() > 1; }
+  size_t top() const { return cluster.levels.size() - 1; }
 
   const Cluster& cluster;
   LinkCost link;
@@ -100,11 +101,17 @@ Estimate halving(const Terms& t) {
   return estimate;
 }
 
+// Of the root of a k-nomial tree.
+int children(int size, int radix) {
+  int64_t count = 0;
+  for (int64_t unit = 1; unit < size; unit *= radix) count += std::min<int64_t>(radix - 1, (size - 1) / unit);
+  return static_cast<int>(count);
+}
+
+// In shared memory, a block is written once for all of a rank's children.
 Estimate knomial(const Terms& t, const LinkCost& link, int size) {
-  const int rounds = ceil_log(size, t.k);
-  double children = 0;
-  for (int64_t unit = 1; unit < size; unit *= t.k) children += std::min<int64_t>(t.k - 1, (size - 1) / unit);  // NOLINT
-  return {.rounds = rounds, .seconds = link(rounds, children * t.blocks(t.n), children * t.n), .stages = 1.0 * rounds};
+  const int rounds = ceil_log(size, t.k), sends = children(size, t.k), copies = t.cluster.hosts > 1 ? sends : 1;
+  return {.rounds = rounds, .seconds = link(rounds, sends * t.blocks(t.n), copies * t.n), .stages = 1.0 * rounds};
 }
 
 Estimate pipelined(const Terms& t, const LinkCost& link, int size) {
@@ -146,29 +153,55 @@ Estimate rooted(const Terms& t, double bytes, double reduced) {
           .peers = t.p - 1};
 }
 
-// Adds the work on the host to the work between hosts.
-Estimate on_hosts(const Terms& t, Estimate across, int rounds, double messages, double bytes, double reduced) {
-  across.rounds += rounds;
-  across.seconds += t.cluster.local(rounds, messages, bytes, reduced);
-  across.possible = t.two_levels();
-  return across;
+// The rest are for the algorithms that follow levels. `across` gives the cost at the top, to which each adds the
+// others'.
+template <class Across>
+Estimate with_leaders(const Terms& t, bool reduces, Across across) {
+  if (!t.has_levels()) return {.possible = false};
+  Estimate estimate = across(t, t.cluster.within(t.top()), t.cluster.levels.back().largest);
+  for (size_t level = 0; level < t.top(); ++level) {
+    const int others = t.cluster.levels[level].largest - 1;
+    estimate.rounds += 2;
+    estimate.seconds +=
+        t.cluster.within(level)(2, 2.0 * others * t.blocks(t.n), (others + 1) * t.n, reduces ? others * t.n : 0);
+  }
+  estimate.canonical = estimate.ordered = !reduces;
+  return estimate;
 }
 
-Estimate with_leaders(const Terms& t, Estimate across, bool reduces) {
-  const int others = t.cluster.largest_host - 1;
-  across = on_hosts(t, across, 2, 2.0 * others * t.blocks(t.n), 2 * others * t.n, reduces ? others * t.n : 0);
-  across.canonical = across.ordered = !reduces;
-  return across;
+Estimate exchange_of_partials(const Terms& t, const LinkCost& link, int size) {
+  return exchange(t, link, size, t.k, t.wide);
+}
+
+// On a host the blocks flow through all levels at once, at the pace of the top.
+template <class Across>
+Estimate down_levels(const Terms& t, Across across) {
+  if (!t.has_levels()) return {.possible = false};
+  Estimate estimate = across(t, t.cluster.within(t.top()), t.cluster.levels.back().largest);
+  for (size_t level = 0; level < t.top(); ++level) {
+    const int size = t.cluster.levels[level].largest, rounds = ceil_log(size, kFanOut);
+    estimate.rounds += rounds;
+    estimate.seconds += t.cluster.within(level)(rounds, children(size, kFanOut), rounds * t.piece(t.n));
+  }
+  return estimate;
 }
 
 Estimate hierarchical(const Terms& t) {
-  const int slices = t.cluster.smallest_host, hosts = t.cluster.host_count(), others = t.cluster.largest_host - 1;
-  LinkCost card = t.cluster.remote;
-  card.per_byte *= slices;
-  const double slice = t.n / slices;
-  Estimate estimate = on_hosts(t, circulant(t, card, hosts, slice, true, true), 2, 2.0 * others * t.blocks(slice),
-                               2 * others * slice, others * slice);
-  estimate.cut = {slices * hosts, hosts};
+  if (!t.has_levels()) return {.possible = false};
+  const std::vector<Level>& levels = t.cluster.levels;
+  const int parts = hierarchical_parts(t.cluster), slices = parts / levels.back().largest;
+  const double blocks = t.blocks(t.n / levels[0].smallest);
+  LinkCost top = t.cluster.within(t.top());
+  if (t.cluster.hosts > 1) top.per_byte *= slices;  // they share a card
+  Estimate estimate = circulant(t, top, levels.back().largest, t.n / slices, true, true);
+  double slice = t.n;
+  for (size_t level = 0; level < t.top(); ++level) {
+    const int others = levels[level].largest - 1;
+    slice /= levels[level].smallest;
+    estimate.rounds += 2;
+    estimate.seconds += t.cluster.within(level)(2, 2.0 * others * blocks, 2 * others * slice, others * slice);
+  }
+  estimate.cut = {parts, parts / levels[0].smallest};
   estimate.canonical = estimate.ordered = false;
   return estimate;
 }
@@ -208,7 +241,7 @@ constexpr std::array kAlgorithms{
             COST(dissemination(t, t.link, t.p)),
             STEPS(dissemination_barrier(plan, all, k))},
   Algorithm{barrier, "leaders", true,
-            COST(with_leaders(t, dissemination(t, t.cluster.remote, t.cluster.host_count()), false)),
+            COST(with_leaders(t, false, dissemination)),
             STEPS(leader_barrier(plan, cluster, me, k))},
 
   Algorithm{broadcast, "knomial", true,
@@ -218,12 +251,10 @@ constexpr std::array kAlgorithms{
             COST(pipelined(t, t.link, t.p)),
             STEPS(circulant_broadcast(plan, all, root))},
   Algorithm{broadcast, "leaders", true,
-            COST(on_hosts(t, knomial(t, t.cluster.remote, t.cluster.host_count()), ceil_log(t.cluster.largest_host, t.k),
-                          t.cluster.largest_host, t.cluster.largest_host * t.n, 0)),
+            COST(down_levels(t, knomial)),
             STEPS(leader_broadcast(plan, cluster, me, root, k))},
   Algorithm{broadcast, "hierarchical", false,
-            COST(on_hosts(t, pipelined(t, t.cluster.remote, t.cluster.host_count()), ceil_log(t.cluster.largest_host),
-                          t.blocks(t.n), ceil_log(t.cluster.largest_host) * t.piece(t.n), 0)),
+            COST(down_levels(t, pipelined)),
             STEPS(hierarchical_broadcast(plan, cluster, me, root))},
 
   Algorithm{allreduce, "one_shot", false,
@@ -248,7 +279,7 @@ constexpr std::array kAlgorithms{
             COST(then(tree(t), knomial(t, t.link, t.p))),
             STEPS(tree_reduce(plan, all, 0), knomial_broadcast(plan, all, 0, k, {}))},
   Algorithm{allreduce, "leaders", true,
-            COST(with_leaders(t, exchange(t, t.cluster.remote, t.cluster.host_count(), t.k, t.wide), true)),
+            COST(with_leaders(t, true, exchange_of_partials)),
             STEPS(leader_allreduce(plan, cluster, me, k))},
   Algorithm{allreduce, "hierarchical", false,
             COST(hierarchical(t)),

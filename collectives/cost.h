@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "collectives/call.h"
@@ -27,25 +28,46 @@ struct Costs {
   LinkCost tcp{12e-6, 5e-6, 1 / 3e9, 1 / 40e9};
 };
 
+// Labels of the parts of its host that a rank is bound within, from the largest: as a rule its package, its NUMA node
+// and its last-level cache.
+using Locality = std::array<int32_t, 3>;
+
+// A grouping into domains: of ranks at the innermost level, and else of the domains of the level below.
+struct Level {
+  std::vector<std::vector<int>> domains;  // their members, in order
+  std::vector<int> domain_of, place_of;   // by member
+  int smallest = 0, largest = 0;          // domain
+};
+
 struct Cluster {
-  // Ranks that share memory, in rank order. A rank that shares with nobody is a host of its own.
-  std::vector<std::vector<int>> hosts;
   int size = 1;
+  int hosts = 1, largest_host = 1;  // a rank that shares memory with nobody is a host of its own
+  // From the innermost, leaving out those that join nothing. The last is one domain.
+  std::vector<Level> levels;
   LinkCost local{}, remote{};
   size_t chunk = 0;  // most bytes in a message
 
   Cluster() = default;
-  // Ranks with equal labels share a host.
-  Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, size_t chunk);
+  // Ranks with equal labels share a host. `localities` may be empty.
+  Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, size_t chunk,
+          const std::vector<Locality>& localities = {});
 
-  int host_count() const { return static_cast<int>(hosts.size()); }
-  int smallest_host = 1, largest_host = 1;
-
-  // The cost of a link for an algorithm that ignores hosts: there, a host's ranks share its card.
+  // Between the members of a domain. Shared memory beyond the innermost level is taken to cost twice as much.
+  LinkCost within(size_t level) const {
+    if (hosts > 1 && level + 1 == levels.size()) return remote;
+    if (level == 0) return local;
+    return {2 * local.latency, 2 * local.overhead, 2 * local.per_byte, local.per_reduced_byte};
+  }
+  // The cost of a link for an algorithm that ignores levels: there, a host's ranks share its card. On one host they
+  // share the path out of its outermost domain, where every 16 of them are taken to add a message's time again.
   LinkCost flat() const {
-    if (hosts.size() == 1) return local;
-    LinkCost shared = remote;
-    shared.per_byte *= largest_host;
+    LinkCost shared = hosts > 1 ? remote : within(levels.size() > 1);
+    if (hosts > 1) {
+      shared.per_byte *= largest_host;
+    } else if (levels.size() > 1) {
+      const double queue = 1 + size / 16.0 / levels.back().largest;
+      shared.latency *= queue, shared.overhead *= queue;
+    }
     return shared;
   }
 };

@@ -17,10 +17,10 @@ size_t best_chunk(const Call& call, const Cluster& cluster, const Estimate& esti
   const LinkCost link = cluster.flat();
   const auto bytes = static_cast<double>(call.count * call.width());
   // In shared memory, a block also waits for the first lines of its slot.
-  const double per_block = link.overhead * (cluster.hosts.size() > 1 ? 2 : 8);
+  const double per_block = link.overhead * (cluster.hosts > 1 ? 2 : 8);
   const auto best = static_cast<size_t>(std::sqrt(bytes * per_block / (estimate.stages * link.per_byte)));
   // Over a network, the sender has no copy to overlap.
-  if (cluster.hosts.size() > 1 && estimate.stages <= 1) return cluster.chunk;
+  if (cluster.hosts > 1 && estimate.stages <= 1) return cluster.chunk;
   return std::clamp(std::bit_ceil(best), kLeastChunk, cluster.chunk);
 }
 
@@ -35,7 +35,7 @@ const Algorithm* find_algorithm(Collective kind, std::string_view name) {
 Choice choose(const Call& call, const Cluster& cluster, const Preferences& preferences) {
   const Algorithm* forced = preferences.forced[static_cast<size_t>(call.kind)];
   const auto rank = [&](const Choice& choice) {
-    const bool crowded = cluster.hosts.size() > 1 && choice.estimate.peers > kMostRemotePeers;
+    const bool crowded = cluster.hosts > 1 && choice.estimate.peers > kMostRemotePeers;
     return std::tuple(choice.algorithm != forced, crowded, choice.estimate.seconds);
   };
   Choice best;

@@ -16,6 +16,7 @@ core_sources += \
   lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/recycler.h lib/base/log.h lib/base/names.cc lib/base/names.h \
   lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
+  lib/bootstrap/cores.cc lib/bootstrap/cores.h \
   lib/bootstrap/invitation.cc lib/bootstrap/invitation.h lib/bootstrap/pmi.cc lib/bootstrap/pmix.cc \
   lib/bootstrap/reach.cc lib/bootstrap/reach.h lib/bootstrap/store.cc lib/bootstrap/store.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \

@@ -1,5 +1,5 @@
 // Every call and every algorithm against the reference, with ranks as threads.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <atomic>
@@ -245,6 +245,37 @@ TEST_P(Calls, ReceivesMatchInTheOrderPosted) {
     for (tutti_request* receive : receives) EXPECT_EQ(tutti_wait(receive), TUTTI_OK), tutti_request_free(receive);
     EXPECT_EQ(got, (std::array{3, 1, 2, 4}));
   });
+}
+
+TEST_P(Calls, AnAlltoallvLinksOnlyRanksThatHaveDataForEachOther) {
+  world(9, "").run([](tutti_comm* comm, int rank) {
+    const int next = (rank + 1) % 9, previous = (rank + 8) % 9;
+    std::array<size_t, 9> sent{}, expected{};
+    sent.at(next) = expected.at(previous) = 1;
+    int got = -1;
+    ASSERT_EQ(tutti_alltoallv(comm, &rank, sent.data(), nullptr, &got, expected.data(), nullptr, TUTTI_INT32),
+              TUTTI_OK);
+    EXPECT_EQ(got, previous);
+    EXPECT_EQ(counter(comm, "links"), 2);
+  });
+}
+
+// Rank 0 sends what rank 1 does not expect, or does not send what it does; or each waits for the other.
+TEST_P(Calls, EndsThatDifferAboutAnEmptyPartAreTold) {
+  struct Counts {
+    size_t sent, expected, expected_back = 0;
+  };
+  for (const Counts counts : {Counts{5, 0}, {1 << 20, 0}, {0, 5}, {0, 1 << 20}, {0, 5, 5}}) {
+    world(2, "").run([&](tutti_comm* comm, int rank) {
+      const std::array<size_t, 2> sent{0, rank ? 0 : counts.sent},
+          expected{rank ? counts.expected : 0, rank ? 0 : counts.expected_back};
+      std::vector<char> in(1 << 20), out = in;
+      tutti_alltoallv(comm, in.data(), sent.data(), nullptr, out.data(), expected.data(), nullptr, TUTTI_INT8);
+      tutti_barrier(comm);
+      EXPECT_EQ(tutti_barrier(comm), TUTTI_ERR_MISMATCH);
+      EXPECT_THAT(tutti_last_error(), testing::ContainsRegex("differ in call #1: .*alltoallv.a part of"));
+    });
+  }
 }
 
 // Rank 1 is inside the library, waiting on another communicator, so it takes whatever is sent to it.

@@ -13,12 +13,15 @@ using namespace tutti::plan;
 
 namespace {
 
-// Unequal hosts in no order, or with `hosts` 0 a host for each rank.
+// Unequal hosts in no order, for an odd size with unequal levels inside them; or with `hosts` 0 a host for each rank.
 Cluster cluster_of(int size, int hosts = 0, LinkCost link = Costs().verbs) {
   std::vector<int> labels(size);
   for (int rank = 0; rank < size; ++rank)
     labels[rank] = hosts ? static_cast<int>(support::scramble(rank + size) % hosts) : rank;
-  return {labels, Costs().shm, link, 1 << 20};
+  std::vector<Locality> localities(hosts && size % 2 ? size : 0);
+  for (uint64_t key = size; Locality & locality : localities)
+    for (int32_t& label : locality) label = static_cast<int32_t>(support::scramble(++key) % (2 + size % 3));
+  return {labels, Costs().shm, link, 1 << 20, localities};
 }
 
 std::vector<Plan> plans_of(const Algorithm& algorithm, const Call& call, const Cluster& cluster, int radix = 2) {

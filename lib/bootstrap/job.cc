@@ -1,6 +1,5 @@
 #include "lib/bootstrap/job.h"
 
-#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,10 +29,11 @@ struct Hello {
 // What a rank tells the others about itself and its machine.
 struct Profile {
   int32_t status, pid;
-  uint64_t kernel, machine, host;  // digests: shares cores; shares loopback and Unix sockets; counts as one host
+  uint64_t machine, host;  // digests: shares loopback and Unix sockets; counts as one host
   std::array<char, 32> name;
   Key nonce;
-  std::array<uint64_t, 4> cpus;  // folded
+  Cores cores;
+  plan::Locality locality;
   IpAddress own, root;
   uint32_t level2_cache, has_shm;
 };
@@ -147,15 +147,12 @@ Profile describe_self(const Settings& settings, const Bootstrap& bootstrap) {
 
   Profile profile{};
   profile.pid = getpid();
-  profile.kernel = short_digest(boot.empty() ? name.data() : boot);
-  profile.machine = short_digest(text(profile.kernel, " ", network.st_ino));
+  profile.cores = Cores::of_this_thread(short_digest(boot.empty() ? name.data() : boot));
+  profile.machine = short_digest(text(profile.cores.kernel, " ", network.st_ino));
   profile.host = short_digest(text(profile.machine, " ", geteuid(), " ", settings.host_id));
   profile.name = fixed<32>(settings.host_id.empty() ? name.data() : settings.host_id);
   profile.nonce = random_key();
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) std::memset(&cpus, 0xff, sizeof cpus);
-  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu)
-    if (CPU_ISSET(cpu, &cpus)) profile.cpus[cpu / 64 % profile.cpus.size()] |= uint64_t{1} << cpu % 64;
+  profile.locality = thread_locality();
   profile.own = bootstrap.own_address();
   profile.root = bootstrap.root_address();
   profile.level2_cache = static_cast<uint32_t>(cache_sizes().level2);
@@ -270,24 +267,16 @@ int label_hosts(Job& job, const Settings& settings, const std::vector<Profile>& 
   return static_cast<int>(most);
 }
 
-// Returns whether any machine is crowded.
-bool share_cores(Job& job, const std::vector<Profile>& profiles) {
-  struct Machine {
-    int ranks = 0, cores = 0;
-    decltype(Profile::cpus) cpus{};
-  };
-  std::map<uint64_t, Machine> machines;
+void share_machine(Job& job, const std::vector<Profile>& profiles) {
+  std::vector<Cores> cores;
   for (const Profile& profile : profiles) {
-    Machine& machine = machines[profile.kernel];
-    ++machine.ranks;
-    machine.cores = 0;
-    for (size_t word = 0; word < profile.cpus.size(); ++word)
-      machine.cores += std::popcount(machine.cpus[word] |= profile.cpus[word]);
+    cores.push_back(profile.cores);
+    job.localities.push_back(profile.locality);
   }
-  const Machine& mine = machines[profiles[job.roster.rank].kernel];
-  job.crowded = mine.ranks > mine.cores;
-  job.cache_share = cache_sizes().last_level / mine.ranks;
-  return std::ranges::any_of(machines, [](const auto& one) { return one.second.ranks > one.second.cores; });
+  job.sharing = share_cores(cores, job.roster.rank);
+  job.cache_share = cache_sizes().last_level / job.sharing.ranks;
+  // Where ranks take turns on a core, every round costs a switch between processes.
+  if (job.sharing.any_crowded) job.costs.shm.latency *= 10;
 }
 
 }  // namespace
@@ -304,9 +293,12 @@ size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remot
 
 plan::Cluster Job::cluster(const std::vector<int>& members) const {
   std::vector<int> labels;
-  labels.reserve(members.size());
-  for (const int member : members) labels.push_back(hosts[member]);
-  return {labels, costs.shm, between_hosts == TransportChoice::verbs ? costs.verbs : costs.tcp, chunk};
+  std::vector<plan::Locality> bound;
+  for (const int member : members) {
+    labels.push_back(hosts[member]);
+    if (!localities.empty()) bound.push_back(localities[member]);
+  }
+  return {labels, costs.shm, between_hosts == TransportChoice::verbs ? costs.verbs : costs.tcp, chunk, bound};
 }
 
 Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log, std::optional<Error> trouble) {
@@ -370,8 +362,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);
   if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
   if (weakest->verbs_payload) job.pins = promise_links(size, job.chunk);
-  // Where ranks take turns on a core, every round costs a switch between processes.
-  if (share_cores(job, profiles)) job.costs.shm.latency *= 10;
+  share_machine(job, profiles);
 
   const auto first_without_shm = std::ranges::find(profiles, 0U, &Profile::has_shm) - profiles.begin();
   if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lib/bootstrap/bootstrap.h"
+#include "lib/bootstrap/cores.h"
 #include "lib/control/roster.h"
 
 namespace tutti::core {
@@ -14,12 +15,13 @@ struct Job {
   Roster roster;
   Listeners listeners;
   std::vector<int> hosts;  // a label for each rank; ranks with the same one are linked by shared memory
+  std::vector<plan::Locality> localities;
   TransportChoice between_hosts = TransportChoice::tcp;
   std::shared_ptr<const PinBudget> pins;  // with verbs
   plan::Costs costs;
   size_t chunk = 0;
   size_t cache_share = 0;  // of the last-level cache, for this rank
-  bool crowded = false;    // this machine's ranks outnumber their cores
+  Sharing sharing;
 
   // The cost model's view of some of the ranks.
   plan::Cluster cluster(const std::vector<int>& members) const;

@@ -62,6 +62,21 @@ Processors Machine::binding() const {
   return bound;
 }
 
+// By complete sets, because a rank whose cgroup has only some processors sees only those.
+std::array<int32_t, 3> Machine::locality(const Processors& thread) const {
+  std::array<std::pair<int, int32_t>, 3> parts{};  // size and label
+  for (size_t index = 0; const hwloc_obj_type_t type : {HWLOC_OBJ_PACKAGE, HWLOC_OBJ_NUMANODE, HWLOC_OBJ_L3CACHE}) {
+    auto& [size, label] = parts.at(index++) = {0, -1};
+    for (hwloc_obj_t part = nullptr; topology_ && (part = hwloc_get_next_obj_by_type(topology_.get(), type, part));) {
+      size = std::max(size, hwloc_bitmap_weight(part->complete_cpuset));
+      if (!thread.empty() && hwloc_bitmap_isincluded(thread.get(), part->complete_cpuset))
+        label = hwloc_bitmap_first(part->complete_cpuset);
+    }
+  }
+  std::ranges::stable_sort(parts, std::greater(), &std::pair<int, int32_t>::first);
+  return {parts[0].second, parts[1].second, parts[2].second};
+}
+
 // The kernel's answer is the one that hwloc's I/O discovery would give, without its walk over every PCI device.
 Processors Machine::next_to(const std::string& device_folder) {
   std::string list;

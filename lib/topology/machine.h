@@ -33,6 +33,8 @@ class Machine {
 
   // Where the calling thread may run.
   Processors binding() const;
+  // See thread_locality().
+  std::array<int32_t, 3> locality(const Processors& thread) const;
   // The processors next to an RDMA device; empty if the kernel names none, as for a software device.
   static Processors next_to(const std::string& device_folder);
   // Orders cards: 0 if `thread` may run next to `card` or either is unknown, else more the higher their paths meet.

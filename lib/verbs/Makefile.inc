@@ -9,7 +9,8 @@ verbsinclude_HEADERS = \
 pkgconfig_DATA += tutti-verbs.pc
 
 core_sources += \
-  lib/topology/machine.cc lib/topology/machine.h lib/topology/topology.cc lib/topology/topology.h \
+  lib/topology/machine.cc lib/topology/machine.h lib/topology/quota.cc lib/topology/quota.h \
+  lib/topology/topology.cc lib/topology/topology.h \
   lib/transport/verbs/budget.cc lib/transport/verbs/budget.h lib/transport/verbs/flow.h \
   lib/transport/verbs/card.h lib/transport/verbs/queues.cc lib/transport/verbs/queues.h \
   lib/transport/verbs/handshake.cc lib/transport/verbs/handshake.h lib/transport/verbs/host.cc \

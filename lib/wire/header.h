@@ -15,6 +15,7 @@ enum class Kind : uint8_t {
   request_to_send,  // the sender has spent its eager budget, and waits for a clear-to-send
   clear_to_send,    // the receiver has started the call; carries its Grants
   credit,           // how many blocks of a transfer have been consumed, as a uint32_t
+  no_more,          // to a rank that has asked: the sender has no further data for it
   // Of a point-to-point message, whose tag is `sequence`:
   message,       // the whole of it
   announcement,  // an Announcement: the body follows as a call between the two ranks

@@ -44,6 +44,8 @@ Signature Signature::of(const plan::Call& call, size_t count) {
 
 Signature Signature::without_own_count() const { return {call & kVaried ? shape & ~count_mask(call) : shape, call}; }
 
+bool Signature::sparse() const { return call & kVaried && call % 16 == static_cast<int>(plan::Collective::alltoall); }
+
 const char* Signature::name() const {
   return call % 16U < plan::kCollectiveNames.size() ? plan::kCollectiveNames.at(call % 16) : "unknown";
 }

@@ -19,6 +19,8 @@ struct Signature {
   Signature without_own_count() const;
 
   bool of_message() const { return call % 16 == static_cast<int>(plan::Collective::message); }
+  // Whether its empty parts are not sent at all.
+  bool sparse() const;
 
   const char* name() const;      // "allreduce"
   std::string describe() const;  // "allreduce(1000 x float32, sum)"

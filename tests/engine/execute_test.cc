@@ -88,10 +88,13 @@ TEST_P(OnFakeLinks, OverlappingCallsEndWithTheRightResults) {
   static constexpr size_t kCalls = 8;
   for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    const int size = 2 + static_cast<int>(seed % 5);
+    const int size = 2 + static_cast<int>(seed % 7);
     Job job(size, *GetParam(), seed);
     const plan::Costs costs;
-    const plan::Cluster cluster(std::vector<int>(size), costs.shm, costs.verbs, kChunk);
+    std::vector<plan::Locality> localities(size);
+    for (plan::Locality& locality : localities)
+      std::ranges::generate(locality, [&] { return static_cast<int32_t>(job.random() % 2); });
+    const plan::Cluster cluster(std::vector<int>(size), costs.shm, costs.verbs, kChunk, localities);
     std::vector<Case> cases(kCalls);
     std::ranges::generate(cases, [&] { return random_case(job.random, size); });
 

@@ -43,7 +43,7 @@ std::string message_for(const Call& call, FuzzedDataProvider& input) {
   Header header{call.request->call.group.id, name.signature.shape, name.number, name.signature.call};
   header.sequence += input.PickValueInArray({0, 0, 0, 1, -1});
   header.transfer = input.ConsumeIntegralInRange(0, 3);
-  header.kind = static_cast<Kind>(input.ConsumeIntegralInRange(0, 10));
+  header.kind = static_cast<Kind>(input.ConsumeIntegralInRange(0, 11));
   header.charged = input.ConsumeBool();
   header.bytes = input.PickValueInArray<size_t>({whole % kChunk, kChunk, whole / kRanks % kChunk, 0, sizeof(uint32_t),
                                                  sizeof(Window), sizeof(Grant), sizeof(Announcement),

@@ -123,6 +123,17 @@ std::string Inquiry::whereabouts(const Stream* stream) {
               stream->recall(stream->next() - 1)->describe());
 }
 
+// The asker may expect a part that this rank takes for empty. On the link, the answer follows all that has been sent.
+void Inquiry::say_if_no_more(int rank, const message::Inquiry& inquiry, const Stream& stream, Request* call) {
+  const auto is_sent_to = [&](const Contact& contact) {
+    return contact.peer.rank == rank && !contact.plan.sends.empty();
+  };
+  if (call ? std::ranges::any_of(call->session()->contacts(), is_sent_to) : !stream.started(inquiry.number)) return;
+  Peer& peer = peers_[rank];
+  peers_.connect(peer);
+  peer.note({stream.id, inquiry.shape, inquiry.number, inquiry.call, 0, 0, 0, Kind::no_more});
+}
+
 void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
   const Group* group = groups_.find(inquiry.communicator);
   const Stream* stream = group ? inbox_.find(group->id) : nullptr;
@@ -132,6 +143,7 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
     const Signature running = call ? call->name().signature : Signature{};
     const Signature* mine = call ? &running : stream->recall(inquiry.number);
     if (mine && *mine != theirs) return stream->mismatch(CallId{inquiry.number}, mine, peer, theirs);
+    if (theirs.sparse()) say_if_no_more(peer, inquiry, *stream, call);
   }
 
   const Stall* stall = call ? fresh_blame(*call) : nullptr;

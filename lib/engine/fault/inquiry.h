@@ -12,8 +12,14 @@ namespace tutti::core {
 
 class Inquiry {
  public:
-  Inquiry(Mesh& mesh, Groups& groups, Inbox& inbox, Failures& failures, Duration stall_warning, Log log)
-      : mesh_(mesh), groups_(groups), inbox_(inbox), failures_(failures), stall_warning_(stall_warning), log_(log) {}
+  Inquiry(Mesh& mesh, Groups& groups, const Network& network, Failures& failures, Duration stall_warning, Log log)
+      : mesh_(mesh),
+        groups_(groups),
+        peers_(network.peers),
+        inbox_(network.inbox),
+        failures_(failures),
+        stall_warning_(stall_warning),
+        log_(log) {}
 
   // For a call that somebody is waiting for or testing.
   void watch(Request& request, Time now);
@@ -28,10 +34,12 @@ class Inquiry {
   void forget_old_askers();
   void blame(Request& request, int culprit, std::string what, bool circular = false);
   void answer(int peer, const message::Inquiry& inquiry);
+  void say_if_no_more(int rank, const message::Inquiry& inquiry, const Stream& stream, Request* call);
   static std::string whereabouts(const Stream* stream);
 
   Mesh& mesh_;
   Groups& groups_;
+  Peers& peers_;
   Inbox& inbox_;
   Failures& failures_;
   const Duration stall_warning_;

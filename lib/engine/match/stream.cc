@@ -41,9 +41,8 @@ void Stream::deliver(Peer& peer, const Header& header, const Payload& payload) {
   drop(peer, header, payload);
   const Signature theirs{header.shape, header.call};
   const Signature* mine = id.collective() ? recall(id.sequence) : nullptr;
-  if (group &&
-      (header.kind == Kind::data || header.kind == Kind::offer || (mine && *mine != theirs.without_own_count())))
-    mismatch(id, mine, peer.rank, theirs);
+  const bool has_data = header.kind == Kind::data || header.kind == Kind::offer || header.kind == Kind::request_to_send;
+  if (group && (has_data || (mine && *mine != theirs.without_own_count()))) mismatch(id, mine, peer.rank, theirs);
 }
 
 void Stream::keep(Call& call, Peer& peer, const Header& header, const Payload& payload) {

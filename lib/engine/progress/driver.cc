@@ -43,7 +43,9 @@ bool Driver::poll() noexcept {
 template <class Done>
 void Driver::drive(Done done, Request* focus, Group* interruptible) {
   Pace pace{focus, interruptible, !focus && std::this_thread::get_id() == thread_id_};
-  const unsigned spins = crowded_ || !focus ? kYieldsPerLook : hooks_.never_sleep ? kSpinsPerLook / 4 : kSpinsPerLook;
+  const unsigned spins = manners_.yields || !focus ? kYieldsPerLook
+                         : hooks_.never_sleep      ? kSpinsPerLook / 4
+                                                   : kSpinsPerLook;
   for (unsigned idle = 0, turns = 0;;) {
     bool moved = turn(focus);
     if (done()) return;
@@ -57,7 +59,7 @@ void Driver::drive(Done done, Request* focus, Group* interruptible) {
       moved |= sweep(kLinksPerSweep);
     pace.moved |= moved;
     idle = moved ? 0 : idle + 1;
-    if (!moved && crowded_) sched_yield();
+    if (!moved && manners_.yields) sched_yield();
     if (idle < spins && turns < kTurnsPerLook) continue;
     idle = turns = 0;
     try {
@@ -104,7 +106,8 @@ void Driver::watch(Pace& pace, Time now) {
 
 void Driver::rest(Pace& pace, Duration idle) {
   if (idle < kSpin && !pace.background) return;
-  if (idle < (pace.background ? kSpin : kYield) || (hooks_.never_sleep && !pace.background)) return void(sched_yield());
+  if (idle < (pace.background || manners_.sleeps_early ? kSpin : kYield) || (hooks_.never_sleep && !pace.background))
+    return void(sched_yield());
   if (peers_.owing()) {
     if (idle < kYield) return void(sched_yield());
     const Unlocked unlocked(lock_);

@@ -24,16 +24,22 @@ class Supervisor {
   ~Supervisor() = default;
 };
 
+// What a thread that waits owes to other processes.
+struct Manners {
+  bool yields;        // at every turn
+  bool sleeps_early;  // as soon as it has stopped spinning
+};
+
 class Driver {
  public:
-  Driver(Lock& lock, Requests& requests, const Network& network, Supervisor& supervisor, Hooks hooks, bool crowded)
+  Driver(Lock& lock, Requests& requests, const Network& network, Supervisor& supervisor, Hooks hooks, Manners manners)
       : lock_(lock),
         requests_(requests),
         peers_(network.peers),
         inbox_(network.inbox),
         supervisor_(supervisor),
         hooks_(std::move(hooks)),
-        crowded_(crowded) {}
+        manners_(manners) {}
 
   void wait(Request& request) noexcept;
   void test(Request& request) noexcept;
@@ -73,7 +79,7 @@ class Driver {
   Inbox& inbox_;
   Supervisor& supervisor_;
   const Hooks hooks_;
-  const bool crowded_;
+  const Manners manners_;
   int drivers_ = 0;  // threads of the program that are waiting
 
   std::thread thread_;

@@ -15,9 +15,9 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       inbox(groups, memory, counters),
       schedules(network, this->trace.get()),
       requests(lock, groups),
-      driver(lock, requests, network, *this, this->hooks, this->job.crowded),
+      driver(lock, requests, network, *this, this->hooks, {this->job.sharing.crowded, this->job.sharing.rationed}),
       failures(mesh, groups, network, log),
-      inquiry(mesh, groups, inbox, failures, this->settings.stall_warning, log),
+      inquiry(mesh, groups, network, failures, this->settings.stall_warning, log),
       shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
 
 void Context::join() {

@@ -48,7 +48,7 @@ Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
   const std::vector<int>& hosts = context->job.hosts;
   Heap::join(settings.heap_limit, std::ranges::count(hosts, hosts[world->rank()]));
   if (world->rank() == 0 && log.level >= Level::info)
-    log.info(world->size(), " ranks, ", context->job.cluster(world->members).host_count(), " hosts, ",
+    log.info(world->size(), " ranks, ", context->job.cluster(world->members).hosts, " hosts, ",
              context->routes.name(world->size() - 1), " to the last rank, chunks of ", size_text(context->job.chunk));
   return world;
 }

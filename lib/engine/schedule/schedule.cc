@@ -47,15 +47,18 @@ Form form_of(const Step& step) {
 // Gives each step its bytes, and each transfer its peer and its pace.
 class Binder {
  public:
-  Binder(Schedule& schedule, const Placement& placement, const plan::Plan& plan, size_t chunk)
+  Binder(Schedule& schedule, const Placement& placement, plan::Plan plan, size_t chunk)
       : schedule_(schedule),
         transfers_(schedule.transfers),
         call_(schedule.call),
         placement_(placement),
-        plan_(plan),
-        layout_(call_, plan.cut, chunk, schedule.all_segments[0], schedule.all_segments[1]) {}
+        plan_(std::move(plan)),
+        layout_(call_, plan_.cut, chunk, schedule.all_segments[0], schedule.all_segments[1]) {}
 
   void bind() {
+    // So that an exchange with a few neighbours links only those. Inquiry finds ends that differ about an empty part.
+    if (transfers_.signature.sparse())
+      std::erase_if(plan_.steps, [&](const plan::Step& step) { return layout_.extent(step).total() == 0; });
     survey();
     schedule_.steps.reserve(plan_.steps.size());
     for (const plan::Step& step : plan_.steps) add_step(step);
@@ -225,7 +228,7 @@ class Binder {
   Transfers& transfers_;
   const plan::Call& call_;
   const Placement& placement_;
-  const plan::Plan& plan_;
+  plan::Plan plan_;
   const plan::Layout layout_;
   const Caches caches_ = cache_sizes();
   std::map<int, Known> contacts_;  // by rank in the job
@@ -251,8 +254,7 @@ Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan:
 
   const plan::Choice choice = choose(call, cluster, placement.preferences);
   algorithm = choice.algorithm->name;
-  const plan::Plan plan = make_plan(choice, call, cluster, placement.rank);
-  Binder(*this, placement, plan, choice.chunk).bind();
+  Binder(*this, placement, make_plan(choice, call, cluster, placement.rank), choice.chunk).bind();
 }
 
 }  // namespace tutti::core

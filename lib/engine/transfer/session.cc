@@ -84,6 +84,11 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
       if (header.transfer < sends.size() && payload.bytes == sizeof(uint32_t))
         sends_[sends[header.transfer]].take_credit(payload.read<uint32_t>());
       return false;
+    case Kind::no_more:
+      if (receives.empty() || call_.awaited != &*contact || delivering_) return false;
+      if (const ReceiveEnd& end = receives_[receives[0]].end_; end.arrived == 0)
+        differs(peer, header, {end.header.shape, call_.signature.call});
+      return false;
     case Kind::data:
     case Kind::fragment:
     case Kind::offer: break;
@@ -122,7 +127,7 @@ void Session::park(bool moved) {
 }
 
 bool Session::await_delivery() {
-  call_.noted = true;
+  call_.noted = delivering_ = true;
   for (Contact& contact : contacts_) {
     if (!contact.delivery.done(contact.peer, call_.task)) return contact.await();
     const auto unread = [&] {
@@ -154,7 +159,7 @@ void Session::close_in_full() noexcept {
   for (Contact& contact : contacts_) contact.close();
   for (Buffer& buffer : call_.buffers) buffer.let_go();
   if (call_.known || !call_.id.collective()) call_.stream->remove(call_.id);
-  call_.known = call_.enlisted = call_.noted = call_.unannounced = queued_ = false;
+  call_.known = call_.enlisted = call_.noted = call_.unannounced = queued_ = delivering_ = false;
   call_.offers = 0;
   call_.task = nullptr;
   call_.awaited = nullptr;

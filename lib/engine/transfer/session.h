@@ -84,7 +84,8 @@ class Session final : Recipient {
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
   bool linked_ = false;
-  bool queued_ = false;  // for room in some link
+  bool queued_ = false;      // for room in some link
+  bool delivering_ = false;  // its blocks are all done
   const Transfers& plan_;
   Peers& peers_;
   std::vector<Payload> slots_;
