@@ -21,6 +21,7 @@ core_sources += \
   lib/bootstrap/reach.cc lib/bootstrap/reach.h lib/bootstrap/store.cc lib/bootstrap/store.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
+  lib/control/overlay.h \
   lib/memory/extents.cc lib/memory/extents.h lib/memory/heap.cc lib/memory/heap.h lib/memory/heap_hooks.h \
   lib/memory/heap_segment.cc lib/memory/heap_segment.h lib/memory/page_pool.cc lib/memory/page_pool.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \

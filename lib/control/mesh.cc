@@ -10,12 +10,13 @@ namespace {
 // A rank that refuses a call has gone, perhaps because another failed first: this is the time for that news to arrive.
 constexpr Duration kRedial = 100ms;
 constexpr int kAttempts = 4;
+constexpr Duration kTimeToFlood = 200ms;
 constexpr Duration kTimeToTell = 2s;  // neighbours that are slow to join, of a death
 
 }  // namespace
 
 Mesh::Mesh(const Roster& roster, Listeners listeners)
-    : roster_(roster), longest_frame_(8192 + sizeof(int32_t) * roster.size()) {
+    : roster_(roster), overlay_(roster.rank, roster.size()), longest_frame_(8192 + sizeof(int32_t) * roster.size()) {
   for (Descriptor* listener : {&listeners.local, &listeners.remote})
     if (*listener)
       acceptors_.emplace_back(std::move(*listener), roster.key, Identity{Purpose::control, roster.rank, roster.size()},
@@ -158,7 +159,7 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
   for (const auto& entry : neighbours_) {
     for (const Connection& connection : entry.second.connections) {
       interests.push_back(connection.channel.interest());
-      if (connection.unacknowledged) rest = std::min(rest, kRedial);
+      if (connection.unacknowledged || connection.judged_at) rest = std::min(rest, kRedial);
     }
   }
   return rest;
@@ -253,7 +254,7 @@ void Mesh::read(int peer, Neighbour& neighbour) {
       at->unacknowledged = silence.has_value();
       if (silence > roster_.keepalive) channel.close(ETIMEDOUT);
     }
-    if (!channel.closed()) {
+    if (!ended(peer, *at)) {
       ++at;
       continue;
     }
@@ -289,10 +290,29 @@ void Mesh::hear(int peer, message::Any message) {
     post({peer, std::move(message)});
 }
 
+bool Mesh::ended(int peer, Connection& connection) const {
+  if (!connection.channel.closed()) return false;
+  if (overlay_.includes(peer) || connection.channel.error() == ETIMEDOUT) return true;
+  if (!connection.judged_at) connection.judged_at = Clock::now() + kTimeToFlood;
+  return Clock::now() >= *connection.judged_at;
+}
+
+// Ahead of anything else that this rank says to it. A new connection starts with them all.
+void Mesh::tell_deaths(int peer) {
+  Neighbour& neighbour = neighbours_[peer];
+  if (neighbour.connections.empty()) return;
+  for (; neighbour.deaths_told < deaths_.size(); ++neighbour.deaths_told)
+    tell(peer, encode(message::Any(deaths_[neighbour.deaths_told])));
+}
+
 void Mesh::spread(const message::Any& notice) {
-  const std::string frame = encode(notice);
-  for (const auto& [peer, neighbour] : neighbours_)
-    if (neighbour.calling || !neighbour.connections.empty()) tell(peer, frame);
+  const bool to_all = overlay_.frayed([&](int peer) { return neighbours_[peer].gone; });
+  for (const auto& [peer, neighbour] : neighbours_) {
+    if (!to_all && !overlay_.includes(peer)) continue;
+    tell_deaths(peer);
+    if (!std::holds_alternative<message::Death>(notice) && (neighbour.calling || !neighbour.connections.empty()))
+      tell(peer, encode(notice));
+  }
   post({roster_.rank, notice});
 }
 
@@ -345,6 +365,7 @@ std::deque<Mesh::Event> Mesh::take_events() {
 
 void Mesh::send(int peer, message::Any message) {
   const std::lock_guard lock(mutex_);
+  tell_deaths(peer);
   tell(peer, encode(std::move(message)));
 }
 

@@ -2,7 +2,8 @@
 // other that this one has had to talk to. No rank is special, so it outlives any of them.
 //
 // A connection that ends without a goodbye means a death. Deaths and revocations are flooded, and a rank passes a
-// notice on before it acts on it. So the first cause reaches everyone ahead of the exits that it brings about.
+// notice on before it acts on it. So the first cause reaches everyone ahead of the exits that it brings about. The
+// flood keeps to the overlay, and the end of any other connection is judged only once it has had time to arrive.
 #pragma once
 
 #include <deque>
@@ -13,6 +14,7 @@
 
 #include "lib/base/patience.h"
 #include "lib/control/messages.h"
+#include "lib/control/overlay.h"
 #include "lib/control/roster.h"
 #include "lib/net/channel.h"
 
@@ -60,6 +62,7 @@ class Mesh {
   struct Connection {
     Channel channel;
     bool said_goodbye = false, unacknowledged = false;
+    std::optional<Time> judged_at{};  // once it has closed
   };
   struct Call {  // a connection that this rank is making
     int peer;
@@ -73,6 +76,7 @@ class Mesh {
     std::list<Connection> connections;  // this rank speaks on the first
     std::vector<std::string> unsent;
     bool calling = false, link_dialled = false, gone = false;
+    size_t deaths_told = 0;
     bool reached = false, heard_from = false;  // by a connection that this rank made; that the other made
   };
 
@@ -86,6 +90,8 @@ class Mesh {
   void adopt(Channel channel, int peer);
   void read(int peer, Neighbour& neighbour);
   void hear(int peer, message::Any message);
+  bool ended(int peer, Connection& connection) const;
+  void tell_deaths(int peer);
   void spread(const message::Any& notice);
   void note_death(const message::Death& death);
   void note_revoke(const message::Revoke& revoke);
@@ -96,6 +102,7 @@ class Mesh {
   std::optional<Error> obstacle(Patience& patience, int missing);
 
   const Roster& roster_;
+  const Overlay overlay_;
   const size_t longest_frame_;
   Bell bell_;
   std::function<bool()> service_;

@@ -7,7 +7,7 @@ tests_engine_layers_test_SOURCES = tests/engine/execute_test.cc tests/engine/fak
 tests_engine_layers_test_LDADD = $(test_libs)
 
 tests_engine_bounds_test_SOURCES = tests/engine/allocations.cc tests/engine/allocations.h tests/engine/bounds_test.cc \
-  tests/engine/shortage_test.cc $(STRICT_DEVICE)
+  tests/engine/large_jobs_test.cc tests/engine/shortage_test.cc $(STRICT_DEVICE)
 tests_engine_bounds_test_LDFLAGS = $(STRICT_WRAP) \
   -Wl,--wrap=socket,--wrap=accept4,--wrap=memfd_create,--wrap=eventfd,--wrap=epoll_create1
 tests_engine_bounds_test_LDADD = $(test_libs)

@@ -20,7 +20,7 @@ struct Countdown {
 };
 
 std::array<Countdown, 2> countdowns;
-std::atomic<size_t> live;
+std::atomic<size_t> live, peak;
 std::atomic<uint64_t> made;
 thread_local bool is_exposed = false;
 
@@ -41,7 +41,7 @@ bool fails(Resource resource) {
 void* allocate(size_t bytes, size_t alignment) {
   void* block = fails(Resource::memory) ? nullptr : memalign(alignment, bytes);
   if (!block) throw std::bad_alloc();
-  live += malloc_usable_size(block);
+  if (const size_t now = live += malloc_usable_size(block); now > peak) peak = now;
   ++made;
   return block;
 }
@@ -54,6 +54,7 @@ void release(void* block) {
 }  // namespace
 
 size_t live_bytes() { return live; }
+size_t peak_bytes() { return peak.exchange(live); }
 uint64_t allocations() { return made; }
 
 Shortage::Shortage(Resource resource, int64_t first, int64_t count) : resource_(resource) {

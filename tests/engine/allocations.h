@@ -9,6 +9,8 @@ namespace support {
 
 // What operator new has given out and not got back.
 size_t live_bytes();
+// The most that it has been since this was last called.
+size_t peak_bytes();
 uint64_t allocations();
 
 enum class Resource { memory, descriptors };

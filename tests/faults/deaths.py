@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from job import FOREVER, MIB, Job, Rank, Status, answers, leave, now, on, succeed, tell
+from recovery import regroup
 
 
 def mourn(survivors: Sequence[Rank], victim: Rank, moment: float) -> None:
@@ -67,6 +68,21 @@ def test_survivors_exit_at_once(transport: str) -> None:
         moment = victim.kill()
         for answer in answers(job.but(victim)):
             answer.blames(3).within(1, moment)
+
+
+@on("tcp")
+def test_a_large_job_that_is_fully_linked(transport: str) -> None:
+    """Beyond 32 ranks, most connections carry no news of a death. They must not show the exits that follow it first."""
+    with Job(transport, 40) as job:
+        victim = job.joined()[7]
+        leavers, stayers = job.but(victim)[::3], job.but(victim, *job.but(victim)[::3])
+        tell(job.but(victim), "call barrier")
+        tell(leavers, "exit")
+        moment = victim.kill()
+        for answer in answers(job.but(victim)):
+            answer.blames(7).within(1, moment)
+        regroup(stayers)
+        leave(stayers)
 
 
 def test_destroys_without_calling(transport: str) -> None:

@@ -173,10 +173,12 @@ TEST(Budget, OneJobsBuffersLeaveRoomForAnothersLinks) {
     for (int call = 0; call < 24; ++call)
       EXPECT_EQ(held.at(rank).emplace_back(comm, Case{.count = 1 << 15, .memory = Memory::registered}).run(), "");
   });
-  second.run([](tutti_comm* comm, int rank) {
-    strict::Fabric::enter(rank);
-    EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 15, .memory = Memory::plain}).run(), "");
-  });
+  for (World* world : {job.world.get(), &second}) {
+    world->run([](tutti_comm* comm, int rank) {
+      strict::Fabric::enter(rank);
+      EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 15, .memory = Memory::plain}).run(), "");
+    });
+  }
 }
 
 }  // namespace
