@@ -50,6 +50,7 @@ include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/engine/Makefile.inc
 include lib/heap/Makefile.inc
+include lib/gpu/Makefile.inc
 include lib/verbs/Makefile.inc
 include lib/mpi/Makefile.inc
 include lib/cmake/Makefile.inc
@@ -58,6 +59,7 @@ include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc
 include tests/engine/Makefile.inc
+include tests/gpu/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/heap/Makefile.inc

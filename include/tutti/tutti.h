@@ -137,6 +137,10 @@ TUTTI_API tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int coun
 TUTTI_API tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms);
 /* Local. This rank's errors and warnings then say "allreduce #57 on NAME". */
 TUTTI_API tutti_status tutti_set_name(tutti_comm* comm, const char* name);
+/* Local. Any buffer may be CUDA device or managed memory. A call on such a buffer waits for the work that `stream`, a
+ * cudaStream_t or CUstream, has when the call starts, and ends when its result is on the GPU. Until this is called, the
+ * stream is NULL: CUDA's legacy default stream. */
+TUTTI_API tutti_status tutti_set_stream(tutti_comm* comm, void* stream);
 
 /* Fails the communicator on every rank, which ends their waits. Any thread may call it. */
 TUTTI_API tutti_status tutti_abort(tutti_comm* comm);

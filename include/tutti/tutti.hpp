@@ -250,6 +250,7 @@ class Communicator {
   void abort() { detail::check(tutti_abort(get())); }
   void set_timeout(std::chrono::milliseconds timeout) { detail::check(tutti_set_timeout(get(), timeout.count())); }
   void set_name(const char* name) { detail::check(tutti_set_name(get(), name)); }
+  void set_stream(void* stream) { detail::check(tutti_set_stream(get(), stream)); }
 
   std::optional<int> probe(int tag = 0) {
     int peer = -1;

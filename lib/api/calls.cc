@@ -32,7 +32,8 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   const std::lock_guard lock(context.lock);
   Lease execution = prepare(communicator, arguments);
   context.attend_if_urgent();
-  const bool quick = execution->quick() && !communicator.failed();
+  const bool quick =
+      execution->quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, *execution);
   if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
     return run_in_full(communicator, execution.release(), quick, share);
   execution.reset();

@@ -122,6 +122,17 @@ tutti_status tutti_set_name(tutti_comm* comm, const char* name) {
   });
 }
 
+tutti_status tutti_set_stream(tutti_comm* comm, void* stream) {
+  return guarded(__func__, [&] {
+    Communicator& communicator = unwrap(comm);
+    const std::lock_guard lock(communicator.context().lock);
+    if (communicator.context().settings.gpu_buffers == false)
+      fail(TUTTI_ERR_ARGUMENT, "TUTTI_GPU_BUFFERS is 0, so calls take only host memory");
+    communicator.seeks_gpus = true;
+    communicator.gpu_stream = stream;
+  });
+}
+
 tutti_status tutti_abort(tutti_comm* comm) {
   return guarded(__func__, [&] {
     Context& context = unwrap(comm).context();

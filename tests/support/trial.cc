@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "tests/support/reference.h"
 
@@ -56,7 +57,8 @@ Case random_case(std::mt19937_64& random, int size, size_t most_bytes) {
   return what;
 }
 
-Buffer::Buffer(size_t bytes, Memory memory, size_t misalignment) : all_(bytes + misalignment + 2 * kGuard) {
+Buffer::Buffer(size_t bytes, Memory memory, size_t misalignment)
+    : lead_(kGuard + misalignment), all_(lead_ + bytes + kGuard) {
   void* allocated = nullptr;
   if (memory != Memory::allocated) own_.resize(all_);
   const tutti_status status = memory == Memory::allocated    ? tutti_alloc(all_, &allocated)
@@ -64,7 +66,7 @@ Buffer::Buffer(size_t bytes, Memory memory, size_t misalignment) : all_(bytes + 
                                                              : TUTTI_OK;
   if (status != TUTTI_OK) throw std::runtime_error(tutti_last_error());
   start_ = allocated ? static_cast<std::byte*>(allocated) : own_.data();
-  data_ = start_ + kGuard + misalignment;
+  data_ = start_ + lead_;
   std::memset(start_, 0xa5, all_);
 }
 
@@ -75,10 +77,22 @@ Buffer::~Buffer() {
 
 bool Buffer::guards_intact() const {
   const auto intact = [](std::byte byte) { return byte == std::byte{0xa5}; };
-  return std::all_of(start_, data_, intact) && std::all_of(start_ + all_ - kGuard, start_ + all_, intact);
+  const std::vector<std::byte> all = with_guards();
+  return std::ranges::all_of(std::span(all).first(lead()), intact) &&
+         std::ranges::all_of(std::span(all).last(kGuard), intact);
 }
 
-void Buffer::overwrite() const { std::memset(start_, 0x3c, all_); }
+void Buffer::overwrite() const {
+  std::memset(start_, 0x3c, all_);
+  if (remote_) remote_->write({start_, all_});
+}
+
+ptrdiff_t Buffer::relocate(const Relocate& relocate, uint64_t random) {
+  if (!(remote_ = relocate(all_, random))) return 0;
+  remote_->write({start_, all_});
+  const std::byte* before = std::exchange(data_, remote_->start() + lead_);
+  return data_ - before;
+}
 
 // Of what `from` has for `to`.
 size_t Trial::count(int from, int to) const {
@@ -120,7 +134,7 @@ Element Trial::reduced(int to, size_t index) const {
   return reduce(std::move(all), case_.dtype, case_.op);
 }
 
-Trial::Trial(tutti_comm* comm, const Case& what)
+Trial::Trial(tutti_comm* comm, const Case& what, const Relocate& relocate)
     : comm_(comm), case_(what), rank_(tutti_rank(comm)), size_(tutti_size(comm)), op_(make_op(what.op, rank_)) {
   const Call call = case_.call;
   const bool root = rank_ == case_.root, rooted = call == Call::reduce || call == Call::gather || call == Call::scatter;
@@ -146,6 +160,11 @@ Trial::Trial(tutti_comm* comm, const Case& what)
          [&](size_t i) { return element(rank_, static_cast<int>(to), i); });
   if (in_buffer_) in_before_ = in_buffer_->with_guards();
   out_before_ = out_buffer_->with_guards();
+  if (!relocate) return;
+  const uint64_t random = scramble(case_.seed - rank_);
+  const ptrdiff_t moved = out_buffer_->relocate(relocate, random);
+  out_ += moved;
+  in_ += in_buffer_ ? in_buffer_->relocate(relocate, scramble(random)) : moved;
 }
 
 Trial::~Trial() {

@@ -5,8 +5,10 @@
 #include <tutti/tutti.h>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -55,6 +57,17 @@ struct Case {
 // Counts are spread evenly over the powers of two up to `most_bytes`.
 Case random_case(std::mt19937_64& random, int size, size_t most_bytes);
 
+// Memory that the CPU cannot touch, such as a GPU's.
+class Remote {
+ public:
+  virtual ~Remote() = default;
+  virtual std::byte* start() const = 0;
+  virtual void write(std::span<const std::byte> all) = 0;
+  virtual std::vector<std::byte> read() const = 0;
+};
+// Gives such memory for a buffer, or null to leave that on the host.
+using Relocate = std::function<std::unique_ptr<Remote>(size_t bytes, uint64_t random)>;
+
 class Buffer {
  public:
   Buffer(size_t bytes, Memory memory, size_t misalignment);
@@ -63,21 +76,24 @@ class Buffer {
   ~Buffer();
 
   std::byte* data() const { return data_; }
-  std::vector<std::byte> with_guards() const { return {start_, start_ + all_}; }
-  size_t lead() const { return data_ - start_; }
+  std::vector<std::byte> with_guards() const { return remote_ ? remote_->read() : std::vector(start_, start_ + all_); }
+  size_t lead() const { return lead_; }
   bool guards_intact() const;
   void overwrite() const;
+  // Moves the contents, and gives how far.
+  ptrdiff_t relocate(const Relocate& relocate, uint64_t random);
 
  private:
   std::vector<std::byte> own_;
+  std::unique_ptr<Remote> remote_;
   tutti_region* region_ = nullptr;
   std::byte *start_ = nullptr, *data_ = nullptr;
-  size_t all_;
+  size_t lead_, all_;
 };
 
 class Trial {
  public:
-  Trial(tutti_comm* comm, const Case& what);
+  Trial(tutti_comm* comm, const Case& what, const Relocate& relocate = {});
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
   ~Trial();

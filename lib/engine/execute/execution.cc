@@ -43,6 +43,7 @@ template <bool kBulk>
 [[gnu::always_inline]] inline std::byte* Execution::address(const Local& local, uint32_t block) const {
   std::byte* first = bases_[static_cast<int>(local.buffer)] + local.offset;
   if constexpr (!kBulk) return first;
+  if (std::byte* mirrored = mirror_ ? mirror_->address(local, block) : nullptr) return mirrored;
   return first + (local.buffer == plan::Buffer::scratch ? block & (schedule_.depth - 1) : block) * local.stride;
 }
 
@@ -143,6 +144,7 @@ template <bool kBulk>
 bool Execution::advance_bulk() {
   const uint32_t blocks = schedule_.blocks, retired = step_ == end_step_ ? blocks : done_.back();
   uint32_t limit = step_ == first_step_ ? std::min(blocks, retired + window_) : blocks;
+  if (mirror_) limit = std::min(limit, mirror_->fetched());
   bool moved = false;
   for (const Step* step = step_; step != end_step_ && limit > retired; ++step) {
     uint32_t& done = done_[step - first_step_];
@@ -169,7 +171,7 @@ template <bool kBulk>
   if constexpr (!kBulk) return session_.open<false>();
   step_ = first_step_;
   std::ranges::fill(done_, 0);
-  session_.open<true>({bases_[0], schedule_.all_bytes[0]}, {bases_[1], schedule_.all_bytes[1]});
+  mirror_ ? session_.open<true>() : session_.open<true>(buffer(0), buffer(1));
   // The window keeps staged blocks few and warm. If the first step stages none, and there is no scratch, it can go.
   const bool passive = step_ != end_step_ && step_->sends && sends_[step_->first_send].passive();
   window_ = passive && !schedule_.scratch_bytes ? schedule_.blocks : schedule_.depth;
@@ -178,16 +180,29 @@ template <bool kBulk>
 // After the last step. True if the call has finished.
 template <bool kBulk>
 [[gnu::always_inline]] inline bool Execution::conclude() {
-  if (!session_.settle()) return false;
+  if ((kBulk && mirror_ && !mirror_->finished()) || !session_.settle()) return false;
   if constexpr (kBulk) session_.check_buffers();
   if (untidy_) tidy();
+  if constexpr (kBulk) stop_mirror();
   session_.close();
   return true;
 }
 
 void Execution::tidy() {
-  if (result_) std::memmove(result_, bases_[1], schedule_.all_bytes[1]);
+  if (result_ && !mirror_) std::memmove(result_, bases_[1], schedule_.all_bytes[1]);
   if (!scratch_.empty()) scratch_pool_.give_back(std::move(scratch_));
+}
+
+void Execution::mirror(std::array<GpuBuffer, 2> buffers) {
+  if (!buffers[0] && !buffers[1]) return;
+  if (!kept_mirror_) kept_mirror_ = std::make_unique<Mirror>(schedule_, Mirror::Bases{bases_[0], bases_[1]});
+  done_.resize(schedule_.steps.size());
+  mirror_ = kept_mirror_.get();
+  mirror_->start({bases_[0], bases_[1]}, std::move(buffers), static_cast<std::byte*>(result_));
+}
+
+void Execution::stop_mirror() noexcept {
+  if (mirror_) std::exchange(mirror_, nullptr)->stop();
 }
 
 bool Execution::try_at_once(bool patient) {
@@ -196,7 +211,7 @@ bool Execution::try_at_once(bool patient) {
 }
 
 Execution::Outcome Execution::advance(Task& task) {
-  const bool bulk = schedule_.transfers.bulk;
+  const bool bulk = schedule_.transfers.bulk || mirror_;
   session_.attach(task);
   bool moved = !begun_;
   if (!begun_) {
@@ -208,6 +223,7 @@ Execution::Outcome Execution::advance(Task& task) {
   }
   if (bulk) {
     moved |= step_ != end_step_ && advance_bulk();
+    if (mirror_) moved |= mirror_->advance(step_ == end_step_ ? schedule_.blocks : done_.back());
     if (step_ == end_step_ && conclude<true>()) return Outcome::finished;
   } else {
     const Shortcut* const before = shortcut_;
@@ -220,6 +236,7 @@ Execution::Outcome Execution::advance(Task& task) {
 
 void Execution::abandon() noexcept {
   session_.abandon();
+  stop_mirror();
   if (!scratch_.empty()) scratch_pool_.give_back(std::move(scratch_));
 }
 

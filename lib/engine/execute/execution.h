@@ -2,6 +2,7 @@
 // for one call after another. This is the warm path: it allocates nothing, and calls only transfers and kernels.
 #pragma once
 
+#include "lib/engine/execute/mirror.h"
 #include "lib/engine/execute/scratch.h"
 #include "lib/engine/execute/trace.h"
 #include "lib/engine/schedule/schedule.h"
@@ -32,6 +33,11 @@ class Execution {
     session_.start(stream, id);
     begun_ = false;
   }
+
+  // After aim(). A call with a buffer on a GPU runs on a mirror of that.
+  std::span<std::byte> buffer(int which) const { return {bases_[which], schedule_.all_bytes[which]}; }
+  void mirror(std::array<GpuBuffer, 2> buffers);
+  const Gpu* awaited_gpu() const { return mirror_ ? mirror_->awaited() : nullptr; }
 
   // Whether a call is short enough to be worth try_at_once(), and needs no link to be made.
   bool quick() const { return quick_; }
@@ -73,6 +79,7 @@ class Execution {
   template <bool kBulk>
   bool conclude();
   void tidy();
+  void stop_mirror() noexcept;
 
   const Schedule& schedule_;
   Session session_;
@@ -94,6 +101,8 @@ class Execution {
   Reducer reducer_;
   ScratchPool& scratch_pool_;
   Trace* const trace_;
+  Mirror* mirror_ = nullptr;  // of this call, which then runs as a bulk one whatever its size
+  std::unique_ptr<Mirror> kept_mirror_;
 };
 
 }  // namespace tutti::core

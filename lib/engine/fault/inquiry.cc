@@ -14,6 +14,8 @@ const Stall* fresh_blame(Request& request) {
   return fresh && stall->culprit >= 0 ? stall : nullptr;
 }
 
+std::string held_up_by(const Gpu& gpu) { return "is waiting for earlier work or a copy on " + gpu.name; }
+
 // This rank's end of the call that the peer asks about, or null.
 Request* counterpart(const Group& group, int peer, const message::Inquiry& inquiry) {
   const auto role = static_cast<Role>(inquiry.role);
@@ -42,6 +44,11 @@ void Inquiry::watch(Request& request, Time now) {
   const Duration stalled = now - stall.since;
   const Duration period = std::min({kPeriod, group.timeout / 3, stall_warning_ / 3});
 
+  if (request.awaited_gpu) {
+    if (stalled >= period)
+      enforce(request, stalled, group.describe_self() + " " + held_up_by(*request.awaited_gpu), -1);
+    return;
+  }
   Peer* peer = request.awaited();
   if (!peer || peer->rank == group.self()) {
     if (stalled >= period && request.name().role != Role::collective)
@@ -156,7 +163,9 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
   const auto other_call = [&] { return text(elsewhere->title(), ", ", elsewhere->name().signature.describe()); };
 
   message::Answer reply{inquiry.question, groups_.roster().rank, "", circular};
-  if (stall && stall->culprit != peer) {
+  if (call && call->awaited_gpu) {
+    reply.what = held_up_by(*call->awaited_gpu);
+  } else if (stall && stall->culprit != peer) {
     reply.culprit = stall->culprit;
     reply.what = stall->what;
     reply.circular = stall->circular;

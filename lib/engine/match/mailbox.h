@@ -10,10 +10,14 @@ namespace tutti::core {
 
 inline constexpr int kAny = -1;  // source or tag
 
+class Gpu;
+
 // A send to this rank itself that waits for its receive, which then reads the sender's own buffer.
 struct Loan {
   Task& sender;
   bool returned = false;
+  bool kept = false;   // by a receive that has matched it, and cannot copy it yet
+  Gpu* gpu = nullptr;  // that has the buffer
 };
 
 struct Message {

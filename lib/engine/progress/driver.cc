@@ -108,7 +108,7 @@ void Driver::rest(Pace& pace, Duration idle) {
   if (idle < kSpin && !pace.background) return;
   if (idle < (pace.background || manners_.sleeps_early ? kSpin : kYield) || (hooks_.never_sleep && !pace.background))
     return void(sched_yield());
-  if (peers_.owing()) {
+  if (std::exchange(requests_.polling, false) || peers_.owing()) {
     if (idle < kYield) return void(sched_yield());
     const Unlocked unlocked(lock_);
     return wait_for({}, 200us);

@@ -56,6 +56,7 @@ void Request::start(bool resuming) noexcept {
 bool Request::advance() noexcept {
   stay_asleep();
   if (state_ != State::running || group.failed()) return false;
+  awaited_gpu = nullptr;
   try {
     return step();
   } catch (...) {
@@ -68,7 +69,16 @@ bool Request::run(Execution& execution) {
   const Execution::Outcome outcome = execution.advance(*this);
   if (outcome == Execution::Outcome::finished) finish();
   if (outcome == Execution::Outcome::moved) wake();
-  return outcome != Execution::Outcome::blocked;
+  if (outcome != Execution::Outcome::blocked) return true;
+  const Gpu* gpu = execution.awaited_gpu();
+  return gpu && await(*gpu);
+}
+
+bool Request::await(const Gpu& gpu) {
+  awaited_gpu = &gpu;
+  all_.polling = true;
+  wake();
+  return false;
 }
 
 void Request::on_completion(tutti_callback function, void* context) { callback_.push_back({function, context}); }

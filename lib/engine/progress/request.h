@@ -33,7 +33,8 @@ class Requests {
   List<Task> ready;
   std::list<Callback> due;
   size_t running = 0;
-  size_t dormant = 0;  // of those: receives that no message has come for
+  size_t dormant = 0;    // of those: receives that no message has come for
+  bool polling = false;  // a call has waited for a GPU, which wakes nobody, since the driver last rested
   Sleepers sleepers;
   Groups& groups;
 
@@ -104,7 +105,8 @@ class Request : public Task {
 
   Group& group;
   int waiters = 0;
-  std::optional<Stall> stall;  // once it has been watched
+  std::optional<Stall> stall;        // once it has been watched
+  const Gpu* awaited_gpu = nullptr;  // in its last turn
 
  protected:
   virtual std::string what() const = 0;  // "allreduce #57"
@@ -117,6 +119,8 @@ class Request : public Task {
 
   // One turn of an execution, with whose end the request finishes.
   bool run(Execution& execution);
+  // For a turn that could not go on, as the GPU is busy. Gives false.
+  bool await(const Gpu& gpu);
   void finish() noexcept { end(TUTTI_OK); }
   void set_dormant(bool dormant) { all_.dormant += static_cast<size_t>(dormant) - std::exchange(dormant_, dormant); }
 

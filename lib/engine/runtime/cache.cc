@@ -76,14 +76,14 @@ ScheduleCache::Slot* ScheduleCache::take_spare(Entry& entry) {
   return slot;
 }
 
-void ScheduleCache::keep_spare(Slot* slot) noexcept {
+[[gnu::noinline]] void ScheduleCache::keep_spare(Slot* slot) noexcept {
   Entry& entry = slot->entry;
   if (spare_bytes_ + entry.bytes > kMostSpareBytes) return delete slot;
   spare_bytes_ += entry.bytes;
   slot->next = std::exchange(entry.idle, slot);
 }
 
-void ScheduleCache::retire(Entry& entry) noexcept {
+[[gnu::noinline]] void ScheduleCache::retire(Entry& entry) noexcept {
   entry.place = unused_.size();
   unused_.push_back(&entry);
   unused_bytes_ += 2 * entry.bytes;

@@ -6,9 +6,21 @@ std::string CollectiveRequest::what() const {
   return text(signature().name(), execution_->schedule().call.varied ? "v #" : " #", Stream::call_number(sequence()));
 }
 
-void CollectiveRequest::begin() noexcept {
+bool CollectiveRequest::may_be_on_gpu(const Execution& execution) noexcept try {
+  return gpu_driver_loaded() && (find_gpu(execution.buffer(0)) || find_gpu(execution.buffer(1)));
+} catch (...) {
+  return true;  // a request will report it
+}
+
+void CollectiveRequest::begin() noexcept try {
   number(communicator_, *execution_);
   if (communicator_.context().trace) began_ = Clock::now();
+  if (communicator_.seeks_gpus && gpu_driver_loaded()) {
+    void* stream = communicator_.gpu_stream;
+    execution_->mirror({GpuBuffer(execution_->buffer(0), stream), GpuBuffer(execution_->buffer(1), stream)});
+  }
+} catch (...) {
+  group.fail_on_exception();
 }
 
 bool CollectiveRequest::step() { return run(*execution_); }

@@ -24,6 +24,11 @@ class CollectiveRequest final : public Request {
     }
   }
 
+  // Only a call on host memory can do without one.
+  [[gnu::always_inline]] static bool on_host(const Communicator& communicator, const Execution& execution) noexcept {
+    return !communicator.seeks_gpus || !may_be_on_gpu(execution);
+  }
+
   CallName name() const override { return {CallName::Role::collective, sequence(), kAny, signature()}; }
   Session* session() override { return &execution_->session(); }
   Peer* awaited() override { return execution_->session().awaited(); }
@@ -35,6 +40,7 @@ class CollectiveRequest final : public Request {
     communicator.last_algorithm = execution.schedule().algorithm;
     ++communicator.calls;
   }
+  [[gnu::cold]] static bool may_be_on_gpu(const Execution& execution) noexcept;
   uint32_t sequence() const { return execution_->session().call().id.sequence; }
   const Signature& signature() const { return execution_->schedule().transfers.signature; }
 

@@ -11,6 +11,7 @@ std::string_view bytes_of_list(const std::vector<int>& ranks) {
 
 Communicator::Communicator(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members, Duration timeout)
     : Group(context->groups, id, std::move(members), timeout),
+      seeks_gpus(context->settings.gpu_buffers.value_or(gpus_possible())),
       context_(std::move(context)),
       members_digest_(short_digest(bytes_of_list(this->members))) {}
 

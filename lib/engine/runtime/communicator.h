@@ -41,6 +41,8 @@ class Communicator final : public Group {
 
   uint64_t calls = 0, splits = 0;
   const char* last_algorithm = "";
+  bool seeks_gpus;                               // a buffer may be on one
+  void* gpu_stream = nullptr;                    // whose work a call on such a buffer waits for
   std::array<plan::Segments, 2> spare_segments;  // for reading the counts of a v form without allocating
 
  private:

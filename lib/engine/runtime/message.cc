@@ -14,12 +14,17 @@ std::string MessageRequest::wording(const char* verb, const char* preposition) c
               arguments_.tag == kAny ? " with any tag" : text(" with tag ", arguments_.tag));
 }
 
-void MessageRequest::begin() noexcept {
+void MessageRequest::begin() noexcept try {
   Stream& stream = communicator_.stream();
   stream.last_message = {arguments_.signature, arguments_.tag, true, stream.next()};
   communicator_.last_algorithm = "direct";
   ++communicator_.calls;
   if (communicator_.context().trace) began_ = Clock::now();
+  // A capacity may be more than there is, so only the first byte says where the buffer is.
+  if (communicator_.seeks_gpus)
+    on_gpu_ = GpuBuffer({arguments_.data, std::min<size_t>(arguments_.bytes, 1)}, communicator_.gpu_stream);
+} catch (...) {
+  group.fail_on_exception();
 }
 
 void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
@@ -30,11 +35,16 @@ void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
                                .receiver = group.rank_of(receiver)});
   body_->aim(sends ? arguments_.data : nullptr, sends ? nullptr : arguments_.data);
   body_->start(communicator_.stream(), id);
+  if (!on_gpu_) return;
+  std::array<GpuBuffer, 2> buffers;
+  buffers[sends ? 0 : 1] = std::move(on_gpu_);
+  body_->mirror(std::move(buffers));
 }
 
 void MessageRequest::clean_up(bool failed) noexcept {
   if (failed && body_) body_->abandon();
   body_.reset();
+  if (on_gpu_) on_gpu_ = {};
   if (Trace* trace = communicator_.context().trace.get())
     trace->call("message", "direct", static_cast<uint32_t>(communicator_.calls), arguments_.bytes, began_);
 }
@@ -47,22 +57,19 @@ CallName SendRequest::name() const {
 
 void SendRequest::begin() noexcept {
   MessageRequest::begin();
-  sent_ = loan_.returned = false;
+  sent_ = loan_.returned = loan_.kept = false;
   delivery_.reset(*peer_);
 }
 
 bool SendRequest::step() {
   const bool to_self = peer_->rank == group.self(), first = !sent_;
   if (first) {
-    if (to_self)
-      send_to_self();
-    else if (!send_envelope())
-      return peer_->wait(&Peer::for_turn, in_turn_, *this), false;
+    if (!(to_self ? send_to_self() : send_envelope())) return peer_->wait(&Peer::for_turn, in_turn_, *this), false;
     sent_ = true;
     peer_->for_turn.leave(in_turn_);
   }
   if (body_) return run(*body_) || first;
-  if (!(to_self ? loan_.returned : delivery_.done(*peer_, this))) return first;
+  if (!(to_self ? loan_.returned && !loan_.kept : delivery_.done(*peer_, this))) return first;
   finish();
   return true;
 }
@@ -75,7 +82,7 @@ bool SendRequest::send_envelope() {
   if (!peer.for_turn.turn_of(*this)) return false;
   EagerBudget& budget = peer.budget(Traffic::messages);
   const size_t bytes = arguments_.bytes;
-  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from;
+  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from && !on_gpu_;
   const bool whole = small && (budget.affords(bytes) || (context.inbox.drain(peer), budget.affords(bytes)));
   std::byte* room = peer.link->reserve(whole ? bytes : sizeof(Announcement), nullptr);
   if (!room) return false;
@@ -99,18 +106,24 @@ bool SendRequest::send_envelope() {
   return true;
 }
 
-void SendRequest::send_to_self() {
+bool SendRequest::send_to_self() {
+  if (!peer_->for_turn.turn_of(*this)) return false;
+  if (!on_gpu_.ready()) return await(*on_gpu_.gpu());
   Mailbox& mailbox = communicator_.stream().mailbox;
   EagerBudget& budget = peer_->budget(Traffic::messages);
   const bool eager = budget.affords(arguments_.bytes);
+  std::vector<std::byte> fetched(eager && on_gpu_ ? arguments_.bytes : 0);
+  if (!fetched.empty()) copy_now(nullptr, fetched.data(), on_gpu_.gpu(), arguments_.data, fetched.size());
+  loan_.gpu = on_gpu_.gpu();
   mailbox.deliver({.source = peer_,
                    .tag = arguments_.tag,
                    .signature = arguments_.signature,
                    .bytes = arguments_.bytes,
-                   .data = arguments_.data,
+                   .data = fetched.empty() ? arguments_.data : fetched.data(),
                    .loan = eager ? nullptr : &loan_,
                    .charged = eager});
   if (eager) budget.charge(arguments_.bytes), loan_.returned = true;
+  return true;
 }
 
 void SendRequest::halt() noexcept {
@@ -131,6 +144,7 @@ void ReceiveRequest::begin() noexcept {
   if (arguments_.peer == kAny) peer_ = nullptr;
   posted_ = matched_ = false;
   follows_.reset();
+  held_ = nullptr;
 }
 
 bool ReceiveRequest::step() {
@@ -144,6 +158,7 @@ bool ReceiveRequest::step() {
   for (Arrival arrival; !matched_ && peer_ && peer_->link && peer_->link->receive(arrival);)
     context.inbox.dispatch(*peer_, arrival);
   if (!matched_ || group.failed()) return false;
+  if (held_ && !copy_held()) return false;
   if (!follows_) return finish(), true;
   if (!body_) start_body(*follows_, group.self(), bytes_);
   return run(*body_);
@@ -172,10 +187,30 @@ void ReceiveRequest::match(const Message& message) noexcept try {
   bytes_ = message.bytes;
   if (arguments_.envelope) *arguments_.envelope = {group.rank_of(peer_->rank), message.tag, bytes_};
   if (message.follows) return void(follows_ = {message.sequence, peer_->rank});
+  if (bytes_ && (on_gpu_ || (message.loan && message.loan->gpu))) return hold(message);
   if (bytes_) std::memmove(arguments_.data, message.data, bytes_);
   communicator_.context().counters.bytes_copied += bytes_;
 } catch (...) {
   group.fail_on_exception();
+}
+
+void ReceiveRequest::hold(const Message& message) {
+  loan_ = message.loan;
+  if (loan_)
+    loan_->kept = true;
+  else
+    held_copy_.assign(message.data, message.data + bytes_);
+  held_ = loan_ ? message.data : held_copy_.data();
+}
+
+bool ReceiveRequest::copy_held() {
+  if (!on_gpu_.ready()) return await(*on_gpu_.gpu());
+  copy_now(on_gpu_.gpu(), arguments_.data, loan_ ? loan_->gpu : nullptr, held_, bytes_);
+  if (loan_) {
+    loan_->kept = false;
+    loan_->sender.wake();
+  }
+  return true;
 }
 
 void ReceiveRequest::halt() noexcept {

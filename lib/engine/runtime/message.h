@@ -33,6 +33,7 @@ class MessageRequest : public Request {
   const MessageArguments arguments_;
   Peer* peer_;  // null while any will do
   Lease body_;
+  GpuBuffer on_gpu_;  // until the body takes it over
 
  private:
   Time began_{};  // if traced
@@ -50,7 +51,7 @@ class SendRequest final : public MessageRequest {
   void begin() noexcept override;
   bool step() override;
   bool send_envelope();
-  void send_to_self();
+  bool send_to_self();
   void halt() noexcept override;
 
   bool sent_ = false;  // the message or its announcement
@@ -73,11 +74,17 @@ class ReceiveRequest final : public MessageRequest, PostedReceive {
   bool step() override;
   void match(const Message& message) noexcept override;
   bool fits(const Message& message) const;
+  void hold(const Message& message);
+  bool copy_held();
   void halt() noexcept override;
 
   bool posted_ = false, matched_ = false;
   std::optional<CallId> follows_;
   size_t bytes_ = 0;  // of the message
+  // A whole message that is from or for a GPU, until it can be copied.
+  const std::byte* held_ = nullptr;
+  std::vector<std::byte> held_copy_;
+  Loan* loan_ = nullptr;
 };
 
 }  // namespace tutti::core
