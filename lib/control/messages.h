@@ -70,7 +70,7 @@ struct Answer {
   uint64_t question;
   int32_t culprit;
   std::string what;      // the culprit is doing
-  uint8_t circular = 0;  // it waits in another call, for a rank that waits for it
+  uint8_t circular = 0;  // it is held up in another call, by a rank that waits for it
   auto fields() { return std::tie(question, culprit, what, circular); }
 };
 

@@ -155,10 +155,13 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
 
   const Stall* stall = call ? fresh_blame(*call) : nullptr;
   Request* elsewhere = nullptr;
-  for (Request& other : stalled_)
-    if (&other != call && other.waiters && fresh_blame(other)) elsewhere = &other;
-  // In a circle of ranks that wait in different calls, each call blames the rank that is absent from it.
-  const bool circular = !stall && elsewhere && (elsewhere->stall->culprit == peer || elsewhere->stall->circular);
+  // In a circle of ranks that are held up in different calls, each call blames the rank that is absent from it.
+  bool circular = false;
+  for (Request& other : stalled_) {
+    if (&other == call || !fresh_blame(other)) continue;
+    if (other.waiters) elsewhere = &other;
+    circular |= other.stall->culprit == peer || other.stall->circular;
+  }
   if (!stall && elsewhere && !circular) stall = &*elsewhere->stall;
   const auto other_call = [&] { return text(elsewhere->title(), ", ", elsewhere->name().signature.describe()); };
 
