@@ -97,6 +97,16 @@ TEST(Cxx, OwnersAndUserOps) {
   });
 }
 
+TEST(Cxx, GrowingByNoneAndJoiningNothing) {
+  on_two_ranks([](tutti::Communicator& comm, int rank) {
+    tutti::Communicator renewed = comm.subset(Ints{1, 0}).grow(nullptr, 0, {}).value();
+    Ints mine{rank}, both(2);
+    renewed.allgather(mine, both);
+    EXPECT_THAT(both, ElementsAre(1, 0));
+  });
+  EXPECT_THROW(tutti::Communicator::join(), tutti::Error);
+}
+
 TEST(Cxx, ScansAndFurtherTypesAndOps) {
   on_two_ranks([](tutti::Communicator& comm, int rank) {
     Ints own{3 + rank}, sum{-1}, none;

@@ -247,6 +247,15 @@ class Communicator {
   Communicator shrink() {
     return Communicator(made([&](tutti_comm** comm) { return tutti_shrink(get(), comm); }));
   }
+  // Nothing if newcomers were wanted and none came.
+  std::optional<Communicator> grow(const char* rendezvous, int most, std::chrono::milliseconds wait) {
+    tutti_comm* grown =
+        made([&](tutti_comm** comm) { return tutti_grow(get(), rendezvous, most, wait.count(), comm); });
+    return grown ? std::optional(Communicator(grown)) : std::nullopt;
+  }
+  static Communicator join(const tutti_options& options = TUTTI_OPTIONS_INIT) {
+    return Communicator(made([&](tutti_comm** comm) { return tutti_join(&options, comm); }));
+  }
   void abort() { detail::check(tutti_abort(get())); }
   void set_timeout(std::chrono::milliseconds timeout) { detail::check(tutti_set_timeout(get(), timeout.count())); }
   void set_name(const char* name) { detail::check(tutti_set_name(get(), name)); }

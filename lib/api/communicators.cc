@@ -1,6 +1,8 @@
 // Making, ending and looking into communicators.
+#include "lib/api/growth.h"
 #include "lib/api/guard.h"
 #include "lib/base/names.h"
+#include "lib/engine/runtime/join.h"
 
 using namespace tutti::core;
 
@@ -23,6 +25,11 @@ tutti_options complete(const tutti_options* given) {
     fail(TUTTI_ERR_ARGUMENT, "the options use a field that Tutti ", version(), " does not have");
   std::memcpy(&options, given, known);
   return options;
+}
+
+Hooks hooks_of(const tutti_options& options) {
+  return {options.cancel ? options.cancel->flag : nullptr, options.idle, options.idle_context,
+          options.never_sleep != 0};
 }
 
 struct Counter {
@@ -50,8 +57,15 @@ tutti_status tutti_init(const tutti_options* options, tutti_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
     const tutti_options all = complete(options);
-    *comm = wrap(
-        join_job(all, {all.cancel ? all.cancel->flag : nullptr, all.idle, all.idle_context, all.never_sleep != 0}));
+    *comm = wrap(join_job(all, hooks_of(all)));
+  });
+}
+
+tutti_status tutti_join(const tutti_options* options, tutti_comm** comm) {
+  return guarded(__func__, [&] {
+    required(comm, "comm") = nullptr;
+    const tutti_options all = complete(options);
+    *comm = wrap(join_running_job(all, hooks_of(all)));
   });
 }
 
@@ -153,6 +167,17 @@ tutti_status tutti_shrink(tutti_comm* comm, tutti_comm** survivors) {
     lock.lock();
     made->whole_job = parent.whole_job;
     *survivors = wrap(std::move(made));
+  });
+}
+
+tutti_status tutti_grow(tutti_comm* comm, const char* rendezvous, int most, int64_t wait_ms, tutti_comm** grown) {
+  return guarded(__func__, [&] {
+    Communicator& members = unwrap(comm);
+    required(grown, "the result") = nullptr;
+    if (most < 0 || most > kMostRanks - members.size())
+      fail(TUTTI_ERR_ARGUMENT, "the number of newcomers is ", most, "; it must be 0 to ", kMostRanks - members.size());
+    const Duration wait = wait_ms ? deadline_from(wait_ms) : Duration::zero();
+    *grown = wrap(grow(members, {rendezvous ? rendezvous : members.context().settings.rendezvous, most, wait}));
   });
 }
 

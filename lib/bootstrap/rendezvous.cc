@@ -81,15 +81,8 @@ class Host : public Party {
       claim_ = listen_at(Address(text("tutti-root-", short_digest(text(place(), bytes_of(meeting_.key))))));
       if (!claim_ && errno == EADDRINUSE) return {};
     }
-    // A host's name for itself often resolves to an address that only it can reach.
-    std::string why;
-    const auto own = is_literal(meeting_.host) ? look_up(meeting_.host, why) : std::vector<IpAddress>();
-    for (const uint16_t port : meeting_.ports) {
-      Descriptor listener = own.empty() ? listen_anywhere(port) : Descriptor();
-      for (const IpAddress& address : own)
-        if ((listener = listen_at(Address(address.with_port(port)))) || errno == EADDRINUSE) break;
-      if (listener || errno != EADDRINUSE) return listener;
-    }
+    for (const uint16_t port : meeting_.ports)
+      if (Descriptor listener = listen_as(meeting_.host, port); listener || errno != EADDRINUSE) return listener;
     return {};
   }
 

@@ -18,5 +18,6 @@ core_sources += \
   lib/engine/fault/shrink.cc lib/engine/fault/shrink.h \
   lib/engine/runtime/cache.cc lib/engine/runtime/cache.h lib/engine/runtime/collective.cc \
   lib/engine/runtime/collective.h lib/engine/runtime/communicator.cc lib/engine/runtime/communicator.h \
-  lib/engine/runtime/context.cc lib/engine/runtime/context.h lib/engine/runtime/join.cc lib/engine/runtime/message.cc \
+  lib/engine/runtime/context.cc lib/engine/runtime/context.h lib/engine/runtime/join.cc \
+  lib/engine/runtime/join.h lib/engine/runtime/message.cc \
   lib/engine/runtime/message.h lib/engine/runtime/routes.cc lib/engine/runtime/routes.h

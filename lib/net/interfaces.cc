@@ -96,6 +96,16 @@ bool is_literal(const std::string& host) {
 
 std::vector<IpAddress> look_up(const std::string& host, std::string& why) { return addresses_of(host, 0, why); }
 
+// A host's name for itself often resolves to an address that only it can reach.
+Descriptor listen_as(const std::string& host, uint16_t port) {
+  std::string why;
+  const auto own = is_literal(host) ? look_up(host, why) : std::vector<IpAddress>();
+  Descriptor listener = own.empty() ? listen_anywhere(port) : Descriptor();
+  for (const IpAddress& address : own)
+    if ((listener = listen_at(Address(address.with_port(port)))) || errno == EADDRINUSE) break;
+  return listener;
+}
+
 IpAddress interface_address(const std::string& name) {
   std::set<std::string> names;
   for (const Interface& one : interfaces()) {

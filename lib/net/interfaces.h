@@ -20,6 +20,8 @@ std::string parse_host(const char* source, const std::string& value);
 bool is_literal(const std::string& host);
 // Empty, with the reason in `why`, if the name has no address just now.
 std::vector<IpAddress> look_up(const std::string& host, std::string& why);
+// Listens so as to be reached under this host's name or address. Like listen_at, it leaves errno set on failure.
+Descriptor listen_as(const std::string& host, uint16_t port);
 
 // The error lists the interfaces that exist.
 IpAddress interface_address(const std::string& name);

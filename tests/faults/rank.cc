@@ -99,10 +99,10 @@ class Rank {
     return TUTTI_OK;
   }
 
-  tutti_status init() {
+  tutti_status start(decltype(&tutti_init) how) {
     tutti_options options = TUTTI_OPTIONS_INIT;
     options.cancel = cancel_;
-    return tutti_init(&options, &comm_);
+    return how(&options, &comm_);
   }
 
   // Through a callback that uses files in a folder, so that no connection shows the ranks a route.
@@ -149,6 +149,15 @@ class Rank {
     if (other_thread_.joinable()) other_thread_.join();
     tutti_destroy(std::exchange(comm_, survivors));
     return say(std::to_string(tutti_size(comm_)));
+  }
+
+  // Says the new size, or 0 if nobody came.
+  tutti_status grow() {
+    const int most = next(), wait_ms = next();
+    tutti_comm* grown = nullptr;
+    if (const tutti_status status = tutti_grow(comm_, nullptr, most, wait_ms, &grown)) return status;
+    if (grown) tutti_destroy(std::exchange(comm_, grown));
+    return say(std::to_string(grown ? tutti_size(grown) : 0));
   }
 
   // Their ranks at the start.
@@ -205,8 +214,10 @@ class Rank {
   std::string said_;
 
   const std::map<std::string, std::function<tutti_status()>> commands_{
-      {"init", [this] { return init(); }},
+      {"init", [this] { return start(tutti_init); }},
       {"init-by-files", [this] { return init_by_files(); }},
+      {"join", [this] { return start(tutti_join); }},
+      {"grow", [this] { return grow(); }},
       {"destroy", [this] { return destroy(); }},
       {"call", [this] { return calls_.make(comm_, words_); }},
       {"random", [this] { return random(); }},

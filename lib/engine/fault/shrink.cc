@@ -76,9 +76,16 @@ std::vector<int> Shrink::agree(Group& group, Driver& driver) {
   return ballot.decided;
 }
 
+// It is a decision that this rank alone survives, which any coordinator adopts.
+void Shrink::veto(const Group& group) {
+  decide(group.id, {self_});
+  for (const int poller : ballots_[group.id].pollers) mesh_.send(poller, message::Vote{group.id, {self_}});
+}
+
 void Shrink::on(int peer, const message::Poll& poll) {
-  if (const auto found = ballots_.find(poll.communicator); found != ballots_.end() && !found->second.decided.empty())
-    mesh_.send(peer, message::Vote{poll.communicator, found->second.decided});
+  Ballot& ballot = ballots_[poll.communicator];
+  if (!ballot.decided.empty()) return mesh_.send(peer, message::Vote{poll.communicator, ballot.decided});
+  ballot.pollers.insert(peer);
 }
 
 void Shrink::on(int peer, const message::Vote& vote) {

@@ -19,6 +19,8 @@ class Shrink {
 
   // Waits, and gives the survivors as ranks of the job.
   std::vector<int> agree(Group& group, Driver& driver);
+  // In place of agree(), and without waiting: makes that fail on every other member, unless this rank is lost first.
+  void veto(const Group& group);
 
   void on(int peer, const message::Poll& poll);
   void on(int peer, const message::Vote& vote);
@@ -28,7 +30,7 @@ class Shrink {
   // Kept after the communicator has gone, to answer those who are still deciding.
   struct Ballot {
     int coordinator = -1;
-    std::set<int> voters;
+    std::set<int> voters, pollers;
     std::vector<int> reported;  // a decision that a voter holds
     std::vector<int> decided;
   };

@@ -56,7 +56,4 @@ class Communicator final : public Group {
   std::shared_ptr<Communicator> self_;              // until it is destroyed
 };
 
-// Joins the job, and gives the communicator of all its ranks.
-Communicator::Handle join_job(const tutti_options& options, Hooks hooks);
-
 }  // namespace tutti::core

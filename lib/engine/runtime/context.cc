@@ -20,8 +20,8 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       inquiry(mesh, groups, network, failures, this->settings.stall_warning, log),
       shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
 
-void Context::join() {
-  mesh.join({hooks, settings.timeout, settings.stall_warning, log}, [this] { return service(); });
+void Context::join(Duration timeout) {
+  mesh.join({hooks, timeout, settings.stall_warning, log}, [this] { return service(); });
   const std::lock_guard guard(lock);
   if (settings.progress_thread) driver.start_thread();
 }

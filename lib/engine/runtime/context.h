@@ -17,7 +17,7 @@ class Context final : public Supervisor {
   ~Context() = default;
 
   // Meets this rank's neighbours, and starts the threads.
-  void join();
+  void join(Duration timeout);
   // Without the lock, after the last communicator: gives up every thread, link and socket. Requests may outlive this.
   void close() noexcept;
 

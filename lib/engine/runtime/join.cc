@@ -1,16 +1,17 @@
-// What tutti_init does: reads the settings, agrees on the job, and makes the context.
+#include "lib/engine/runtime/join.h"
+
 #include <unistd.h>
 
 #include <numeric>
 
-#include "lib/engine/runtime/communicator.h"
+#include "lib/bootstrap/door.h"
 #include "lib/memory/heap.h"
 
 namespace tutti::core {
 namespace {
 
-Settings settings_for(const tutti_options& options, const char* const* environment) {
-  Settings settings = read_settings(environment, options.settings ? options.settings : "");
+Settings settings_for(const tutti_options& options) {
+  Settings settings = read_settings(environ, options.settings ? options.settings : "");
   if (options.rendezvous) settings.rendezvous = options.rendezvous;
   if (options.timeout_ms) settings.timeout = deadline_from(options.timeout_ms);
   return settings;
@@ -18,16 +19,8 @@ Settings settings_for(const tutti_options& options, const char* const* environme
 
 }  // namespace
 
-Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
-  Settings settings;
-  std::optional<Error> trouble;
-  try {
-    settings = settings_for(options, environ);
-  } catch (const Error& error) {
-    if (!options.allgather || !options.size) throw;
-    trouble = error;  // the others are in the callback, where they would wait for ever
-  }
-  auto bootstrap = make_bootstrap(options, settings, hooks);
+Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Settings& settings, Hooks hooks,
+                               Duration time_to_meet, std::optional<Error> trouble) {
   const Log log{settings.log, bootstrap->rank()};
   for (const std::string& warning : settings.warnings) log.warn(warning);
   std::unique_ptr<Trace> trace;
@@ -44,13 +37,39 @@ Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
   std::iota(everyone.begin(), everyone.end(), 0);
   Communicator::Handle world = Communicator::make(context, 1, std::move(everyone), settings.timeout);
   world->whole_job = true;
-  context->join();
+  context->join(time_to_meet);
   const std::vector<int>& hosts = context->job.hosts;
   Heap::join(settings.heap_limit, std::ranges::count(hosts, hosts[world->rank()]));
   if (world->rank() == 0 && log.level >= Level::info)
     log.info(world->size(), " ranks, ", context->job.cluster(world->members).hosts, " hosts, ",
              context->routes.name(world->size() - 1), " to the last rank, chunks of ", size_text(context->job.chunk));
   return world;
+}
+
+Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
+  Settings settings;
+  std::optional<Error> trouble;
+  try {
+    settings = settings_for(options);
+  } catch (const Error& error) {
+    if (!options.allgather || !options.size) throw;
+    trouble = error;  // the others are in the callback, where they would wait for ever
+  }
+  auto bootstrap = make_bootstrap(options, settings, hooks);
+  return start_job(std::move(bootstrap), settings, std::move(hooks), settings.timeout, trouble);
+}
+
+Communicator::Handle join_running_job(const tutti_options& options, const Hooks& hooks) {
+  const Settings settings = settings_for(options);
+  for (Newcomer newcomer(settings, hooks);;) {
+    try {
+      Communicator::Handle world = start_job(newcomer.take_seat(), settings, hooks, settings.keepalive);
+      newcomer.await_admission();
+      return world;
+    } catch (const Error& error) {
+      if (!newcomer.may_try_again(error)) throw;
+    }
+  }
 }
 
 }  // namespace tutti::core
