@@ -13,5 +13,5 @@ tutti_torch.so: unity_torch.o libcore.la
 	  unity_torch.o .libs/libcore.a $(libcore_la_LIBADD) $(TORCH_LIBS)
 
 CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
-EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py python/extension \
-  python/_tutti_torch_entry.py python/tutti_torch python/tests
+EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py \
+  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/tests

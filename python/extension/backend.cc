@@ -128,7 +128,11 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
   std::unique_lock lock(mutex_);
   const Store store = store_;
   lock.unlock();
-  return part(ranks, store, *(options ? options : options_));
+  const Options& wanted = *(options ? options : options_);
+  if (!options_->global_ranks_in_group.empty()) return part(ranks, store, wanted);
+  // The default group's ranks are the global ones, which change.
+  const Comm made = renew(subset(group()->comm(), ranks));
+  return make(made, tutti_rank(made.get()), tutti_size(made.get()), store, Options("tutti", wanted.timeout));
 }
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE

@@ -60,6 +60,21 @@ Comm duplicate(const Comm& comm, uint64_t label) {
   return subset(comm, everyone, label);
 }
 
+Comm survivors_of(const Comm& comm) {
+  return made_by([&](tutti_comm** made) { return tutti_shrink(comm.get(), made); });
+}
+
+Comm grow(const Comm& comm, const std::string& rendezvous, int most, Timeout wait) {
+  return made_by(
+      [&](tutti_comm** made) { return tutti_grow(comm.get(), rendezvous.c_str(), most, wait.count(), made); });
+}
+
+Comm join(const std::string& rendezvous, Timeout timeout) {
+  tutti_options options = options_for(timeout);
+  options.rendezvous = rendezvous.c_str();
+  return made_by([&](tutti_comm** made) { return tutti_join(&options, made); });
+}
+
 // PyTorch always gives a timeout. Its default is Tutti's too, and yields to TUTTI_TIMEOUT.
 void set_deadline(const Comm& comm, Timeout timeout) {
   const bool yields = timeout == kBackendDefaultTimeout && environment_has_timeout();

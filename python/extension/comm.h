@@ -21,6 +21,13 @@ Comm meet(c10d::Store& store, int rank, int size, Timeout timeout);
 Comm subset(const Comm& comm, const std::vector<int>& ranks, uint64_t label = 0);
 Comm duplicate(const Comm& comm, uint64_t label = 0);
 
+// As tutti_shrink, tutti_grow and tutti_join.
+Comm survivors_of(const Comm& comm);
+Comm grow(const Comm& comm, const std::string& rendezvous, int most, Timeout wait);
+Comm join(const std::string& rendezvous, Timeout timeout);
+// The same ranks in a context of their own, so that errors use their numbers, in groups made from it too.
+inline Comm renew(const Comm& comm) { return grow(comm, "", 0, {}); }
+
 void set_deadline(const Comm& comm, Timeout timeout);
 
 }  // namespace tutti::pytorch

@@ -19,6 +19,17 @@ std::optional<PythonComm> to_python(Comm comm) {
   return comm ? std::optional(PythonComm{std::move(comm)}) : std::nullopt;
 }
 
+template <class... Arguments>
+auto method(Comm (*function)(const Comm&, Arguments...)) {
+  return [=](const PythonComm& self, Arguments... arguments) { return to_python(function(self.comm, arguments...)); };
+}
+
+PythonComm meet_for_python(const Backend::Store& store, int rank, int size, Timeout timeout) {
+  return {meet(*store, rank, size, timeout)};
+}
+
+PythonComm join_for_python(const std::string& rendezvous, Timeout timeout) { return {join(rendezvous, timeout)}; }
+
 struct Settled {
   std::shared_ptr<const std::atomic<bool>> flag;
 };
@@ -58,16 +69,12 @@ void define(pybind11::module_& module) {
   pybind11::class_<PythonComm>(module, "Comm")
       .def("rank", [](const PythonComm& self) { return tutti_rank(self.comm.get()); })
       .def("size", [](const PythonComm& self) { return tutti_size(self.comm.get()); })
-      .def(
-          "subset",
-          [](const PythonComm& self, const std::vector<int>& ranks) { return to_python(subset(self.comm, ranks)); },
-          WithoutGil());
-  module.def(
-      "meet",
-      [](const Backend::Store& store, int rank, int size, Timeout timeout) {
-        return to_python(meet(*store, rank, size, timeout));
-      },
-      WithoutGil());
+      .def("subset", method(subset), WithoutGil())
+      .def("survivors", method(survivors_of), WithoutGil())
+      .def("grow", method(grow), WithoutGil())
+      .def("renew", method(renew), WithoutGil());
+  module.def("meet", meet_for_python, WithoutGil());
+  module.def("join", join_for_python, WithoutGil());
 
   pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def("comm", [](const Backend& self) { return to_python(self.comm()); })
@@ -82,6 +89,7 @@ void define(pybind11::module_& module) {
   module.def("start_recording", [] { Backend::recorder = record; });
 
   module.def("allocate", allocate, WithoutGil());
+  module.def("use_heap", use_heap);
   module.def("version", tutti_version);
 }
 

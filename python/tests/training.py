@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch._dynamo  # optimizers import it, and so every rank would
 import torch.distributed as dist
+import tutti_torch
 from faults import interrupted
 from harness import announce, await_event, counter, job
 from torch import nn
@@ -103,3 +104,29 @@ def test_ctrl_c_ends_a_backward_pass(rank: int, size: int) -> None:
         return await_event("over")
     interrupted(model(torch.ones(8)).sum().backward)
     announce("over")
+
+
+class Stamps(torch.utils.data.Dataset):
+    """Each worker scribbles on a tensor that it has inherited."""
+
+    def __init__(self):
+        self.inherited = torch.ones(1 << 18)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.inherited.fill_(index) + 1
+
+
+@job(2)
+def test_the_heap_spares_copies_and_survives_a_data_loader(rank, size):
+    earlier = torch.ones(1 << 18)
+    tutti_torch.use_heap()
+    del earlier
+    stamps = Stamps()
+    for index, batch in enumerate(torch.utils.data.DataLoader(stamps, num_workers=2, multiprocessing_context="fork")):
+        assert batch.eq(index + 1).all()
+        before = counter("bytes_copied")
+        dist.all_reduce(stamps.inherited)
+        assert counter("bytes_copied") == before and stamps.inherited.eq(2 ** (index + 1)).all()

@@ -18,8 +18,9 @@ if not torch.__version__.startswith(_TORCH_RELEASE + "."):
     )
 
 from . import _C
+from ._elastic import admit, join, recover
 
-__all__ = ["empty"]
+__all__ = ["admit", "empty", "join", "recover", "use_heap"]
 __version__: str = _C.version()
 
 
@@ -31,6 +32,11 @@ def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch
     shape = torch.empty(*size, dtype=dtype, device="meta")
     storage = _C.allocate(shape.nbytes).untyped_storage()
     return torch.empty(0, dtype=shape.dtype, device="cpu").set_(storage, 0, shape.size())
+
+
+def use_heap(enabled: bool = True) -> None:
+    """Puts the large CPU tensors that are made from now on in Tutti's heap, so that calls need not copy them."""
+    _C.use_heap(enabled)
 
 
 _tutti_torch_entry.register()

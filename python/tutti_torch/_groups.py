@@ -27,7 +27,7 @@ def _communicator(group: Any, options: Any, timeout: timedelta) -> _C.Comm | Non
         return None
     world = backend_of(dist.group.WORLD) if group.global_ranks_in_group and dist.is_initialized() else None
     if parent := world and world.comm():
-        return parent.subset(group.global_ranks_in_group)
+        return parent.subset(group.global_ranks_in_group, 0)
     return _C.meet(group.store, group.group_rank, group.group_size, timeout)
 
 
