@@ -90,6 +90,10 @@ managed_example() {
 # connects_by PATTERN SETTING...
 connects_by() { sends rxe0 200 job 1 env TUTTI_LOG=info "${@:2}" $rank random 20 && said "$1"; }
 
+four_flows() {
+  connects_by 'verbs link to' TUTTI_VERBS_QUEUE_PAIRS=4 && [ "$(grep -c 'verbs link to' "$log.0")" = 4 ]
+}
+
 mixed_job() { job "$1" env TUTTI_TRANSPORT=auto $rank random 30 && said 'transport verbs' && said 'transport shm'; }
 
 with_loss() {
@@ -114,6 +118,7 @@ two_guests() {
     job 2 ./tutti-bench allreduce -m 16:1M -f 16 -i 2 --validate
   together "through rdma_cm" connects_by 'through rdma_cm' TUTTI_VERBS_CONNECT=cm
   together "link-local IPv6" connects_by 'RoCE v2, fe80::' TUTTI_VERBS_GID=0
+  together "four queue pairs with flow labels" four_flows
   together "the example through rdma_cm" managed_example
   together "three ranks on each guest, by shared memory and verbs" mixed_job 3
   together "GIDs that cannot talk are both named" no_common_gid

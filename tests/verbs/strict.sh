@@ -40,6 +40,10 @@ seeded '*AfterAFault/mlx5'
 gtests "64 MiB with 3, 4 and 8 ranks" \
   timeout 200 tests/verbs/strict_test --gtest_also_run_disabled_tests --gtest_filter='Counters.DISABLED_*'
 
+# Each count is rounded down.
+poll_cost() { "$here/instructions.sh" . "$1"; }
+check "a poll costs no more with 64 idle links than with one" test "$(poll_cost 64)" -le $(($(poll_cost 1) + 1))
+
 check "caught: send slots freed without polling" \
   caught lane.h 'posted_ + chain_.size() - completed_' 'chain_.size()' 'send queue overflowed'
 check "caught: small sends never signaled" caught lane.h '>= kSignalEvery' '>= 1000' deadlock

@@ -31,10 +31,10 @@ class Notice {
     none,
     message,  // in the ring
     placed,   // in a window
+    moved,    // later messages are in the larger ring
     credit,   // unnumbered
     goodbye,  // unnumbered; `number` is how many notices its sender had received
     offer,    // unnumbered; of larger rings
-    moved,    // later messages are in the larger ring
   };
 
   Notice() = default;
@@ -44,6 +44,7 @@ class Notice {
 
   uint32_t raw() const { return raw_; }
   Type type() const { return static_cast<Type>(raw_ >> 29); }
+  bool numbered() const { return type() < Type::credit; }
   uint16_t ticket() const { return raw_ >> 16 & 0x1fff; }
   uint8_t number() const { return raw_ >> 8; }
   uint8_t retired() const { return raw_; }
@@ -62,13 +63,13 @@ class RingCursor {
  public:
   RingCursor() = default;
   // The ring holds at least two of the longest record.
-  RingCursor(uint32_t ring, uint32_t longest) : ring_(ring), last_start_(ring - longest) {}
+  RingCursor(uint32_t ring, uint32_t longest) : ring_(ring), longest_(longest), last_start_(ring - longest) {}
 
   // Its skipped end is too short to make credit due, so small messages in both directions need no other.
   static RingCursor first(uint32_t ring) { return {ring, ring * 3 / 8 & ~63U}; }
 
   uint32_t ring() const { return ring_; }
-  uint32_t longest() const { return ring_ - last_start_; }
+  uint32_t longest() const { return longest_; }
   uint32_t offset() const { return offset_; }
   // All the bytes ever passed, skipped ones included.
   uint32_t position() const { return lap_ + offset_; }
@@ -87,7 +88,7 @@ class RingCursor {
   }
 
  private:
-  uint32_t ring_ = 0, last_start_ = 0, offset_ = 0, lap_ = kCounterStart;
+  uint32_t ring_ = 0, longest_ = 0, last_start_ = 0, offset_ = 0, lap_ = kCounterStart;
 };
 
 class Outflow {

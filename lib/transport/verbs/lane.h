@@ -24,12 +24,9 @@ struct Feed {
 
   void hear(const Lane& lane, Notice notice) {
     if (&lane == first) outflow.credit(notice.retired());
-    switch (notice.type()) {
-      case Notice::Type::credit: return;
-      case Notice::Type::offer: offered = true; return;
-      case Notice::Type::goodbye: goodbye = notice.number(); return;
-      default: inflow.arrive(notice);
-    }
+    if (notice.numbered()) return inflow.arrive(notice);
+    if (notice.type() == Notice::Type::offer) offered = true;
+    if (notice.type() == Notice::Type::goodbye) goodbye = notice.number();
   }
 };
 
