@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -73,9 +74,13 @@ Mapping::~Mapping() {
 }
 
 void Mapping::replace(const Mapping& other) && {
-  if (mremap(data(), size(), size(), MREMAP_MAYMOVE | MREMAP_FIXED, other.data()) == MAP_FAILED)
-    fail_system("move a block onto fresh pages");
+  if (!move_mapped(memory_, other.data())) fail_system("move a block onto fresh pages");
   memory_ = {};
+}
+
+// Not through libc, where UCX puts a hook of its own that drops the address.
+bool move_mapped(std::span<std::byte> pages, std::byte* to) {
+  return syscall(SYS_mremap, pages.data(), pages.size(), pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED, to) != -1;
 }
 
 size_t page_size() {

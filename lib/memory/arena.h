@@ -43,6 +43,8 @@ class Mapping {
   std::span<std::byte> memory_;
 };
 
+// Moves pages of one mapping over whatever is at `to`.
+bool move_mapped(std::span<std::byte> pages, std::byte* to);
 size_t page_size();
 // A file with no name that only this user can open, with `bytes` reserved so that touching them cannot raise SIGBUS.
 Descriptor make_shared_file(size_t bytes);

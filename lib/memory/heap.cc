@@ -160,7 +160,7 @@ Extent Heap::find_room(PagePool& pool, size_t bytes) try {
 // `headroom` is the number of free bytes that should follow the block.
 Heap::Placed Heap::place(size_t bytes, size_t alignment, size_t headroom) {
   constexpr size_t kMost = size_t{1} << 47, kColouredFrom = 256 << 10, kColourStep = size_t{17} * 64;
-  if (lock_depth || bytes > kMost || alignment > kMost) return {};
+  if (lock_depth || bytes > kMost || alignment > kMost || headroom > kMost) return {};
   if (!tended_ && !tended_.exchange(true)) start_tending();
   const Lock lock(*this);
   // Arrays that all start at one place in a page would compete for the same sets of the first cache.
@@ -250,12 +250,12 @@ void Heap::move_contents(Extent from, std::byte* to) {
   }
 }
 
-// A block that grows once is likely to grow again, so it moves to where it can double.
+// A block that grows once is likely to grow again, so it moves to where there is room.
 std::byte* Heap::resize(void* data, size_t bytes) noexcept try {
   const Extent old = extent_at(data, usable_size(data));
   if (old.empty()) return nullptr;
   if (resize_in_place(old.data(), bytes)) return old.data();
-  Placed placed = place(bytes, 1, bytes);
+  Placed placed = place(bytes, 1, 3 * bytes);
   if (!placed.data) placed = place(bytes, 1, 0);
   if (!placed.data) return nullptr;
   clear(placed.dirty);

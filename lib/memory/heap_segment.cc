@@ -20,6 +20,12 @@ void copy_changed_pages(std::byte* to, const std::byte* from, size_t bytes) {
     if (std::memcmp(to + at, from + at, page) != 0) std::memcpy(to + at, from + at, page);
 }
 
+bool mostly_full(const std::vector<Extent>& runs) {
+  size_t bytes = 0;
+  for (const Extent run : runs) bytes += run.size();
+  return bytes >= kHugePage && bytes >= Extent(runs.front().data(), end_of(runs.back())).size() / 8 * 7;
+}
+
 }  // namespace
 
 HeapSegment::HeapSegment(size_t bytes, const SparseArena* arena) {
@@ -112,15 +118,22 @@ size_t HeapSegment::count_withdrawn(Extent extent) const {
 
 // Through a second mapping, since the program may have protected pages of the first.
 void HeapSegment::take_snapshot(const std::vector<Extent>& in_use) try {
-  if (!snapshot_.data()) snapshot_ = Mapping(-1, 0, mapping_.size(), kHugePage);
+  std::vector<Extent> runs;
+  for (const Extent extent : in_use) std::ranges::copy(touched(extent), std::back_inserter(runs));
+  const bool first = !snapshot_.data();
+  if (first) snapshot_ = Mapping(-1, 0, mapping_.size(), kHugePage);
+  if (first && mostly_full(runs)) madvise(snapshot_.data(), snapshot_.size(), MADV_HUGEPAGE);
+
   Mapping second;
   if (arena_.still_open()) second = Mapping(arena_.descriptor(), range_.offset, range_.bytes, kHugePage);
   const std::byte* const source = second.data() ? second.data() : mapping_.data();
-  for (const Extent extent : in_use)
-    for (const Extent run : touched(extent)) {
-      const size_t at = run.data() - mapping_.data();
+  for (const Extent run : runs) {
+    const size_t at = run.data() - mapping_.data();
+    if (first)
+      std::memcpy(snapshot_.data() + at, source + at, run.size());
+    else
       copy_changed_pages(snapshot_.data() + at, source + at, run.size());
-    }
+  }
 } catch (const std::exception&) {
   drop_snapshot();
 }
@@ -131,8 +144,7 @@ bool HeapSegment::become_snapshot() {
   range_ = {};
   bool complete = true;
   for (const Extent part : withdrawn_.missing_from(whole())) {
-    if (snapshot_.data() && mremap(snapshot_.data() + (part.data() - mapping_.data()), part.size(), part.size(),
-                                   MREMAP_MAYMOVE | MREMAP_FIXED, part.data()) != MAP_FAILED)
+    if (snapshot_.data() && move_mapped({snapshot_.data() + (part.data() - mapping_.data()), part.size()}, part.data()))
       continue;
     complete = false;
     (void)mmap(part.data(), part.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

@@ -2,21 +2,20 @@
 
 namespace tutti::core {
 
-void Churn::purge(size_t bytes) {
-  purged_ += bytes;
-  swing_ = std::max(swing_, purged_);
+void Churn::record(size_t bytes) {
+  std::shift_left(rounds_.begin(), rounds_.end(), 1);
+  rounds_.back() = bytes;
 }
 
-size_t Churn::fault(size_t bytes) {
-  constexpr size_t kRounds = 3;
-  const size_t again = std::min(bytes, purged_);
-  purged_ -= again;
-  faulted_again_ += again;
-  return faulted_again_ >= kRounds * swing_ ? std::exchange(*this, {}).swing_ : 0;
+size_t Churn::end_round() {
+  active_ = true;
+  if (faulted_ == 0) return 0;  // the program is still freeing
+  record(std::min(std::exchange(purged_, 0), std::exchange(faulted_, 0)));
+  return std::ranges::min(rounds_);
 }
 
 void Churn::fade() {
-  for (size_t* bytes : {&purged_, &swing_, &faulted_again_}) *bytes = *bytes / 4 * 3;
+  if (!std::exchange(active_, false)) record(0);
 }
 
 void PagePool::add(const std::shared_ptr<HeapSegment>& segment) {
@@ -38,7 +37,7 @@ Extent PagePool::find(size_t bytes) const {
 
 std::vector<Extent> PagePool::take(Extent pages) {
   std::vector<Extent> dirty = dirty_.within(pages);
-  allowance_ += churn_.fault(pages.size() - dirty_.bytes_within(pages));
+  churn_.fault(pages.size() - dirty_.bytes_within(pages));
 
   free_.remove(pages);
   dirty_.remove(pages);
@@ -55,6 +54,7 @@ void PagePool::give_back(Extent pages) {
   in_use_.remove(pages);
   free_.add(pages);
   dirty_.add(pages);
+  if (dirty_.bytes() > allowance_) allowance_ += churn_.end_round();
   while (dirty_.bytes() > allowance_) {
     const size_t bytes = dirty_.longest().size();
     churn_.purge(bytes);

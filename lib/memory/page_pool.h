@@ -4,6 +4,7 @@
 // and again: the pool then learns to keep that much, for as long as it is used. Not thread-safe.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 
@@ -14,15 +15,18 @@ namespace tutti::core {
 // Recognises a loop whose pages go back to the kernel only to be faulted in again.
 class Churn {
  public:
-  void purge(size_t bytes);
-  // How many more bytes are worth keeping: none, until the loop has gone round a few times.
-  size_t fault(size_t bytes);
+  void purge(size_t bytes) { purged_ += bytes; }
+  void fault(size_t bytes) { faulted_ += bytes; }
+  // Before a purge: how many more bytes are worth keeping. None, until the loop has gone round a few times.
+  size_t end_round();
   void fade();
 
  private:
-  size_t purged_ = 0;  // and not yet faulted in again
-  size_t swing_ = 0;   // the most that that has been
-  size_t faulted_again_ = 0;
+  void record(size_t bytes);
+
+  size_t purged_ = 0, faulted_ = 0;  // in this round
+  std::array<size_t, 4> rounds_{};   // what each of the last ones faulted in again
+  bool active_ = false;
 };
 
 class PagePool {
