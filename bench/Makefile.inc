@@ -15,6 +15,10 @@ bench_footprint_LDADD = libcore.la
 bench_scaling_SOURCES = bench/scaling.cc bench/forked.h
 bench_scaling_LDADD = libcore.la
 
+EXTRA_PROGRAMS += bench/heap
+bench_heap_SOURCES = bench/heap.cc
+bench_heap_LDADD = libcore.la
+
 # bench/compare builds the programs among these for itself.
 EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \
   bench/comparison/report.py bench/floor.cc bench/timing.c

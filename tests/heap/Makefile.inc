@@ -1,8 +1,13 @@
+# tests/verbs/guest.sh runs it.
+check_PROGRAMS += tests/heap/on_verbs
+tests_heap_on_verbs_SOURCES = tests/heap/on_verbs.cc
+tests_heap_on_verbs_LDADD = tests/libsupport.la libtutti.la
+tests_heap_on_verbs_LDFLAGS = -no-install
+
 if HAVE_GTEST
 check_PROGRAMS += tests/heap/heap_test
 tests_heap_heap_test_SOURCES = tests/heap/heap_test.cc
-tests_heap_heap_test_LDADD = tests/libsupport.la libtutti.la $(GTEST_LIBS)
-tests_heap_heap_test_LDFLAGS = -no-install
+tests_heap_heap_test_LDADD = $(test_libs)
 endif
 
 EXTRA_DIST += tests/heap/run.sh

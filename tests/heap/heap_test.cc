@@ -18,6 +18,7 @@
 #include <set>
 #include <thread>
 
+#include "lib/memory/region.h"
 #include "tests/support/world.h"
 
 namespace {
@@ -405,6 +406,38 @@ TEST_F(Calls, NoByteIsCopiedAsBlocksComeAndGo) {
     EXPECT_EQ(in_child([] { return true; }), 0);
     EXPECT_EQ(allreduce({one.get(), other.get()}, bytes), 0) << bytes;
   }
+}
+
+// What a failed call does to a buffer that a stopped rank has mapped. Another thread is counting in the same page.
+TEST_F(Calls, AWithdrawnBufferIsOutOfReachAndLosesNoWrite) {
+  using namespace tutti::core;
+  const Block block = filled(kMiB, 0), other = filled(kMiB, 0);
+  const auto buffer = std::as_writable_bytes(std::span(block.get() + 64, kMiB - 64));
+  const std::shared_ptr<Region> region = find_region(buffer.data(), buffer.size());
+  const Mapping peer(arena_descriptor(), region->shared().offset, region->shared().bytes);
+  std::byte* const window = peer.data() + region->offset_of(buffer.data());
+  std::memset(window, 1, buffer.size());
+
+  const std::atomic_ref count(*reinterpret_cast<uint64_t*>(block.get()));
+  std::atomic<bool> done = false;
+  uint64_t expected = 0;
+  std::thread counting([&] {
+    for (; !done; ++expected) ++count;
+  });
+  while (count == 0) std::this_thread::yield();
+  const size_t generation = region->generation();
+  region->withdraw(buffer);
+  done = true;
+  counting.join();
+
+  std::memset(window, 2, buffer.size());
+  EXPECT_EQ(count, expected);
+  EXPECT_TRUE(all_are(block.get() + 64, buffer.size(), 1));
+  EXPECT_NE(region->generation(), generation);
+  EXPECT_GT(allreduce({block.get(), other.get()}, kMiB), 0);
+  EXPECT_NE(find_region(other.get(), kMiB)->shared().bytes, 0);
+  EXPECT_EQ(in_child([&] { return std::memset(block.get(), 3, kMiB) != nullptr; }), 0);
+  EXPECT_EQ(block.get()[64 + 3], 0);
 }
 
 TEST_F(Calls, BlocksBeyondTheLimitAreCopied) {

@@ -61,6 +61,10 @@ def test_semantics(mpi, check, handled, passed):
     assert summary(handled, passed) in mpi.semantics(check)
 
 
+def test_mpi_sends_and_registers_blocks_of_the_heap(mpi):
+    assert summary(4) in mpi.preloaded("--heap", mpi.program("heap.c"), ranks=2)
+
+
 def test_a_small_first_call_runs_ahead(mpi):
     assert summary(2) in mpi.semantics("runs_ahead", ranks=2)
 

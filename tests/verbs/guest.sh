@@ -5,7 +5,7 @@
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 cd "${1:?usage: guest.sh BUILD_DIR [one|two]}"
-make -s all examples/raw_verbs tests/verbs/rank tests/verbs/layer_test >/dev/null
+make -s all tests/heap/on_verbs examples/raw_verbs tests/verbs/rank tests/verbs/layer_test >/dev/null
 
 failed=0
 boot() {

@@ -52,6 +52,8 @@ efficient() {
 beyond_the_limit() { unprivileged $((8 << 20)) $rank allreduce 256 && said 'cannot pin 256 MiB.*limit is 8 MiB'; }
 below_the_least() { ! unprivileged $((64 << 10)) $rank random 1 && said 'limit is 64 KiB.*ulimit -l'; }
 
+heap=(env LD_PRELOAD="$PWD/.libs/libtutti-heap.so" tests/heap/on_verbs)
+
 two_devices() {
   ip link add eth1 type dummy && ip addr add 198.51.100.1/24 dev eth1 && ip link set eth1 mtu 4200 up &&
     rdma link add rxe1 type rxe netdev eth1 && sends rxe1 500 sends rxe0 500 job 2 $rank allreduce 8
@@ -74,6 +76,8 @@ one_guest() {
   check "256 MiB, unprivileged, under a limit of 8 MiB" beyond_the_limit
   check "a limit of 64 KiB is refused with its remedy" below_the_least
   check "a rank survives its children" job 2 $rank fork
+  check "the heap: no copy, and no stale pin" job 2 env TUTTI_HEAP_LIMIT=24M "${heap[@]}" pinned
+  check "the heap under a limit of 8 MiB" unprivileged $((8 << 20)) "${heap[@]}" limited
   check "a waiting rank sleeps" job 2 $rank sleep
   check "striping over two devices" two_devices
   check "no receiver-not-ready" never_not_ready
