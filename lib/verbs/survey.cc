@@ -1,6 +1,7 @@
 #include "lib/verbs/survey.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <sstream>
 
@@ -41,7 +42,7 @@ std::vector<Partition> partitions_of(const verbs::Device& device, uint8_t port) 
     if (ibv_query_pkey(device.raw(), port, index, &key) != 0) continue;
     if (const Partition partition{be16toh(key), index}; partition.number()) partitions.push_back(partition);
   }
-  std::ranges::stable_partition(partitions, &Partition::full_member);
+  std::stable_partition(partitions.begin(), partitions.end(), std::mem_fn(&Partition::full_member));
   return partitions;
 }
 

@@ -76,21 +76,32 @@ void Lane::post_chain() {
   chain_.clear();
 }
 
-void Lane::note_failure(const std::string& what) {
+// It must not throw in the middle of a poll, which would lose other lanes' completions.
+template <class Describe>
+void Lane::fail_with(Describe describe) noexcept {
   if (!failure_.empty()) return;
-  failure_ = what;
   news_.add(feed_.among_news, feed_);
+  try {
+    failure_ = describe();
+  } catch (const std::exception&) {
+    failure_ = "cause unknown";  // short enough to need no memory
+  }
 }
 
-void Lane::note_refusal(int error) {
-  note_failure(text("the card refused a request (", system_text(error), "); see dmesg"));
+void Lane::note_failure(std::string_view what) noexcept {
+  fail_with([&] { return what; });
 }
 
-void Lane::note_failure(const verbs::Completion& completion) {
-  if (!failure_.empty()) return;
-  const uint32_t vendor = completion.vendor_error();
-  note_failure(text(name(completion.status()), vendor ? text(" (vendor error 0x", std::hex, vendor, ")") : "", ": ",
-                    remedy(completion.status())));
+void Lane::note_refusal(int error) noexcept {
+  fail_with([&] { return text("the card refused a request (", system_text(error), "); see dmesg"); });
+}
+
+void Lane::note_failure(const verbs::Completion& completion) noexcept {
+  fail_with([&] {
+    const uint32_t vendor = completion.vendor_error();
+    return text(name(completion.status()), vendor ? text(" (vendor error 0x", std::hex, vendor, ")") : "", ": ",
+                remedy(completion.status()));
+  });
 }
 
 }  // namespace tutti::core

@@ -98,7 +98,7 @@ class Lane {
   const std::string& failure() const { return failure_; }
   // With both ends' choices.
   std::string failure_text() const { return text("between ", rail_.text(), ": ", failure_); }
-  void note_failure(const std::string& what);
+  void note_failure(std::string_view what) noexcept;
 
  private:
   static constexpr uint32_t kSignalEvery = 16, kLongestChain = 16;
@@ -114,8 +114,10 @@ class Lane {
     if (!posted) [[unlikely]]
       note_refusal(posted.error);
   }
-  void note_refusal(int error);
-  void note_failure(const verbs::Completion& completion);
+  template <class Describe>
+  void fail_with(Describe describe) noexcept;
+  void note_refusal(int error) noexcept;
+  void note_failure(const verbs::Completion& completion) noexcept;
 
   Counters& counters_;
   List<Feed>& news_;

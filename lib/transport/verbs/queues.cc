@@ -83,7 +83,7 @@ void Queues::notify(const verbs::Event& event) {
     if (event.concerns(lane->pair())) lane->note_failure(what);
 }
 
-void Queues::break_down(const std::string& why) {
+void Queues::break_down(std::string_view why) {
   broken_ = true;
   for (const auto& [number, lane] : lanes_) lane->note_failure(why);
 }

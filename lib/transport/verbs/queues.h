@@ -21,6 +21,10 @@ class Receives {
   // For all that a link's credit allows.
   static constexpr uint32_t kDepth = kNotices + kUnnumberedNotices + kRefill;
 
+  Receives() {
+    while (!chain_.full()) chain_.append();
+  }
+
   template <class Queue>
   static void fill(const Queue& queue, size_t depth) {
     verbs::ReceiveRequest<1> receive;
@@ -32,7 +36,6 @@ class Receives {
   int replace(const Queue& queue) {
     if (++used_ != kRefill) return 0;
     used_ = 0;
-    while (!chain_.full()) chain_.append();
     return queue.post(chain_).error;
   }
 
@@ -65,7 +68,7 @@ class Queues {
 
  private:
   Lane* find(uint32_t number);
-  void break_down(const std::string& why);
+  void break_down(std::string_view why);
 
   std::shared_ptr<Card> card_;
   uint32_t send_depth_;
