@@ -60,10 +60,12 @@ void Driver::drive(Done done, Request* focus, Group* interruptible) {
     pace.moved |= moved;
     idle = moved ? 0 : idle + 1;
     if (!moved && manners_.yields) sched_yield();
-    if (idle < spins && turns < kTurnsPerLook) continue;
-    idle = turns = 0;
+    const bool looks = idle >= spins || turns >= kTurnsPerLook;
+    // Once a wait has lasted until its first look, a host library gets as many turns as Tutti.
+    if (!looks && (moved || !hooks_.never_sleep || pace.looked == Time{})) continue;
+    if (looks) idle = turns = 0;
     try {
-      look_around(pace);
+      looks ? look_around(pace) : call_hooks(pace);
     } catch (...) {
       requests_.groups.break_down();
     }
@@ -79,15 +81,18 @@ void Driver::look_around(Pace& pace) {
     pace.idle_since = now;
     pace.next_sleep = kFirstSleep;
   }
-  if (pace.interruptible && (hooks_.idle || hooks_.cancelled)) {
-    const char* reason = nullptr;
-    {
-      const Unlocked unlocked(lock_);
-      reason = hooks_.interruption();
-    }
-    if (reason) supervisor_.abort(*pace.interruptible, reason);
-  }
+  call_hooks(pace);
   if (!pace.focus || !pace.focus->ended()) rest(pace, now - pace.idle_since);
+}
+
+void Driver::call_hooks(const Pace& pace) {
+  if (!pace.interruptible || (!hooks_.idle && !hooks_.cancelled)) return;
+  const char* reason = nullptr;
+  {
+    const Unlocked unlocked(lock_);
+    reason = hooks_.interruption();
+  }
+  if (reason) supervisor_.abort(*pace.interruptible, reason);
 }
 
 // A message that nobody waits for may be idle for good reason; under the progress thread, every collective counts, and

@@ -69,6 +69,7 @@ class Driver {
   bool turn(Request* focus) noexcept;
   bool sweep(size_t most) noexcept;
   void look_around(Pace& pace);
+  void call_hooks(const Pace& pace);
   void watch(Pace& pace, Time now);
   void rest(Pace& pace, Duration idle);
   void serve();
