@@ -46,8 +46,10 @@ void Buffer::clear() {
 void Buffer::select(Window window, bool consecutive) {
   from_ = window.from;
   staged_ = false;
-  counts_.resize(parts_.size());
-  offsets_.resize(parts_.size());
+  if (offsets_.size() < parts_.size()) {
+    counts_.resize(parts_.size());
+    offsets_.resize(parts_.size());
+  }
   uintptr_t lowest = UINTPTR_MAX, end = 0;
   for (size_t part = 0; part < parts_.size(); ++part) {
     const Run& run = parts_[part];

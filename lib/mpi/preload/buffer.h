@@ -56,7 +56,7 @@ class Buffer {
   char* data() const { return data_; }
   const size_t* counts() const { return counts_.data(); }
   const size_t* offsets() const { return offsets_.data(); }
-  size_t count() const { return counts_.empty() ? 0 : counts_[0]; }
+  size_t count() const { return parts_.empty() ? 0 : counts_[0]; }
 
  private:
   char* base_ = nullptr;

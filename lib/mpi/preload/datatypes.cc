@@ -54,6 +54,10 @@ struct Envelope {
   }
 };
 
+void free_if_derived(Handle type) {
+  if (!find_predefined(type) && !Envelope(type).predefined()) host.Type_free(&type);
+}
+
 SharedLayout read_layout(Handle type);
 
 // The arguments of a type's constructor, to be taken in their order. A large-count constructor keeps its counts and
@@ -72,7 +76,7 @@ class Arguments {
     for (ptrdiff_t index = 0; index < envelope.types; ++index) {
       Handle inner = host.load(handles.data(), index);
       types.push_back(read_layout(inner));
-      if (!find_predefined(inner) && !Envelope(inner).predefined()) host.Type_free(&inner);
+      free_if_derived(inner);
     }
   }
 
@@ -189,7 +193,7 @@ void read_derived(Layout& layout, Arguments arguments, Combiner combiner) {
 }
 
 SharedLayout read_layout(Handle type) {
-  if (const Predefined* known = find_predefined(type)) return known->layout;
+  if (const Predefined* known = find_predefined(type)) return known->shared_layout();
   auto layout = std::make_shared<Layout>();
   ptrdiff_t lower = 0;
   size_t size = 0;
@@ -209,6 +213,30 @@ SharedLayout read_layout(Handle type) {
   return layout;
 }
 
+// BLACS and its like make a vector of numbers for each call. Such a layout is remembered by its measures, which is far
+// less work than an attribute. Null for any other type.
+SharedLayout vector_of_numbers(Handle type) {
+  const Envelope envelope(type);
+  if (envelope.combiner != Combiner::vector || envelope.large) return nullptr;
+  std::array<int, 3> measures{};
+  Handle inner = 0;
+  host.Type_get_contents(type, 3, 0, 1, measures.data(), nullptr, &inner);
+  const Predefined* number = find_predefined(inner);
+  const auto [blocks, length, stride] = measures;
+  if (!number) free_if_derived(inner);
+  if (!number || !number->gapless || blocks < 1 || length < 1 || stride < 1) return nullptr;
+
+  static auto& recent = *new std::array<std::pair<std::array<int, 3>, SharedLayout>, 256>;
+  auto& [known, layout] = recent[first_slot(((inner * 31 + blocks) * 31 + length) * 31 + stride)];
+  if (known == measures && layout->element == number) return layout;
+  const auto width = static_cast<ptrdiff_t>(number->bytes);
+  const ptrdiff_t extent = (ptrdiff_t{blocks - 1} * stride + length) * width;
+  auto made = std::make_shared<Layout>(Layout{.element = number, .extent = extent, .true_extent = extent});
+  made->append(Run{0, static_cast<size_t>(blocks), stride * width, length * number->bytes}.simplified());
+  known = measures;
+  return layout = std::move(made);
+}
+
 int forget_layout(Word /*type*/, int /*key*/, void* value, void* /*context*/) {
   delete static_cast<SharedLayout*>(value);
   return kSuccess;
@@ -217,7 +245,7 @@ int forget_layout(Word /*type*/, int /*key*/, void* value, void* /*context*/) {
 }  // namespace
 
 SharedLayout layout_of(Handle type, Handle comm) {
-  if (const Predefined* known = find_predefined(type)) return known->layout;
+  if (const Predefined* known = find_predefined(type)) return known->shared_layout();
   char nothing = 0;
   int position = 0, found = 0;
   if (const int code = host.Pack(&nothing, 0, type, &nothing, 0, &position, comm)) throw Refusal{code};
@@ -231,7 +259,9 @@ SharedLayout layout_of(Handle type, Handle comm) {
   const std::lock_guard lock(mutex);
   SharedLayout* kept = nullptr;
   host.Type_get_attr(type, key, &kept, &found);
-  if (!found) host.Type_set_attr(type, key, kept = new SharedLayout(read_layout(type)));
+  if (found) return *kept;
+  if (SharedLayout simple = vector_of_numbers(type)) return simple;
+  host.Type_set_attr(type, key, kept = new SharedLayout(read_layout(type)));
   return *kept;
 }
 

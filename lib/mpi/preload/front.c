@@ -63,6 +63,14 @@ static inline int from_fortran(const void* site) {
   }
 #include "lib/mpi/preload/calls.def"
 
+static void* find_next(int route) {
+  static const char* const kNames[] = {
+#define CALL(name, ...) #name,
+#include "lib/mpi/preload/calls.def"
+  };
+  return resolve(&routes[route].next, kNames[route]);
+}
+
 static void step_aside(const char* why, const char* detail) {
   const char* level = getenv("TUTTI_LOG");
   if (!level || !strcasestr(level, "error"))
@@ -93,8 +101,8 @@ static void start(void) {
   static const char* const kOpenMpi[] = {"Open MPI v3.", "Open MPI v4.", "Open MPI v5.", NULL};
   static const char* const kMpich[] = {"MPICH", "MVAPICH", "Intel(R) MPI", NULL};
   static const char* const kGpuDrivers[] = {"libcuda.so", "libamdhip64.so", "libze_loader.so", NULL};
-  const Front front = {ROUTES, routes, find_symbol, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi),
-                       has_library(kGpuDrivers)};
+  const Front front = {
+      ROUTES, routes, find_symbol, find_next, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi), has_library(kGpuDrivers)};
   if (!front.open_mpi && !host_is("MPIR_Dup_fn", kMpich)) {
     if (launched_first()) step_aside("Tutti does not know the MPI in ", library_at(find_symbol("MPI_Init")));
     return;

@@ -76,7 +76,10 @@ struct Host : Abi {
   bool is_in_place(const void* data) const { return reinterpret_cast<intptr_t>(data) == in_place; }
   void* no_status() const { return reinterpret_cast<void*>(status_ignore); }
   // What a call would have reached without the preload.
-  Function next(int route) const { return {front.routes[route].next}; }
+  Function next(int route) const {
+    void* const known = __atomic_load_n(&front.routes[route].next, __ATOMIC_ACQUIRE);
+    return {known ? known : front.find_next(route)};
+  }
 };
 
 inline Host host;

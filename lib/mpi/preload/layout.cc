@@ -52,8 +52,7 @@ Run Layout::repeated(ptrdiff_t offset, size_t count, ptrdiff_t stride) const {
     else if (count == 1 || stride == only.stride * static_cast<ptrdiff_t>(only.count))
       run = {offset + only.offset, count * only.count, only.stride, only.bytes, only.inner};
   }
-  if (!run.inner && run.stride == static_cast<ptrdiff_t>(run.bytes)) return {run.offset, 1, 0, run.size()};
-  return run;
+  return run.simplified();
 }
 
 void Layout::append(const Run& run) {

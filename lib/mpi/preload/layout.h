@@ -23,6 +23,9 @@ struct Run {
 
   size_t size() const { return count * bytes; }
   bool contiguous() const { return count == 1 && !inner; }
+  Run simplified() const {
+    return !inner && stride == static_cast<ptrdiff_t>(bytes) ? Run{offset, 1, 0, size()} : *this;
+  }
 };
 
 struct Layout {

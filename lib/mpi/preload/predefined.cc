@@ -100,10 +100,9 @@ void pair(Predefined& type) {
     type.methods[minloc] = own_location<Value, Index, std::less<>>();
     type.methods[maxloc] = own_location<Value, Index, std::greater<>>();
   }
-  Layout layout{.element = &type, .extent = sizeof(Padded), .true_extent = offsetof(Padded, index) + sizeof(Index)};
-  layout.append({0, 1, 0, sizeof(Value)});
-  layout.append({offsetof(Padded, index), 1, 0, sizeof(Index)});
-  type.layout = std::make_shared<Layout>(layout);
+  type.layout = {.element = &type, .extent = sizeof(Padded), .true_extent = offsetof(Padded, index) + sizeof(Index)};
+  type.layout.append({0, 1, 0, sizeof(Value)});
+  type.layout.append({offsetof(Padded, index), 1, 0, sizeof(Index)});
 }
 
 // The sizes of Fortran's default types are the compiler's choice.
@@ -224,9 +223,8 @@ void load_predefined() {
     while (predefined_types[slot]) ++slot;
     auto* const type = new Predefined{handle, static_cast<size_t>(bytes)};
     predefined_types[slot] = type;
-    Layout layout{.element = type, .extent = bytes, .true_extent = bytes};
-    layout.append({0, 1, 0, type->bytes});
-    type->layout = std::make_shared<Layout>(layout);
+    type->layout = {.element = type, .extent = bytes, .true_extent = bytes};
+    type->layout.append({0, 1, 0, type->bytes});
     known.family(*type);
   }
 }

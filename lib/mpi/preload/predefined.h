@@ -25,7 +25,10 @@ struct Predefined {
   size_t bytes = 0;  // packed
   bool gapless = true;
   Methods methods;  // on the packed form
-  std::shared_ptr<const Layout> layout;
+  Layout layout;
+
+  // It is never destroyed, so its users are not counted.
+  std::shared_ptr<const Layout> shared_layout() const { return {std::shared_ptr<void>(), &layout}; }
 };
 
 inline std::array<const Predefined*, 256> predefined_types;

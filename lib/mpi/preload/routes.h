@@ -28,6 +28,7 @@ typedef struct Front {
   int route_count;
   Route* routes;
   void* (*find)(const char* symbol); /* outside the preload, or NULL */
+  void* (*find_next)(int route);     /* fills in that route's `next`, or ends the process */
   int open_mpi;                      /* or else it has MPICH's binary interface */
   int uses_gpu;
 } Front;

@@ -94,27 +94,21 @@ int construct(Argument<kFields>... words) {
                  [&] { return note_creation(kLineage, call.comm, host.load(call.made)), kSuccess; });
 }
 
-// A function that this MPI lacks is left out, for the front to say so.
 template <class Wrapper>
-void take(int number, const char* name, Wrapper* wrapper) {
-  Route& route = host.front.routes[number];
-  void* const next = host.front.find(name);
-  if (!next) return;
-  __atomic_store_n(&route.next, next, __ATOMIC_RELEASE);
-  __atomic_store_n(&route.taken, reinterpret_cast<void*>(wrapper), __ATOMIC_RELEASE);
+void take(int route, Wrapper* wrapper) {
+  __atomic_store_n(&host.front.routes[route].taken, reinterpret_cast<void*>(wrapper), __ATOMIC_RELEASE);
 }
 
+// A handler needs MPI's own function. Where this MPI lacks it, the route is left for the front to say so.
 void take_routes(Stage now) {
 #define FIELD(name) Field::name
 #define COLLECTIVE(name, kind, form, large, ...) \
   if (now == Stage::start)                       \
-    take(ROUTE_##name, #name,                    \
-         Collective<ROUTE_##name, Kind::kind, Form::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
+    take(ROUTE_##name, Collective<ROUTE_##name, Kind::kind, Form::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
 #define CONSTRUCTOR(name, lineage, ...) \
-  if (now == Stage::start)              \
-    take(ROUTE_##name, #name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
+  if (now == Stage::start) take(ROUTE_##name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
 #define HANDLED(name, callers, stage, handler, ...) \
-  if (now == Stage::stage) take(ROUTE_##name, #name, handler);
+  if (now == Stage::stage && host.front.find(#name)) take(ROUTE_##name, handler);
 #include "lib/mpi/preload/calls.def"
 #undef FIELD
 }
