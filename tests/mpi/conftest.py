@@ -31,6 +31,9 @@ class Jobs:
         if not shutil.which(self.stack.launcher[0]):
             pytest.skip(f"there is no {self.stack.launcher[0]}")
 
+    def reference(self):
+        return Jobs(self.stack.reference, self.folder) if self.stack.reference else self
+
     def program(self, source, *flags, name=None):
         """Built once for each MPI, and again if any of the tests' sources has changed."""
         path = self.programs / (name or Path(source).stem)

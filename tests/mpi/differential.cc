@@ -47,6 +47,21 @@ void broadcast_any_type(Step& step) {
   MPI_Type_free(&whole);
 }
 
+// As BLACS does it: a block of a matrix, with a type that is made for the call, and each rank's own leading dimension.
+void broadcast_block(Step& step) {
+  step.what = "broadcast of a block";
+  const int wide = below(2), columns = below(5), rows = below(5), leading = rows + below(3, own);
+  MPI_Datatype block = MPI_DATATYPE_NULL;
+  MPI_Type_vector(columns, rows, leading, wide ? MPI_INT64_T : MPI_SHORT, &block);
+  MPI_Type_commit(&block);
+  Memory memory = noise(2 * 8 * columns * leading + 1);
+  step.buffers = {&memory};
+  const int count = 1 + below(2);
+  CALL(Bcast, bcast, memory.data(), count, block, step.root);
+  step.record(memory);
+  MPI_Type_free(&block);
+}
+
 // The calls between one part and all the parts. What does not matter on a rank is given as null.
 void gather_or_scatter(Step& step) {
   const Numbers ints = step.draw_counts(step.size);
@@ -278,6 +293,7 @@ void across_groups(Step& step) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  TRAP_FLOATING_POINT();
   MPI_Init(&argc, &argv);
   if (argc != 4) return MPI_Abort(MPI_COMM_WORLD, 2);
   int rank = 0, handled = 0, passed = 0;
@@ -307,10 +323,11 @@ int main(int argc, char** argv) {
     step.varied = below(2);
     step.large = below(3, own) == 0 && all_forms;
     step.form = std::array{kBlocking, kBlocking, kNonblocking, kPersistent}.at(below(4) * all_forms);
-    constexpr std::array kCalls{barrier,           broadcast,         broadcast_any_type, broadcast_any_type,
-                                gather_or_scatter, gather_or_scatter, gather_or_scatter,  alltoall,
-                                alltoall,          reduction,         reduction,          reduction,
-                                reduction,         reduction,         reduction};
+    constexpr std::array kCalls{
+        barrier,           broadcast,         broadcast_block,   broadcast_any_type, broadcast_any_type,
+        gather_or_scatter, gather_or_scatter, gather_or_scatter, alltoall,           alltoall,
+        reduction,         reduction,         reduction,         reduction,          reduction,
+        reduction};
     (number % 50 == 49 && step.size > 1 ? across_groups : pick(kCalls))(step);
     (step.covered ? handled : passed) += step.calls;
     lines << number << ": " << step.what << (step.varied ? ", v" : "") << (step.in_place ? ", in place" : "") << ", "

@@ -1,6 +1,7 @@
 /* An assertion that ends the whole job. */
 #pragma once
 
+#include <fenv.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,3 +13,6 @@
     MPI_Abort(MPI_COMM_WORLD, 1);                                            \
     abort();                                                                 \
   } while (0)
+
+/* As Fortran programs are often built to. */
+#define TRAP_FLOATING_POINT() feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW)

@@ -1,10 +1,13 @@
 // semantics CHECK...: what MPI promises beyond results, by a program that knows nothing of Tutti.
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <array>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <string>
@@ -411,6 +414,71 @@ void odd_addresses() {
   EXPECT(shifted[0] == 2 && shifted[1] == 3);
 }
 
+// Rank 0 is in MPI_Finalize before the others take its data, and they go on without it.
+void early_finalize() {
+  MPI_Comm others = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank == 0, 0, &others);
+  if (rank != 0) std::this_thread::sleep_for(1500ms);
+  for (int turn = 0; turn < 100; ++turn) {
+    std::vector<int> data(500, rank + turn);
+    MPI_Bcast(data.data(), 500, MPI_INT, 0, MPI_COMM_WORLD);
+    EXPECT(data.back() == turn);
+  }
+  if (rank != 0) std::this_thread::sleep_for(100ms);
+  expect_sum(others);
+}
+
+// As under a sampling profiler, in a program that runs commands.
+void signals_and_children() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) {};
+  sigaction(SIGALRM, &action, nullptr);
+  ualarm(200, 200);
+  for (int turn = 0; turn < 10; ++turn) {
+    std::vector<int> data(1 << 18, rank + turn);
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, data.data(), 1 << 18, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
+    EXPECT(turn % size != rank || std::system("true") == 0);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT(data.back() == turn);
+  }
+  ualarm(0, 0);
+}
+
+// MPI-IO makes collectives and communicators of its own, beneath the preload.
+void file_io() {
+  MPI_File file = MPI_FILE_NULL;
+  std::vector<int> all(size);
+  EXPECT(MPI_File_open(MPI_COMM_WORLD, "ranks", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  MPI_File_write_at_all(file, rank * MPI_Offset{sizeof rank}, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
+  MPI_File_sync(file);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  MPI_File_sync(file);
+  MPI_File_iread_at_all(file, 0, all.data(), size, MPI_INT, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  MPI_File_close(&file);
+  EXPECT(all.back() == size - 1);
+}
+
+// An index of -1, taken for a float, is not a number; and the largest values overflow in any arithmetic.
+void no_false_traps() {
+  constexpr float kHuge = std::numeric_limits<float>::infinity();
+  for (const int count : {1, 37, 100001}) {
+    for (MPI_Op op : {MPI_MINLOC, MPI_MAXLOC}) {
+      std::vector<std::pair<float, int>> pairs(count, {kHuge, -1 - rank});
+      MPI_Allreduce(MPI_IN_PLACE, pairs.data(), count, MPI_FLOAT_INT, op, MPI_COMM_WORLD);
+      EXPECT(pairs.back() == std::pair(kHuge, -size));
+    }
+    for (MPI_Op op : {MPI_MIN, MPI_MAX, MPI_SUM, MPI_PROD}) {
+      std::vector<float> values(count, kHuge);
+      MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, op, MPI_COMM_WORLD);
+      EXPECT(values.back() == kHuge);
+    }
+  }
+}
+
 void late_rank() {
   expect_sum(MPI_COMM_WORLD);
   if (rank == 1) std::this_thread::sleep_for(700ms);
@@ -422,14 +490,32 @@ void late_rank() {
 int main(int argc, char** argv) {
 #define CHECK(name) \
   { #name, name }
-  const std::map<std::string, void (*)()> checks{
-      CHECK(allocated_memory),    CHECK(bad_arguments),    CHECK(every_constructor),  CHECK(fatal_mismatch),
-      CHECK(freed_while_running), CHECK(handled_mismatch), CHECK(large_types),        CHECK(late_rank),
-      CHECK(like_fortran),        CHECK(longer_receive),   CHECK(many_communicators), CHECK(odd_addresses),
-      CHECK(profiling_names),     CHECK(progress),         CHECK(requests_advance),   CHECK(reused_handles),
-      CHECK(runs_ahead),          CHECK(threads),          CHECK(unusual_types)};
+  const std::map<std::string, void (*)()> checks{CHECK(allocated_memory),
+                                                 CHECK(bad_arguments),
+                                                 CHECK(early_finalize),
+                                                 CHECK(every_constructor),
+                                                 CHECK(file_io),
+                                                 CHECK(no_false_traps),
+                                                 CHECK(signals_and_children),
+                                                 CHECK(fatal_mismatch),
+                                                 CHECK(freed_while_running),
+                                                 CHECK(handled_mismatch),
+                                                 CHECK(large_types),
+                                                 CHECK(late_rank),
+                                                 CHECK(like_fortran),
+                                                 CHECK(longer_receive),
+                                                 CHECK(many_communicators),
+                                                 CHECK(odd_addresses),
+                                                 CHECK(profiling_names),
+                                                 CHECK(progress),
+                                                 CHECK(requests_advance),
+                                                 CHECK(reused_handles),
+                                                 CHECK(runs_ahead),
+                                                 CHECK(threads),
+                                                 CHECK(unusual_types)};
   int level = 0;
   const int wanted = argc > 1 && argv[1] == std::string("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  TRAP_FLOATING_POINT();
   MPI_Init_thread(&argc, &argv, wanted, &level);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -20,6 +20,8 @@ OPEN_MPI = {
     "OMPI_MCA_coll": "^tuned",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+# MPICH's ring can hang likewise.
+MPICH = {"UCX_TLS": "posix,self", "MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM": "brucks"}
 ANYWHERE = ("--oversubscribe", "--bind-to", "none")
 
 
@@ -32,6 +34,7 @@ class Stack:
     yields: bool = False  # MPICH never does, so it crawls with more ranks than cores
     fortran_persistent: bool = True
     bindings: tuple = ("F77", "F90", "F08")
+    reference: str = ""  # another MPI, whose results stand in for this one's own
 
     @property
     def ranks(self):
@@ -65,7 +68,7 @@ STACKS = {
     "openmpi": Stack(
         ("mpiexec.openmpi", *ANYWHERE), OPEN_MPI, debian("openmpi"), yields=True, fortran_persistent=False
     ),
-    "mpich": Stack(("mpiexec.mpich",), {"UCX_TLS": "posix,self"}, debian("mpich")),
+    "mpich": Stack(("mpiexec.mpich",), MPICH, debian("mpich")),
     "openmpi5": Stack(
         (CONDA / "openmpi5/bin/mpiexec", *ANYWHERE),
         OPEN_MPI | {"OMPI_MCA_btl": "self,sm"},
@@ -73,9 +76,7 @@ STACKS = {
         linked("openmpi5", "mpi_usempif08", "mpi_usempi_ignore_tkr", "mpi_mpifh", "mpi"),
         yields=True,
     ),
-    "mpich5": Stack(
-        (CONDA / "mpich/bin/mpiexec",), {"UCX_TLS": "posix,self"}, conda("mpich"), linked("mpich", "mpifort", "mpi")
-    ),
+    "mpich5": Stack((CONDA / "mpich/bin/mpiexec",), MPICH, conda("mpich"), linked("mpich", "mpifort", "mpi")),
     # Its package has no headers or modules. It has MPICH's binary interface, which leaves out mpi_f08.
     "intel": Stack(
         (CONDA / "impi/bin/mpiexec",),
@@ -88,5 +89,6 @@ STACKS = {
         conda("mpich"),
         linked("impi", "mpifort", "mpi"),
         bindings=("F77", "F90"),
+        reference="mpich5",  # 2021.17 corrupts memory in its own broadcast of some nested types
     ),
 }

@@ -11,10 +11,10 @@ def summary(handled, passed=0):
     return f"tutti: {handled} collectives handled, {passed} passed to MPI\n"
 
 
-def compare(mpi, seed, steps, ranks, *command, **settings):
-    program = mpi.program("differential.cc")
-    mpi.launch("-n", ranks, program, seed, steps, "plain", BLOCKING="1")
-    output = mpi.launch("-n", ranks, *(command or (mpi.run, program)), seed, steps, "tutti", **settings)
+def compare(mpi, seed, steps, ranks, **settings):
+    reference = mpi.reference()
+    reference.launch("-n", ranks, reference.program("differential.cc"), seed, steps, "plain", BLOCKING="1")
+    output = mpi.preloaded(mpi.program("differential.cc"), seed, steps, "tutti", ranks=ranks, **settings)
     assert summary(*re.search(r"expect (\d+) collectives handled, (\d+)", output).groups()) in output
     for rank in range(ranks):
         plain, tutti = ((mpi.folder / f"{side}.{rank}").read_text().splitlines() for side in ("plain", "tutti"))
@@ -43,16 +43,18 @@ def test_linked_ahead_of_mpi(mpi):
     "check, handled, passed",
     [
         ("allocated_memory", 2, 0),
-        ("bad_arguments", 1, 4),
         ("every_constructor", 10, 1),
+        ("file_io", 1, 0),
         ("freed_while_running", 1, 0),
         ("handled_mismatch", 2, 0),
         ("large_types", 4, 0),
+        ("no_false_traps", 18, 0),
         ("odd_addresses", 5, 0),
         ("profiling_names", 1, 0),
         ("progress", 3, 0),
         ("requests_advance", 3, 0),
         ("reused_handles", 6, 4),
+        ("signals_and_children", 10, 0),
         ("threads", 600, 0),
         ("unusual_types", 1, 0),
     ],
@@ -63,6 +65,11 @@ def test_semantics(mpi, check, handled, passed):
 
 def test_mpi_sends_and_registers_blocks_of_the_heap(mpi):
     assert summary(4) in mpi.preloaded("--heap", mpi.program("heap.c"), ranks=2)
+
+
+def test_bad_arguments_reach_the_error_handler(mpi, name):
+    # MPICH 5 reports success once a handler has returned, so there the call with an uncommitted type goes ahead.
+    assert summary(1 + (name == "mpich5"), 4) in mpi.semantics("bad_arguments")
 
 
 def test_a_small_first_call_runs_ahead(mpi):

@@ -24,6 +24,12 @@ def test_a_late_rank_is_warned_of_and_waited_for(open_mpi):
     assert re.search("warning: .*no progress.*rank 1", open_mpi.semantics("late_rank", TUTTI_STALL_WARNING="200ms"))
 
 
+@pytest.mark.parametrize("transport, ranks", [("shm", 3), ("tcp", 18)])  # past 16, links are made at first use
+def test_a_rank_may_finalize_early(open_mpi, transport, ranks):
+    output = open_mpi.semantics("early_finalize", ranks=ranks, TUTTI_TRANSPORT=transport, TUTTI_INTERFACE="lo")
+    assert "101 collectives handled, 0 passed" in output
+
+
 def test_a_timeout_sets_a_deadline(open_mpi):
     assert re.search("tutti: .*no progress.*rank 1", open_mpi.semantics("late_rank", TUTTI_TIMEOUT="200ms", fails=True))
 
