@@ -22,4 +22,4 @@ bench_heap_LDADD = libcore.la
 # bench/compare builds the programs among these for itself.
 EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \
   bench/comparison/report.py bench/floor.cc bench/timing.c
-EXTRA_DIST += bench/beside_mpi.c
+EXTRA_DIST += bench/apps bench/beside_mpi.c bench/inputs/silicon.in bench/inputs/water.inp
