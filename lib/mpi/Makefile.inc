@@ -17,6 +17,7 @@ preload_sources = \
   lib/mpi/preload/completion.cc lib/mpi/preload/completion.h lib/mpi/preload/datatypes.cc lib/mpi/preload/datatypes.h \
   lib/mpi/preload/device.cc lib/mpi/preload/device.h lib/mpi/preload/errors.cc lib/mpi/preload/errors.h \
   lib/mpi/preload/host.cc lib/mpi/preload/host.h lib/mpi/preload/layout.cc lib/mpi/preload/layout.h \
+  lib/mpi/preload/links.cc lib/mpi/preload/links.h \
   lib/mpi/preload/memory.cc lib/mpi/preload/memory.h lib/mpi/preload/messages.h \
   lib/mpi/preload/operation.cc lib/mpi/preload/operation.h lib/mpi/preload/options.cc lib/mpi/preload/options.h \
   lib/mpi/preload/pool.h lib/mpi/preload/predefined.cc lib/mpi/preload/predefined.h \

@@ -47,6 +47,21 @@ def test_all_leave_together_if_one_lacks_descriptors(open_mpi):
     assert "0 collectives handled, 3 passed" in output
 
 
+def test_a_job_is_left_to_an_mpi_with_a_faster_network(open_mpi):
+    """Rank 1 seems to Tutti to be on another machine, while MPI still shares memory with it."""
+    if run("unshare", "--mount", "true").returncode:
+        pytest.skip("a mount namespace needs root")
+    (open_mpi.folder / "boot").write_text("another")
+    command = [open_mpi.run, open_mpi.program("semantics.cc"), "progress"]
+    script = 'mount --bind boot /proc/sys/kernel/random/boot_id && exec "$@"'
+    elsewhere = ["unshare", "--mount", "sh", "-c", script, "-"]
+    job = ["-n", 1, *command, ":", "-n", 1, *elsewhere, *command]
+    output = open_mpi.launch(*job, TUTTI_INTERFACE="lo")
+    assert "leaving this job to MPI: Tutti has only TCP" in output and "0 collectives handled, 3 passed" in output
+    for settings in {"TUTTI_TRANSPORT": "tcp"}, {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}:
+        assert "3 collectives handled" in open_mpi.launch(*job, TUTTI_INTERFACE="lo", **settings)
+
+
 def test_a_longer_receive_is_caught_and_the_remedy_works(open_mpi):
     assert "TUTTI_MPI_PASS=bcast leaves" in open_mpi.semantics("longer_receive", fails=True)
     for typed in ("bcast", ' "MPI_Ibcast, gatherv,"\r'):

@@ -1,13 +1,11 @@
 // The back end's start, after MPI_Init, and its end, inside MPI_Finalize. All ranks use Tutti, or none does.
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
-#include <system_error>
 
 #include "lib/mpi/preload/collectives.h"
 #include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/links.h"
 #include "lib/mpi/preload/report.h"
 #include "lib/mpi/preload/requests.h"
 #include "lib/mpi/preload/roll_call.h"
@@ -16,7 +14,7 @@
 namespace tutti::preload {
 namespace {
 
-constexpr int kMostLinkedAtOnce = 16;
+constexpr int64_t kSetUpMs = 60000;  // a firewall that drops packets must not hang the job
 
 int gather_by_mpi(const void* mine, void* all, size_t bytes, void* /*context*/ = nullptr) {
   const int count = static_cast<int>(bytes);
@@ -40,19 +38,6 @@ bool agree(const std::string& trouble) {
   return first == host.size;
 }
 
-// A link that cannot be made later would fail a call. Where links could take much of the program's allowance, the
-// limit is raised by what they need.
-std::string reserve_descriptors() {
-  const rlim_t needed = 16 + 3 * static_cast<rlim_t>(host.size);
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (needed <= limit.rlim_cur / 4) return "";
-  limit.rlim_cur += needed;
-  if (setrlimit(RLIMIT_NOFILE, &limit) == 0) return "";
-  return "Tutti may need " + std::to_string(needed) + " descriptors of the " + std::to_string(limit.rlim_cur - needed) +
-         " allowed; raise the limit with ulimit -n";
-}
-
 std::string check_process(std::string trouble) {
   if (!trouble.empty()) return trouble;
   if (host.front.uses_gpu && !options.host_buffers)
@@ -61,18 +46,10 @@ std::string check_process(std::string trouble) {
   return reserve_descriptors();
 }
 
-// Links are made now where that is cheap, while a lack of memory or descriptors can still send the job to MPI.
-void make_links(tutti_comm* context) {
-  std::array<char, kMostLinkedAtOnce> nothing{};
-  require(host.size <= kMostLinkedAtOnce ? tutti_alltoall(context, nothing.data(), nothing.data(), 1, TUTTI_UINT8)
-                                         : tutti_barrier(context));
-}
-
 template <class Work>
 std::string trouble_with(Work work) {
   try {
-    work();
-    return "";
+    return work();
   } catch (const Failure& failure) {
     return failure.message;
   } catch (const std::exception& error) {
@@ -87,7 +64,7 @@ bool start_tutti() {
   given.allgather = gather_by_mpi;
   given.idle = turn_mpi;
   given.never_sleep = 1;
-  if (!options.has_timeout) given.timeout_ms = TUTTI_NO_TIMEOUT;
+  if (!options.has_timeout) given.timeout_ms = kSetUpMs;
   tutti_comm* context = nullptr;
   const auto set_up = [&] {
     require(tutti_init(&given, &context));
@@ -96,8 +73,13 @@ bool start_tutti() {
     tutti_comm* alone = nullptr;
     require(tutti_subset(context, &host.rank, 1, 0, &alone));
     start_helper(alone);
+    return "";
   };
-  if (agree(trouble_with(set_up)) && agree(trouble_with([&] { make_links(context); }))) return true;
+  const auto all_pass = [&](auto step) { return agree(trouble_with([&] { return step(context); })); };
+  if (agree(trouble_with(set_up)) && all_pass(make_links) && all_pass(race_with_mpi)) {
+    if (!options.has_timeout) tutti_set_timeout(context, TUTTI_NO_TIMEOUT);
+    return true;
+  }
   stop_helper();
   tutti_destroy(context);
   return false;
@@ -115,7 +97,8 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
     std::fprintf(stderr, "tutti: %" PRIu64 " collectives handled, %" PRIu64 " passed to MPI\n", handled,
                  passed_to_mpi.load());
   if (options.reports)
-    if (const std::string trouble = trouble_with(deliver_report); !trouble.empty()) warn("no report: " + trouble);
+    if (const std::string trouble = trouble_with([] { return deliver_report(), ""; }); !trouble.empty())
+      warn("no report: " + trouble);
   return kSuccess;
 }
 
