@@ -23,6 +23,7 @@ core_sources += \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
   lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/roster.h \
   lib/control/overlay.h \
+  lib/control/transcript.h \
   lib/memory/extents.cc lib/memory/extents.h lib/memory/heap.cc lib/memory/heap.h lib/memory/heap_hooks.h \
   lib/memory/heap_segment.cc lib/memory/heap_segment.h lib/memory/page_pool.cc lib/memory/page_pool.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \
@@ -34,5 +35,5 @@ core_sources += \
   lib/settings/values.cc lib/settings/values.h lib/settings/verbs.h \
   lib/transport/link.h lib/transport/poller.h \
   lib/transport/shm/segment.h lib/transport/shm/transport.cc lib/transport/shm/transport.h \
-  lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
+  lib/transport/tcp/history.h lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
   lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

@@ -49,6 +49,7 @@ information() {
 
 report() {
   prints 'Every result is right' bench check -n 3 && grep 'link from rank 0 .* to rank 2' tutti-check.txt &&
+    grep 'rank 1 .* reaches rank 2 .* by shm' tutti-check.txt && grep 'paths: 3 pairs use shm' tutti-check.txt &&
     grep 'Vector target' tutti-check.txt && cp tutti-check.txt kept && refuses 'exists' bench check -n 2 &&
     cmp tutti-check.txt kept
 }

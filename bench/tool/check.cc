@@ -5,6 +5,8 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numeric>
+#include <sstream>
 
 #include "bench/tool/commands.h"
 #include "lib/base/error.h"
@@ -20,7 +22,7 @@ constexpr double kSlow = 2;  // times the median of its kind
 struct Report {
   bool prints;
   std::string all{};
-  int findings = 0;
+  int findings = 0, fallbacks = 0;
 
   void line(const std::string& what) {
     all += what + "\n";
@@ -48,6 +50,54 @@ void validate_all(Communicator& comm, Options options, Report& report) {
     }
     report.line("ok   " + name);
   }
+}
+
+// A line for each higher rank: its number, 1 if the path is a fallback, and the path. Every pair is linked first.
+std::string own_paths(Communicator& comm) {
+  std::array<char, 1> sent{}, received{};
+  for (int distance = 1; distance <= comm.size() / 2; ++distance) {
+    Request sending = comm.start_send(sent, (comm.rank() + distance) % comm.size());
+    comm.recv(received, (comm.rank() + comm.size() - distance) % comm.size());
+    sending.wait();
+  }
+  std::string lines;
+  for (int peer = comm.rank() + 1; peer < comm.size(); ++peer) {
+    std::array<char, 2048> path{};
+    int fallback = 0;
+    detail::check(tutti_path(comm.get(), peer, path.data(), path.size(), &fallback));
+    lines += text(peer, " ", fallback, " ", path.data(), "\n");
+  }
+  return lines;
+}
+
+// The file gets every pair, and the screen their counts and the first few fallbacks.
+void report_paths(Communicator& comm, const std::vector<std::string>& names, Report& report) {
+  constexpr int kFallbacksShown = 10;
+  const std::string mine = own_paths(comm);
+  std::vector<size_t> lengths(comm.size());
+  const std::array length{mine.size()};
+  comm.allgather(length, lengths);
+  std::string all(comm.rank() ? 0 : std::accumulate(lengths.begin(), lengths.end(), size_t{0}), 0);
+  comm.gather(std::as_bytes(std::span(mine)), std::as_writable_bytes(std::span(all)), {lengths}, 0);
+  if (comm.rank() != 0) return;
+
+  std::istringstream lines(all);
+  std::map<std::string, int> pairs;  // by transport
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    for (int left = comm.size() - rank - 1; left > 0; --left) {
+      int peer = 0, fallback = 0;
+      std::string path;
+      std::getline(lines >> peer >> fallback >> std::ws, path);
+      ++pairs[path.substr(0, path.find_first_of(",."))];
+      const std::string line =
+          text(fallback ? "FALLBACK: " : "     ", names[rank], " reaches ", names[peer], " by ", path);
+      if (fallback && report.fallbacks++ < kFallbacksShown)
+        report.line(line);
+      else
+        report.all += line + "\n";
+    }
+  }
+  for (const auto& [transport, count] : pairs) report.line(text("paths: ", count, " pairs use ", transport));
 }
 
 struct Link {
@@ -143,11 +193,13 @@ void check(Communicator& comm, const Options& options) {
     validate_all(comm, options, report);
     judge_links(measure_links(comm, options), names, report);
     judge_ranks(comm, names, report);
+    report_paths(comm, names, report);
   } catch (const std::exception& error) {
     report.all += text("FAILED: ", error.what(), "\n");
     finish();
     throw;
   }
+  if (report.fallbacks) report.line(text(report.fallbacks, " pairs are not on their best path."));
   report.line(report.findings ? text("Every result is right; ", report.findings, " links or ranks are slow.")
                               : "Every result is right, and nothing stands out as slow.");
   finish();

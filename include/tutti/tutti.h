@@ -360,8 +360,11 @@ TUTTI_API tutti_status tutti_recv_bytes_init(tutti_comm* comm, void* data, size_
 
 /* ---- Seeing in. The strings live as long as the library. ---- */
 
-/* "shm", "verbs", "tcp" or "self"; NULL for a rank out of range. */
+/* "shm", "verbs", "tcp" or "self"; NULL for a rank out of range. It changes when a link falls back or heals. */
 TUTTI_API const char* tutti_transport(const tutti_comm* comm, int peer);
+/* Describes the link to `peer` for people, cut to fit `size`: its transport and, once it is made, the ports at both
+ * ends. If it is not the best path, the text says why and `fallback` (or NULL) is set to 1. */
+TUTTI_API tutti_status tutti_path(tutti_comm* comm, int peer, char* text, size_t size, int* fallback);
 /* The algorithm of the call that started last, or "". */
 TUTTI_API const char* tutti_last_algorithm(const tutti_comm* comm);
 /* Lists the counters: NULL past the last. */

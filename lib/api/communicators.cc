@@ -47,6 +47,8 @@ constexpr std::array kCounters{
     Counter{"verbs_doorbells", &Counters::verbs_doorbells},
     Counter{"verbs_send_completions", &Counters::verbs_send_completions},
     Counter{"verbs_bytes_posted", &Counters::verbs_bytes_posted},
+    Counter{"links_healed", &Counters::links_healed},
+    Counter{"link_fallbacks", &Counters::link_fallbacks},
 };
 
 const Communicator* view(const tutti_comm* comm) { return reinterpret_cast<const Communicator*>(comm); }
@@ -193,6 +195,21 @@ void tutti_cancel_destroy(tutti_cancel* cancel) { delete cancel; }
 const char* tutti_transport(const tutti_comm* comm, int peer) {
   if (peer < 0 || peer >= tutti_size(comm)) return nullptr;
   return view(comm)->context().routes.name(view(comm)->members[peer]);
+}
+
+tutti_status tutti_path(tutti_comm* comm, int peer, char* text, size_t size, int* fallback) {
+  return guarded(__func__, [&] {
+    const Communicator& communicator = unwrap(comm);
+    check_rank(communicator, peer, "the peer");
+    if (!text || size == 0) fail(TUTTI_ERR_ARGUMENT, "there is no room for the text");
+    const std::lock_guard lock(communicator.context().lock);
+    const Linker::Path path = communicator.context().linker.path(communicator.members[peer]);
+    std::string all = tutti_transport(comm, peer);
+    if (!path.ends.empty()) all += ", " + path.ends;
+    if (!path.fallback.empty()) all += ". It is a fallback: " + path.fallback;
+    text[all.copy(text, size - 1)] = 0;
+    if (fallback) *fallback = !path.fallback.empty();
+  });
 }
 
 const char* tutti_last_algorithm(const tutti_comm* comm) { return comm ? view(comm)->last_algorithm : ""; }

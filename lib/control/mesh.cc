@@ -11,7 +11,8 @@ namespace {
 constexpr Duration kRedial = 100ms;
 constexpr int kAttempts = 4;
 constexpr Duration kTimeToFlood = 200ms;
-constexpr Duration kTimeToTell = 2s;  // neighbours that are slow to join, of a death
+constexpr Duration kTimeToTell = 2s;      // neighbours that are slow to join, of a death
+constexpr Duration kTimeToDoubt = 500ms;  // for a host to answer a call, after a reset
 
 }  // namespace
 
@@ -37,10 +38,11 @@ void Mesh::leave() noexcept {
 void Mesh::say_goodbye() noexcept try {
   const std::string goodbye = encode(message::Any(message::Goodbye{}));
   for (Call& call : calls_)
-    if (call.purpose == Purpose::control && call.channel && call.channel->proved()) call.channel->send(goodbye);
+    if (call.purpose == Purpose::control && call.channel && call.channel->proved())
+      call.channel->send(Transcript().remark(goodbye));
   for (auto& entry : neighbours_) {
     for (Connection& connection : entry.second.connections) {
-      connection.channel.send(goodbye);
+      connection.channel.send(entry.second.transcript.remark(goodbye));
       // Closing a socket with unread input would reset it, and discard what has not left yet.
       while (connection.channel.receive()) continue;
     }
@@ -144,7 +146,7 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
   for (auto call = calls_.begin(); call != calls_.end();)
     call = advance(*call, now) ? calls_.erase(call) : std::next(call);
 
-  Duration rest = accepting ? 10s : kRedial;
+  Duration rest = accepting ? kTick : kRedial;
   interests.assign(1, {bell_.descriptor(), POLLIN});
   for (const Acceptor& acceptor : acceptors_) {
     if (accepting) acceptor.add_interests(interests);
@@ -155,6 +157,7 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
       interests.push_back(call.channel->interest());
     else
       rest = std::min(rest, call.due - now);
+    if (call.doubt_until) rest = std::min(rest, kRedial);
   }
   for (const auto& entry : neighbours_) {
     for (const Connection& connection : entry.second.connections) {
@@ -190,6 +193,8 @@ bool Mesh::advance(Call& call, Time now) {
   }
   call.channel->pump();
   if (call.channel->closed()) return !redial(call, call.channel->error(), now);
+  if (call.doubt_until && now > *call.doubt_until && !remote_address(call.channel->socket()))
+    return !redial(call, ETIMEDOUT, now);
   if (!call.channel->open()) return false;
   if (call.channel->peer().rank != call.peer) return !redial(call, EPROTO, now);
   if (call.purpose == Purpose::control)
@@ -207,16 +212,21 @@ bool Mesh::redial(Call& call, int error, Time now) {
   const bool own_fault = error == EMFILE || error == ENFILE || error == ENOBUFS || error == EADDRNOTAVAIL;
   const bool unreachable =
       error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == EACCES || error == EPERM;
-  if (++call.failures < kAttempts && error != ETIMEDOUT) return true;
+  const bool refuted = call.doubt_until && error == ECONNREFUSED;
+  if (++call.failures < kAttempts && error != ETIMEDOUT && !refuted) return true;
   if (call.purpose == Purpose::control) neighbours_[call.peer].calling = false;
-  if (own_fault) {
+  const std::string how = error ? system_text(error) : "the connection was closed";
+  if (call.purpose == Purpose::link && neighbours_[call.peer].relinking) {
+    post({call.peer, LinkSocket{{}, true, text("cannot connect to ", address_of(call).text(), ": ", how)}});
+  } else if (call.doubt_until && !unreachable) {
+    if (neighbours_[call.peer].connections.empty()) note_death({call.peer, !own_fault, "exited"});
+  } else if (own_fault) {
     neighbours_[call.peer].link_dialled &= call.purpose != Purpose::link;
     post({roster_.rank, Error(TUTTI_ERR_RESOURCE, text("cannot connect to a peer: ", system_text(error)))});
   } else if (unreachable || (!joined_ && call.over_tcp)) {
     // A firewall refuses in the same way as a host on which the rank has ended.
     note_death({call.peer, false,
-                text("cannot be reached at ", address_of(call).text(), " (",
-                     error ? system_text(error) : "the connection was closed", "); ",
+                text("cannot be reached at ", address_of(call).text(), " (", how, "); ",
                      unreachable ? "" : "if it is still running, ", "check firewalls and TUTTI_INTERFACE")});
   } else if (!joined_) {
     note_death({call.peer, true, "exited during init"});
@@ -233,8 +243,9 @@ void Mesh::adopt(Channel channel, int peer) {
     return post({peer, LinkSocket{std::move(channel).release(), false}});
   keep_alive(channel.socket(), roster_.keepalive);
   (channel.dialled() ? neighbour.reached : neighbour.heard_from) = true;
-  for (const message::Death& death : deaths_) channel.send(encode(message::Any(death)));
-  for (const std::string& frame : std::exchange(neighbour.unsent, {})) channel.send(frame);
+  for (const message::Death& death : deaths_) channel.send(neighbour.transcript.remark(encode(message::Any(death))));
+  if (neighbour.connections.empty())
+    for (const std::string& frame : neighbour.transcript.unconfirmed()) channel.send(frame);
   neighbour.connections.push_back({std::move(channel)});
 }
 
@@ -243,12 +254,13 @@ void Mesh::read(int peer, Neighbour& neighbour) {
     Channel& channel = at->channel;
     channel.pump();
     while (const auto frame = channel.receive()) {
-      auto message = message::decode(*frame, roster_.size());
+      auto message = message::decode(neighbour.transcript.hear(*frame), roster_.size());
       if (message && std::holds_alternative<message::Goodbye>(*message))
         at->said_goodbye = true;
       else if (message && !neighbour.gone)
         hear(peer, std::move(*message));
     }
+    if (neighbour.transcript.confirmation_due()) speak(peer, neighbour.transcript.remark());
     if (at->unacknowledged) {
       const auto silence = silence_while_sending(channel.socket());
       at->unacknowledged = silence.has_value();
@@ -260,15 +272,23 @@ void Mesh::read(int peer, Neighbour& neighbour) {
     }
     const bool orderly = at->said_goodbye;
     const int error = channel.error();
+    const bool spoke = at == neighbour.connections.begin();
     at = neighbour.connections.erase(at);
     // Judgement waits for the last connection, because an earlier cause may still be unread on another.
     if (orderly)
       for (Connection& other : neighbour.connections) other.said_goodbye = true;
-    const bool exited = error == 0 || error == ECONNRESET || error == EPIPE;
-    if (neighbour.gone || (exited && !neighbour.connections.empty())) continue;
-    if (orderly) {
+    const bool reset = error == ECONNRESET || error == ECONNABORTED || error == EPIPE, exited = reset || error == 0;
+    if (neighbour.gone) continue;
+    if (exited && !neighbour.connections.empty()) {
+      if (spoke && reset)
+        for (const std::string& frame : neighbour.transcript.unconfirmed()) speak(peer, frame);
+    } else if (orderly) {
       neighbour.gone = true;
       post({peer, Departure{}});
+    } else if (reset && joined_ && !roster_.nearby(peer)) {
+      // So ends the connection of a process that dies with unread input, but also one that a firewall has forgotten.
+      start_call(peer, Purpose::control, true);
+      calls_.back().doubt_until = Clock::now() + kTimeToDoubt;
     } else {
       note_death(
           {peer, exited,
@@ -330,15 +350,18 @@ void Mesh::note_revoke(const message::Revoke& revoke) {
   revoked_.insert(revoke.communicator);
 }
 
-void Mesh::tell(int peer, std::string frame) {
+void Mesh::tell(int peer, std::string_view message) {
   Neighbour& neighbour = neighbours_[peer];
   if (neighbour.gone) return;
-  if (neighbour.connections.empty()) {
-    neighbour.unsent.push_back(std::move(frame));
-    if (!neighbour.calling) start_call(peer, Purpose::control, false);
-    return;
-  }
-  Connection& connection = neighbour.connections.front();
+  const std::string& frame = neighbour.transcript.say(message);
+  if (!neighbour.connections.empty())
+    speak(peer, frame);
+  else if (!neighbour.calling)
+    start_call(peer, Purpose::control, false);
+}
+
+void Mesh::speak(int peer, std::string_view frame) {
+  Connection& connection = neighbours_[peer].connections.front();
   connection.channel.send(frame);
   connection.unacknowledged = !roster_.nearby(peer);
   if (connection.unacknowledged || !connection.channel.flushed()) bell_.ring();
@@ -377,6 +400,12 @@ void Mesh::flood(const message::Death& death) {
 void Mesh::flood(const message::Revoke& revoke) {
   const std::lock_guard lock(mutex_);
   note_revoke(revoke);
+}
+
+void Mesh::forget_link(int peer) {
+  const std::lock_guard lock(mutex_);
+  neighbours_[peer].link_dialled = false;
+  neighbours_[peer].relinking = true;
 }
 
 // Linked ranks always have a control connection as well, which is how each learns of the other's death.

@@ -1,9 +1,10 @@
 // The control plane: a thread, and authenticated connections to the ranks 1, 2, 4, ... ahead and behind, and to any
 // other that this one has had to talk to. No rank is special, so it outlives any of them.
 //
-// A connection that ends without a goodbye means a death. Deaths and revocations are flooded, and a rank passes a
-// notice on before it acts on it. So the first cause reaches everyone ahead of the exits that it brings about. The
-// flood keeps to the overlay, and the end of any other connection is judged only once it has had time to arrive.
+// A connection that ends without a goodbye means a death, unless it was reset and can be made again. Deaths and
+// revocations are flooded, and a rank passes a notice on before it acts on it. So the first cause reaches everyone
+// ahead of the exits that it brings about. The flood keeps to the overlay, and the end of any other connection is
+// judged only once it has had time to arrive.
 #pragma once
 
 #include <deque>
@@ -16,6 +17,7 @@
 #include "lib/control/messages.h"
 #include "lib/control/overlay.h"
 #include "lib/control/roster.h"
+#include "lib/control/transcript.h"
 #include "lib/net/channel.h"
 
 namespace tutti::core {
@@ -26,6 +28,7 @@ class Mesh {
   struct LinkSocket {
     Descriptor socket;
     bool dialled;
+    std::string trouble{};  // why there is none
   };
   struct Departure {};  // in order, or found gone later
   struct Event {
@@ -33,13 +36,15 @@ class Mesh {
     std::variant<message::Any, LinkSocket, Departure, Error> what;  // an Error is this rank's own
   };
 
+  static constexpr Duration kTick = 2s;
+
   Mesh(const Roster& roster, Listeners listeners);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh() { leave(); }
 
-  // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, and
-  // every millisecond for as long as that returns true.
+  // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, every
+  // millisecond for as long as that returns true, and else every kTick.
   void join(Patience patience, std::function<bool()> service);
   // Stops the thread, says goodbye, and closes every socket.
   void leave() noexcept;
@@ -57,6 +62,8 @@ class Mesh {
   void flood(const message::Revoke& revoke);
   // Both ends get a LinkSocket.
   void request_link(int peer, bool over_tcp);
+  // At the higher rank: lets the pair request another. If that cannot be dialled, only this end hears of it.
+  void forget_link(int peer);
 
  private:
   struct Connection {
@@ -71,11 +78,12 @@ class Mesh {
     Time due{};
     int failures = 0;
     std::optional<Channel> channel{};
+    std::optional<Time> doubt_until{};  // it follows a reset, and decides whether the peer lives
   };
   struct Neighbour {
     std::list<Connection> connections;  // this rank speaks on the first
-    std::vector<std::string> unsent;
-    bool calling = false, link_dialled = false, gone = false;
+    Transcript transcript;
+    bool calling = false, link_dialled = false, relinking = false, gone = false;
     size_t deaths_told = 0;
     bool reached = false, heard_from = false;  // by a connection that this rank made; that the other made
   };
@@ -95,7 +103,8 @@ class Mesh {
   void spread(const message::Any& notice);
   void note_death(const message::Death& death);
   void note_revoke(const message::Revoke& revoke);
-  void tell(int peer, std::string frame);
+  void tell(int peer, std::string_view message);
+  void speak(int peer, std::string_view frame);
   void dial_link(int peer, bool over_tcp);
   void post(Event event);
   std::optional<int> missing_neighbour();

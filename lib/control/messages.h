@@ -29,6 +29,43 @@ struct DialMe {
   auto fields() { return std::tie(over_tcp); }
 };
 
+// Keeps a frame within its limit.
+inline constexpr size_t kLongestText = 4096;
+
+// These three choose a pair's path: see Linker.
+struct Try {
+  uint32_t option, round;
+  auto fields() { return std::tie(option, round); }
+};
+struct Verdict {
+  int32_t status;
+  std::string why;
+  auto fields() { return std::tie(status, why); }
+};
+struct GiveUp {
+  int32_t status;
+  std::string why;
+  auto fields() { return std::tie(status, why); }
+};
+
+// These four end a link without loss: see Handover.
+struct Halted {
+  std::string why;
+  auto fields() { return std::tie(why); }
+};
+struct Tally {
+  uint64_t arrived;
+  auto fields() { return std::tie(arrived); }
+};
+struct Missing {
+  uint8_t last;
+  std::string bytes;
+  auto fields() { return std::tie(last, bytes); }
+};
+struct Recovered {
+  auto fields() { return std::tie(); }
+};
+
 // ---- Failure ----
 
 // "Our link has failed: are you still there?"
@@ -93,8 +130,8 @@ struct Decision {
   auto fields() { return std::tie(communicator, survivors); }
 };
 
-using Any =
-    std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision, Probe, Alive>;
+using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision, Probe,
+                         Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
 
 std::string encode(Any message);
 // Nothing, unless the frame is exactly one message and every rank in it is below `size`.

@@ -15,6 +15,7 @@ core_sources += \
   lib/engine/progress/driver.cc lib/engine/progress/driver.h lib/engine/progress/lock.h \
   lib/engine/progress/request.cc lib/engine/progress/request.h lib/engine/progress/sleepers.h \
   lib/engine/fault/failures.cc lib/engine/fault/failures.h lib/engine/fault/inquiry.cc lib/engine/fault/inquiry.h \
+  lib/engine/fault/handover.cc lib/engine/fault/handover.h lib/engine/fault/linker.cc lib/engine/fault/linker.h \
   lib/engine/fault/shrink.cc lib/engine/fault/shrink.h \
   lib/engine/runtime/cache.cc lib/engine/runtime/cache.h lib/engine/runtime/collective.cc \
   lib/engine/runtime/collective.h lib/engine/runtime/communicator.cc lib/engine/runtime/communicator.h \

@@ -3,7 +3,7 @@
 //
 // A link knows no communicator, call or plan. Matching, credits per transfer and deadlines are the engine's. Every
 // method runs under the engine's lock, and none blocks but close(). Once established, a link does not throw: it sets
-// fault(), has no more room, and still delivers what had arrived.
+// fault(), has no more room, and still delivers what had arrived. The engine then replaces it.
 #pragma once
 
 #include <cstddef>
@@ -29,12 +29,22 @@ struct Arrival {
 
 // Totals over all the links of one tutti_init.
 struct Counters {
-  uint64_t data_messages = 0;     // kept by the engine
-  uint64_t control_messages = 0;  // kept by the engine
-  uint64_t bytes_sent = 0;        // kept by the engine: payload, however it moved
-  uint64_t bytes_copied = 0;      // payload that was copied into or out of staging memory
-  uint64_t links = 0;             // kept by the engine
+  uint64_t data_messages = 0;                     // kept by the engine
+  uint64_t control_messages = 0;                  // kept by the engine
+  uint64_t bytes_sent = 0;                        // kept by the engine: payload, however it moved
+  uint64_t bytes_copied = 0;                      // payload that was copied into or out of staging memory
+  uint64_t links = 0;                             // kept by the engine
+  uint64_t links_healed = 0, link_fallbacks = 0;  // kept by the engine
   uint64_t verbs_requests = 0, verbs_doorbells = 0, verbs_send_completions = 0, verbs_bytes_posted = 0;
+};
+
+// What a link's handshake has found.
+struct LinkPath {
+  std::string ends;          // "mlx5_0:1 ... here and mlx5_1:1 ... there"
+  std::string shortfall;     // why it has fewer rails than were chosen, or empty
+  unsigned rails = 1;        // the same at both ends
+  bool other_ports = false;  // the next round would try some
+  bool heals = false;        // it can be halted and replaced
 };
 
 class Link {
@@ -95,6 +105,17 @@ class Link {
 
   // Why the link stopped working, or empty.
   const std::string& fault() const { return fault_; }
+  const LinkPath& path() const { return path_; }
+
+  // A link that heals keeps what it sends until that has arrived, and so can end without loss. Both ends halt(), take
+  // what has arrived, and tell each other their tally(). Each then gives what the other finds missing() to the other's
+  // complete(). That returns every message that receive() has not, packed. The last two throw if one is lost for good.
+  virtual void halt() {}
+  virtual uint64_t tally() { return 0; }
+  virtual std::string missing(uint64_t /*tally*/) { return {}; }
+  virtual std::string complete(std::string_view /*missing*/) { return {}; }
+  // Before first use: numbers its work after that of the link that it replaces, which counts as settled.
+  void succeed(const Link& previous) { issued_ = settled_ = previous.issued_; }
 
  protected:
   // Copies, sparing a tiny payload the call to memcpy.
@@ -109,9 +130,11 @@ class Link {
 
   uint64_t issued_ = 0, settled_ = 0;
   std::string fault_;
+  LinkPath path_;
 };
 
-// How the engine should drive a transport's links. The same on every rank.
+// How the engine should drive a transport's links. The same on every rank. A pair of ranks keeps the traits of its
+// best transport when it falls back to another.
 struct LinkTraits {
   const char* name;
   unsigned depth;      // blocks of one call in flight; a link should have room for twice as many
@@ -122,11 +145,14 @@ struct LinkTraits {
 };
 
 struct LinkRequest {
-  Descriptor socket;   // to the peer's end of the same link: connected, authenticated, not blocking
-  bool dialled;        // true at exactly one end
-  size_t max_payload;  // the same at both ends
-  std::string peer;    // for messages: "rank 3 (node7, pid 4121)"
-  int rank = 0;        // the peer's, in the job
+  Descriptor socket;        // to the peer's end of the same link: connected, authenticated, not blocking
+  bool dialled;             // true at exactly one end
+  size_t max_payload;       // the same at both ends
+  std::string peer;         // for messages: "rank 3 (node7, pid 4121)"
+  int rank = 0;             // the peer's, in the job
+  unsigned round = 0;       // how many choices of ports have just failed
+  bool again = false;       // the pair has had a link, and ports may have changed since
+  bool last_resort = true;  // there is no other transport to turn to
 };
 
 // Makes the links of one kind, and outlives them.

@@ -9,6 +9,7 @@ namespace tutti::core {
 namespace {
 
 constexpr size_t kUnaskedRails = 2;
+constexpr unsigned kRounds = 3;  // each may take 2 s
 
 // Lower is better, and the same at both ends. Ports that a user named are taken as equally fast and near.
 auto merit(const Rail& rail) {
@@ -47,7 +48,8 @@ std::string Rail::text() const {
                     path.mtu, partition.key == 0xffff ? "" : core::text(", P_Key 0x", std::hex, partition.key));
 }
 
-std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const PortOffer> remote, bool first) {
+std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const PortOffer> remote, bool first,
+                               unsigned round) {
   std::vector<Rail> pairs;
   for (const PortOffer& one : first ? local : remote) {
     for (const PortOffer& other : first ? remote : local) {
@@ -72,7 +74,17 @@ std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const
     };
     if (std::none_of(rails.begin(), rails.end(), shares_a_port)) rails.push_back(pair);
   }
-  return rails;
+  if (round == 0) return rails;
+
+  std::erase_if(pairs, [&](const Rail& pair) {
+    return std::ranges::any_of(rails, [&](const Rail& tried) {
+      return tried.local.name() == pair.local.name() && tried.remote.name() == pair.remote.name();
+    });
+  });
+  std::ranges::stable_partition(pairs, [](const Rail& pair) { return pair.local.name() == pair.remote.name(); });
+  const size_t begin = round < kRounds ? std::min(pairs.size(), (round - 1) * kMaxRails) : pairs.size();
+  const auto batch = std::span(pairs).subspan(begin, std::min(kMaxRails, pairs.size() - begin));
+  return {batch.begin(), batch.end()};
 }
 
 }  // namespace tutti::core

@@ -22,6 +22,9 @@ struct Rail {
 // The best pair of ports, and further pairs to stripe over: one more if it is as fast and as near, or up to kMaxRails
 // where either end named its ports. Empty if no two can talk. `first` is true at exactly one end, whose order decides
 // between equals.
-std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const PortOffer> remote, bool first);
+//
+// Should those fail to carry, each later round gives up to kMaxRails of the remaining pairs, to be tried at once.
+std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const PortOffer> remote, bool first,
+                               unsigned round = 0);
 
 }  // namespace tutti::core

@@ -29,6 +29,7 @@ struct PortOffer {
   int32_t distance;  // from the thread that asked; see Machine::distance
   uint8_t named;     // by TUTTI_VERBS_DEVICE
   uint8_t shares_receives;
+  uint8_t down;  // since it was first offered
   std::array<Partition, 8> partitions;
 
   std::string device_name() const { return {device.data(), strnlen(device.data(), device.size())}; }

@@ -20,8 +20,9 @@ enum class Kind : uint8_t {
   message,       // the whole of it
   announcement,  // an Announcement: the body follows as a call between the two ranks
   // Of the link:
-  placed,  // `sequence` more blocks are in the window that was granted under the ticket `transfer`
-  refund,  // `shape` bytes of the eager budget numbered `transfer` are free again
+  placed,   // `sequence` more blocks are in the window that was granted under the ticket `transfer`
+  carried,  // the next block for that window, which the link could not write there
+  refund,   // `shape` bytes of the eager budget numbered `transfer` are free again
 };
 
 // A link reads `bytes`, owns `link_word`, and carries the rest.
@@ -38,6 +39,9 @@ struct Header {
 };
 static_assert(sizeof(Header) == 32);
 
+// Of a message in a row of them: its header, its payload, and padding to 8 bytes.
+constexpr size_t packed_size(size_t payload) { return sizeof(Header) + (payload + 7) / 8 * 8; }
+
 // Memory that its owner has opened to one peer. The keys mean something only to the transport.
 struct Window {
   uint64_t address, bytes;
@@ -48,7 +52,8 @@ inline constexpr unsigned kTickets = 1024;  // grants open at once on a link
 
 struct Grant {
   Window window;
-  uint32_t transfer, ticket;
+  uint16_t transfer, ticket;
+  uint32_t epoch;  // of the link that the window's keys are for
 };
 
 struct Announcement {

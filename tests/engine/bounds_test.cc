@@ -85,7 +85,9 @@ TEST_P(Bounds, OneEagerBudgetServesAllTagsAndCommunicators) {
       tutti_isend(copies.at(tag % 4), &data[tag], kBytes, TUTTI_UINT8, 1, tag, &send), ++tag;
     if (rank == 0) tutti_send(comm, nullptr, 0, TUTTI_UINT8, 1, 0);
     if (rank == 1) tutti_recv(comm, nullptr, 0, TUTTI_UINT8, 0, 0);
-    EXPECT_LT(held(comm) - before, kEagerShare + kMessages * 2 * kKiB);  // the second is the sender's requests
+    const int64_t requests = kMessages * 2 * kKiB;
+    const int64_t unacknowledged = GetParam() == "tcp" ? 2 * 4 * kMiB : 0;  // twice the kernel's largest send buffer
+    EXPECT_LT(held(comm) - before, kEagerShare + requests + unacknowledged);
     for (int tag = kMessages - 1; rank == 1 && tag >= 0; --tag) {
       ASSERT_EQ(tutti_recv(copies.at(tag % 4), data.data(), kBytes, TUTTI_UINT8, 0, tag), TUTTI_OK);
       ASSERT_EQ(data[5], tag + 5);

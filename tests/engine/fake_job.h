@@ -16,7 +16,7 @@ class Rank final : Routes, Transport {
  public:
   Rank(Job& job, int rank, int size, const LinkTraits& traits)
       : roster{.rank = rank, .members = std::vector<Member>(size, {"host", 0, 0})},
-        peers(size, *this, counters, {Level::error, rank}),
+        peers(size, *this, counters),
         group(groups, 1, everyone(size), kForever),
         stream(inbox.open(group)),
         job_(job),
@@ -50,14 +50,13 @@ class Rank final : Routes, Transport {
   }
 
   const LinkTraits& traits(int /*rank*/) const override { return traits_; }
-  Transport& transport(int rank) override { return opening_ = rank, *this; }
+  void link_to(int rank);
   void dial(int rank) override;
-  std::unique_ptr<Link> open(LinkRequest request) override;
+  std::unique_ptr<Link> open(LinkRequest /*request*/) override { return nullptr; }
   int descriptor() const override { return -1; }
 
   Job& job_;
   const LinkTraits& traits_;
-  int opening_ = 0;
 };
 
 class Job {
@@ -86,13 +85,13 @@ class Job {
 };
 
 inline void Rank::dial(int rank) {
-  peers.adopt(rank, {});
-  job_.ranks[rank].peers.adopt(roster.rank, {});
+  link_to(rank);
+  job_.ranks[rank].link_to(roster.rank);
 }
 
-inline std::unique_ptr<Link> Rank::open(LinkRequest /*request*/) {
-  return std::make_unique<FakeLink>(traits_, job_.wires[{opening_, roster.rank}], job_.wires[{roster.rank, opening_}],
-                                    job_.random);
+inline void Rank::link_to(int rank) {
+  Wire &in = job_.wires[{rank, roster.rank}], &out = job_.wires[{roster.rank, rank}];
+  peers.install(peers[rank], std::make_unique<FakeLink>(traits_, in, out, job_.random), this);
 }
 
 }  // namespace fake

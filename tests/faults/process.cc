@@ -1,5 +1,6 @@
 #include "tests/faults/process.h"
 
+#include <infiniband/verbs.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -11,12 +12,15 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <vector>
 
 namespace faults {
 namespace {
 
 std::atomic<long> taken{0};
+std::mutex pairs_mutex;
+std::vector<ibv_qp*> pairs;
 
 long entries(const char* folder) { return std::distance(std::filesystem::directory_iterator(folder), {}); }
 
@@ -59,5 +63,29 @@ void start_signals() {
 }
 
 long signals_taken() { return taken; }
+
+// The linker routes the library's calls here.
+ibv_qp* real_create(ibv_pd* domain, ibv_qp_init_attr* attributes) asm("__real_ibv_create_qp");
+int real_destroy(ibv_qp* pair) asm("__real_ibv_destroy_qp");
+ibv_qp* noted_create(ibv_pd* domain, ibv_qp_init_attr* attributes) asm("__wrap_ibv_create_qp");
+int noted_destroy(ibv_qp* pair) asm("__wrap_ibv_destroy_qp");
+
+ibv_qp* noted_create(ibv_pd* domain, ibv_qp_init_attr* attributes) {
+  const std::lock_guard lock(pairs_mutex);
+  ibv_qp* pair = real_create(domain, attributes);
+  return pair ? pairs.emplace_back(pair) : nullptr;
+}
+
+int noted_destroy(ibv_qp* pair) {
+  const std::lock_guard lock(pairs_mutex);
+  std::erase(pairs, pair);
+  return real_destroy(pair);
+}
+
+void break_queue_pair(unsigned choice) {
+  const std::lock_guard lock(pairs_mutex);
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+  if (!pairs.empty()) ibv_modify_qp(pairs[choice % pairs.size()], &attributes, IBV_QP_STATE);
+}
 
 }  // namespace faults

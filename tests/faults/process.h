@@ -12,5 +12,7 @@ void deny(const std::string& what);
 // From now on a signal that restarts no system call comes every 200 microseconds.
 void start_signals();
 long signals_taken();
+// Moves one of the queue pairs, if there are any, to the error state, as a card does when it gives up.
+void break_queue_pair(unsigned choice);
 
 }  // namespace faults

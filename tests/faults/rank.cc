@@ -121,6 +121,7 @@ class Rank {
   }
 
   tutti_status later(int milliseconds, std::function<void()> action) {
+    if (other_thread_.joinable()) other_thread_.join();
     other_thread_ = std::thread([milliseconds, action = std::move(action)] {
       std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
       action();
@@ -158,6 +159,20 @@ class Rank {
     if (const tutti_status status = tutti_grow(comm_, nullptr, most, wait_ms, &grown)) return status;
     if (grown) tutti_destroy(std::exchange(comm_, grown));
     return say(std::to_string(grown ? tutti_size(grown) : 0));
+  }
+
+  tutti_status path(int peer) {
+    std::array<char, 4096> text{};
+    const tutti_status status = tutti_path(comm_, peer, text.data(), text.size(), nullptr);
+    said_ = text.data();
+    return status;
+  }
+
+  tutti_status counter(const std::string& name) {
+    uint64_t value = 0;
+    const tutti_status status = tutti_counter(comm_, name.c_str(), &value);
+    said_ = std::to_string(value);
+    return status;
   }
 
   // Their ranks at the start.
@@ -231,7 +246,10 @@ class Rank {
       {"churn-aborted", [this] { return churn(next(), true); }},
       {"timeout", [this] { return tutti_set_timeout(comm_, next()); }},
       {"transport", [this] { return say(comm_ ? tutti_transport(comm_, next()) : ""); }},
+      {"path", [this] { return path(next()); }},
+      {"counter", [this] { return counter(next<std::string>()); }},
       {"abort-in", [this] { return later(next(), [comm = comm_] { tutti_abort(comm); }); }},
+      {"break-in", [this] { return later(next(), [] { break_queue_pair(getpid()); }); }},
       {"cancel-in", [this] { return later(next(), [this] { tutti_cancel_trigger(cancel_); }); }},
       {"exit", []() -> tutti_status { std::exit(0); }},
       {"exec", [this] { return start_sleep(true); }},

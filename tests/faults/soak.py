@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Kills, stops, pauses, misleads or aborts a random rank at a random moment, in a job that makes random calls.
+"""Kills, stops, pauses, misleads or aborts a random rank, or breaks links, at a random moment among random calls.
 
 A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or
 anything left over. Its seed fixes everything but the timing. Run it from the build folder.
@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from job import LULL, Job, Rank, Status, answers, leave, now, random_calls, ranks_named, succeed, tell
+from links import can_reset, reset_at_random
 from recovery import regroup
 
 DEADLINE = 1 + LULL
@@ -30,7 +31,10 @@ class Run:
     def __init__(self, seed: int, transports: list[str], most_ranks: int) -> None:
         self.seed, self.dice = seed, random.Random(seed)
         self.transport = self.dice.choice(transports)
-        self.fault = self.dice.choices([self.kill, self.mislead, self.stop, self.pause, self.abort], [4, 3, 2, 1, 1])[0]
+        weights = {self.kill: 4, self.mislead: 3, self.stop: 2, self.pause: 1, self.abort: 1}
+        if self.transport == "verbs" or (self.transport != "shm" and can_reset()):
+            weights |= {self.break_links: 3, self.break_and_kill: 2}
+        self.fault = self.dice.choices(list(weights), list(weights.values()))[0]
         self.job = Job(self.transport, self.dice.randint(2, most_ranks))
         self.most_bytes = self.dice.choice([100, 30000, 300000, 1000000])
         self.slowness = 10 if self.transport == "verbs" else 1
@@ -121,6 +125,36 @@ class Run:
         self.joined()
         leave(self.job.ranks)
         return 0
+
+    def call_over_breaking_links(self, calls: str) -> None:
+        if self.transport == "verbs":
+            self.dice.choice(self.job.ranks).do(f"break-in {self.delay(0.1) * 1000:.0f}").ok()
+            tell(self.job.ranks, calls)
+            time.sleep(self.delay(0.2))
+        else:
+            tell(self.job.ranks, calls)
+            reset_at_random(self.job.ranks, self.dice, 3)
+
+    def break_links(self) -> float:
+        self.joined()
+        succeed(self.job.ranks, "call alltoall")
+        for _ in range(3):
+            self.call_over_breaking_links(self.calls(cases=20 // self.slowness))
+            self.joined()
+        succeed(self.job.ranks, "call alltoall")
+        leave(self.job.ranks)
+        return 0
+
+    def break_and_kill(self) -> float:
+        self.joined()
+        succeed(self.job.ranks, "call alltoall")
+        self.call_over_breaking_links(self.calls())
+        moment = self.victim.kill()
+        errors = answers(self.others)
+        for error in errors:
+            error.blames(self.victim.number).within(1, moment)
+        self.recover(self.others)
+        return max(error.ended for error in errors) - moment
 
     def abort(self) -> float:
         self.joined()

@@ -62,10 +62,12 @@ void fuzz::run(std::string_view bytes) {
   std::array<Descriptor, kRanks> peers;
   for (int peer = 1; peer < kRanks; ++peer) {
     auto [near, far] = socket_pair();
-    context->peers.adopt(peer, {std::move(near), false, kChunk});
+    Transport& transport = context->routes.transport(peer, 0);
+    auto link = transport.open({std::move(near), false, kChunk});
+    link->establish();
+    context->peers.install(context->peers[peer], std::move(link), &transport);
     peers.at(peer) = std::move(far);
   }
-  context->peers.advance_handshakes();
 
   const std::array calls{Call(comm, input), Call(comm, input)};
   while (input.remaining_bytes() != 0) {

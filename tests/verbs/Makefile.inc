@@ -27,7 +27,7 @@ tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)
 check_PROGRAMS += tests/verbs/strict_test
 TESTS += tests/verbs/strict_test
 tests_verbs_strict_test_SOURCES = tests/verbs/choice_test.cc tests/verbs/link_pair.h tests/verbs/link_test.cc \
-  tests/verbs/scale_test.cc \
+  tests/verbs/checked_job.h tests/verbs/healing_test.cc tests/verbs/scale_test.cc \
   tests/verbs/collectives_test.cc tests/verbs/rounds.h tests/verbs/strict_job.h $(STRICT_DEVICE)
 tests_verbs_strict_test_LDFLAGS = $(STRICT_WRAP)
 tests_verbs_strict_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)

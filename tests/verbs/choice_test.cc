@@ -156,15 +156,12 @@ TEST(Choice, SkipsPortsThatAreSlowOrDown) {
   EXPECT_THAT(cards_used(pair, 0, 3), ElementsAre(false, false, true));
 }
 
-TEST(Choice, LeavesOutARailThatDoesNotCarryAndWarns) {
+TEST(Choice, LeavesOutARailThatDoesNotCarryAndSaysWhy) {
   auto hosts = two_hosts(2);
   hosts[1].cards[0].network = 9;
   LinkPair pair(hosts);
-  pair.log_level = Level::warn;
-  testing::internal::CaptureStderr();
-  const bool connected = pair.connect();
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), AllOf(HasSubstr("left out"), HasSubstr("card0:1")));
-  ASSERT_TRUE(connected);
+  ASSERT_TRUE(pair.connect());
+  EXPECT_THAT(pair.link(0).path().shortfall, HasSubstr("card0:1"));
   EXPECT_THAT(cards_used(pair, 0, 2), ElementsAre(false, true));
 }
 

@@ -1,7 +1,7 @@
 // The whole library on the strict device.
+#include "tests/verbs/checked_job.h"
 #include "tests/verbs/link_pair.h"
 #include "tests/verbs/rounds.h"
-#include "tests/verbs/strict_job.h"
 
 namespace support {
 namespace {
@@ -9,45 +9,6 @@ namespace {
 using testing::HasSubstr;
 using testing::IsEmpty;
 using tutti::core::text;
-
-// Ends the job, which must have broken no rule and must leave nothing behind.
-struct CheckedJob : StrictJob {
-  using StrictJob::StrictJob;
-  ~CheckedJob() {
-    world.reset();
-    EXPECT_THAT(fabric.violations(), IsEmpty());
-    EXPECT_EQ(fabric.open_objects(), 0U);
-  }
-};
-
-std::vector<Case> random_calls(uint64_t seed, int ranks) {
-  std::mt19937_64 random(seed);
-  std::vector<Case> calls(1 + random() % 3);
-  for (Case& call : calls) {
-    call = random_case(random, ranks, (1 << 20) / ranks);
-    if (has_parts(call.call)) call.count = (call.count * 2 + ranks - 1) / ranks;  // of each part
-  }
-  return calls;
-}
-
-// What the counters of all ranks gain.
-class Tally {
- public:
-  explicit Tally(const StrictJob& job) : job_(job) {
-    for (int index = 0; const char* name = tutti_counter_name(index); ++index) before_[name] = total(name);
-  }
-  double operator[](const char* name) const { return static_cast<double>(total(name) - before_.at(name)); }
-
- private:
-  uint64_t total(const char* name) const {
-    uint64_t sum = 0;
-    for (int rank = 0; rank < job_.world->size(); ++rank) sum += counter(job_.comm(rank), name);
-    return sum;
-  }
-
-  const StrictJob& job_;
-  std::map<std::string, uint64_t> before_;
-};
 
 class Collectives : public testing::TestWithParam<strict::Profile> {};
 INSTANTIATE_TEST_SUITE_P(, Collectives, testing::ValuesIn(strict::kProfiles),
@@ -83,18 +44,6 @@ TEST_P(Collectives, WorkWithLazyLinksAndSleepingRanks) {
       ASSERT_EQ(Trial(comm, random_case(random, 5, 1 << 18)).run(), "");
     }
   });
-}
-
-TEST_P(Collectives, EndOnEveryRankAfterAFault) {
-  for (uint64_t seed = 0; seed < std::max<uint64_t>(tutti::core::seed_count(0) / 125, 2); ++seed) {
-    CheckedJob job(GetParam(), {.ranks = 3, .settings = "TUTTI_TIMEOUT=20s;TUTTI_CHUNK=4k"});
-    job.connect_all();
-    job.fabric.reseed(seed);
-    job.fabric.inject(static_cast<strict::Fault>(seed % 4), seed * 7 % 60);
-    const auto errors = job.run({{.count = 30000, .seed = seed}, {.count = 30000}, {.call = Call::barrier}}, seed);
-    EXPECT_EQ(errors.size(), 3U) << "seed " << seed;
-    for (const auto& [rank, error] : errors) EXPECT_THAT(error, HasSubstr("here and card0:1")) << "seed " << seed;
-  }
 }
 
 TEST(StrictDevice, RepeatsARunFromItsSeed) {

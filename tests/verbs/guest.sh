@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Everything that needs a verbs device, on Soft-RoCE: first in one guest, then between two.
 #
-#   tests/verbs/guest.sh BUILD_DIR [one|two]
+#   tests/verbs/guest.sh BUILD_DIR [one|two|outages]
+#
+# The outages, of which the pauses add up to half a minute, run only when named.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-cd "${1:?usage: guest.sh BUILD_DIR [one|two]}"
+cd "${1:?usage: guest.sh BUILD_DIR [one|two|outages]}"
 make -s all tests/heap/on_verbs examples/raw_verbs tests/verbs/rank tests/verbs/layer_test >/dev/null
 
 failed=0
@@ -16,4 +18,5 @@ boot() {
 }
 [ "${2:-one}" != one ] || boot one 1
 [ "${2:-two}" != two ] || boot two 2
+[ "${2:-}" != outages ] || boot outages 2
 exit "$failed"

@@ -130,5 +130,26 @@ two_guests() {
   together "no receiver-not-ready" never_not_ready
 }
 
-if [ "$1" = one ]; then one_guest; else two_guests; fi
+# Two rails beside the network of the control plane. Every setting of the links is the default.
+outages() {
+  local rail both='^verbs, [^;]*;[^;]*MTU [0-9]+$' drop='root netem loss 100%'
+  guests=2
+  unset TUTTI_TRANSPORT
+  rdma link delete rxe0
+  for rail in 1 2; do
+    ip addr add "10.$rail.0.$((RDMA_VM_INDEX + 1))/24" dev eth$rail && ip link set eth$rail mtu 4200 up &&
+      rdma link add rxe$rail type rxe netdev eth$rail
+  done
+  check "guest $RDMA_VM_INDEX: a rail goes down and comes back, and then RoCE is dropped for good" \
+    job 1 env TUTTI_REPRODUCIBLE=1 $rank outages true "$both" \
+    'ip link set eth1 down' '^verbs, rxe2:1.*fallback' 'ip link set eth1 up' "$both" \
+    "tc qdisc add dev eth1 $drop && tc qdisc add dev eth2 $drop" '^tcp' 'sleep 10' '^tcp'
+  cat "$log.0"
+}
+
+case $1 in
+  one) one_guest ;;
+  two) two_guests ;;
+  outages) outages ;;
+esac
 all_passed

@@ -5,13 +5,17 @@
 //   rank allreduce MIB    one allreduce on registered buffers, once connected; prints what the counters gain
 //   rank fork             allreduces while children come and go
 //   rank sleep            rank 0 is late, and the others must not spin
+//   rank outages [COMMAND PATH]...
+//                         amid allreduces rank 0 runs each command, after which its path to rank 1 must come to match
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <chrono>
+#include <future>
 #include <iostream>
 #include <map>
 #include <numeric>
+#include <regex>
 #include <thread>
 
 #include "tests/support/trial.h"
@@ -87,17 +91,45 @@ void behind_a_late_rank(tutti_comm* comm) {
   require(std::clock() - before < CLOCKS_PER_SEC / 2, "a rank used the processor for a quarter of its wait");
 }
 
+// The shell's commands take the network from under calls that are in flight.
+void through_outages(tutti_comm* comm, std::span<char*> stages) {
+  using Clock = std::chrono::steady_clock;
+  for (uint64_t seed = 0; stages.size() >= 2; stages = stages.subspan(2)) {
+    const bool leads = tutti_rank(comm) == 0;
+    auto command = std::async(std::launch::async, [&] { return leads ? std::system(stages[0]) : 0; });
+    const auto began = Clock::now();
+    std::chrono::duration<double> longest{};
+    std::array<char, 4096> path{};
+    for (int8_t reached = 0; !reached;) {
+      const auto before = Clock::now();
+      run(comm, {.count = 30000, .in_place = seed % 2 == 0, .seed = seed, .rough = true});
+      ++seed;
+      require(tutti_path(comm, !tutti_rank(comm), path.data(), path.size(), nullptr));
+      reached =
+          command.wait_for(0s) == std::future_status::ready && std::regex_search(path.data(), std::regex(stages[1]));
+      require(tutti_broadcast(comm, &reached, 1, TUTTI_INT8, 0));
+      longest = std::max<decltype(longest)>(longest, Clock::now() - before);
+      require(Clock::now() - began < 60s, std::string("the path has stayed ") + path.data());
+    }
+    std::cout << "after \"" << stages[0] << "\" calls paused for " << longest.count() << " s; now " << path.data()
+              << "\n";
+    require(command.get() == 0, "the command failed");
+    require(longest < 15s, "that is more than 15 s");
+  }
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
   const std::string mode = count > 1 ? arguments[1] : "";
-  const int amount = count > 2 ? std::stoi(arguments[2]) : 1;
+  const int amount = count == 3 ? std::stoi(arguments[2]) : 1;
   const std::map<std::string, std::function<void(tutti_comm*)>> modes{
       {"random", [&](tutti_comm* comm) { random_calls(comm, amount); }},
       {"allreduce", [&](tutti_comm* comm) { counted_allreduce(comm, static_cast<size_t>(amount) << 20); }},
+      {"outages", [&](tutti_comm* comm) { through_outages(comm, std::span(arguments, count).subspan(2)); }},
       {"fork", with_children},
       {"sleep", behind_a_late_rank}};
-  require(modes.contains(mode), "usage: rank random CALLS | allreduce MIB | fork | sleep");
+  require(modes.contains(mode), "usage: rank random CALLS | allreduce MIB | fork | sleep | outages [COMMAND PATH]...");
   tutti_comm* comm = nullptr;
   const tutti_status status = tutti_init(nullptr, &comm);
   require(status);

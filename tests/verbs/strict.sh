@@ -34,9 +34,9 @@ caught() {
 
 for profile in mlx5 irdma bnxt_re; do
   seeded "*DeliversRandomTraffic*/$profile"
-  seeded "*OverSeeds/$profile"
+  seeded "Collectives.*OverSeeds/$profile"
+  seeded "Healing.*OverSeeds/$profile"
 done
-seeded '*AfterAFault/mlx5'
 gtests "64 MiB with 3, 4 and 8 ranks" \
   timeout 200 tests/verbs/strict_test --gtest_also_run_disabled_tests --gtest_filter='Counters.DISABLED_*'
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <deque>
 #include <stdexcept>
+#include <thread>
 
 #include "tests/support/trial.h"
 #include "tests/support/world.h"
@@ -16,6 +17,8 @@ struct JobSpec {
   int ranks = 2, cards = 1;
   std::optional<uint64_t> locked_limit;
   std::string settings;
+  bool automatic = false;               // so that links may fall back to TCP
+  std::vector<strict::HostSpec> hosts;  // in place of the usual ones
 };
 
 class StrictJob {
@@ -23,7 +26,11 @@ class StrictJob {
   StrictJob(const strict::Profile& profile, const JobSpec& spec)
       : fabric(profile, 0, hosts(spec)),
         world(std::make_unique<World>(spec.ranks, "TUTTI_TRANSPORT=verbs;TUTTI_LOG=error;" + spec.settings,
-                                      [](int rank, auto&, auto&) { strict::Fabric::enter(rank); })) {}
+                                      [&](int rank, auto&, std::string& settings) {
+                                        strict::Fabric::enter(rank);
+                                        if (spec.automatic)
+                                          settings += ";TUTTI_TRANSPORT=auto;TUTTI_HOST_ID=host" + std::to_string(rank);
+                                      })) {}
 
   tutti_comm* comm(int rank) const {
     strict::Fabric::enter(rank);
@@ -64,6 +71,7 @@ class StrictJob {
     std::vector<Rank*> active(world->size());
     for (int rank = 0; rank < world->size(); ++rank) active[rank] = &ranks.emplace_back(Rank{rank});
     std::map<int, std::string> errors;
+    uint64_t idle = 0;
     for (std::mt19937_64 random(seed); !active.empty();) {
       std::swap(active[random() % active.size()], active.back());
       Rank& rank = *active.back();
@@ -79,7 +87,10 @@ class StrictJob {
       tutti_status status = TUTTI_OK;
       for (auto turns = 1 << random() % 4; turns != 0 && !done && status == TUTTI_OK; --turns)
         status = tutti_test(trial.request(), &done);
-      if (!done && status == TUTTI_OK) continue;
+      if (!done && status == TUTTI_OK) {
+        if (++idle % 64 == 0) std::this_thread::yield();  // to the control threads, which make and heal links
+        continue;
+      }
       if (const std::string error = status == TUTTI_OK ? trial.verify() : tutti_last_error(); !error.empty())
         errors.emplace(rank.number, error);
       if (++rank.ended == calls.size()) active.pop_back();
@@ -92,6 +103,7 @@ class StrictJob {
 
  private:
   static std::vector<strict::HostSpec> hosts(const JobSpec& spec) {
+    if (!spec.hosts.empty()) return spec.hosts;
     std::vector<strict::HostSpec> all(spec.ranks);
     for (int rank = 0; rank < spec.ranks; ++rank) {
       all[rank] = strict::roce_host(rank, spec.cards);

@@ -40,6 +40,10 @@ void Inbox::dispatch(Peer& peer, const Arrival& arrival) noexcept {
     if (Tickets::Holder* holder = peer.tickets.holder(header.transfer)) holder->count_placed(header.sequence);
     return payload.release();
   }
+  if (header.kind == Kind::carried) {
+    if (Tickets::Holder* holder = peer.tickets.holder(header.transfer)) holder->place({payload.data, payload.bytes});
+    return payload.release();
+  }
   if (header.kind == Kind::refund) {
     peer.budget(header.transfer ? Traffic::messages : Traffic::collectives).restore(header.shape);
     return payload.release();

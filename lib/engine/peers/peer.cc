@@ -76,12 +76,22 @@ bool Peer::tend(bool arrived) {
   return moved;
 }
 
+void Peer::replace_link(std::unique_ptr<Link> next) {
+  spill();
+  if (link) next->succeed(*link);
+  link = std::move(next);
+  for (CurrentLink& follower : followers_) follower.link_ = link.get();
+  ++epoch;
+  broken = false;
+  for (const WaitQueue* queue : {&for_room, &for_turn, &for_delivery}) queue->wake_first();
+  mark_busy();
+}
+
 void Peer::drop_link() {
   spill();
   backlog_.clear();
   among_busy_.leave();
   link.reset();
-  forming.reset();
 }
 
 bool Delivery::done(Peer& peer, Task* task) {

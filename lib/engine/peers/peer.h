@@ -17,6 +17,18 @@ std::span<const std::byte> as_payload(const Record& record) {
   return std::as_bytes(std::span(&record, 1));
 }
 
+// A peer's link, whichever that is by now, at one load's distance.
+class CurrentLink {
+ public:
+  Link* get() const { return link_; }
+  Link* operator->() const { return link_; }
+
+ private:
+  friend class Peer;
+  Link* link_ = nullptr;
+  Node<CurrentLink> among_followers_;
+};
+
 class Peer {
  public:
   enum class State { present, departed, dead };
@@ -25,7 +37,7 @@ class Peer {
   Peer(int rank, int ranks, const LinkTraits& traits, Counters& counters, List<Peer>& busy);
 
   // Whether anything sent to it can still matter.
-  bool listening() const { return state == State::present && link && link->fault().empty(); }
+  bool listening() const { return state == State::present && link && fault.empty(); }
 
   // Sends what needs no leave from the receiver: now if there is room, and else from a backlog. Gives its number.
   uint64_t note(Header header, std::span<const std::byte> payload = {});
@@ -54,12 +66,20 @@ class Peer {
   // After its arrivals have been taken: pushes out what the link allows, and wakes those who wait. True if any went.
   bool tend(bool arrived);
   bool congested() const { return congested_sweeps_ > 0; }
+  void follow(CurrentLink& follower) {
+    follower.link_ = link.get();
+    followers_.add(follower.among_followers_, follower);
+  }
+  // Outside any task's turn.
+  void replace_link(std::unique_ptr<Link> next);
   void drop_link();
 
   const int rank;  // in the job
   const LinkTraits& traits;
-  Transport* transport = nullptr;
-  std::unique_ptr<Link> link;  // once established
+  Transport* transport = nullptr;  // null between two links
+  std::unique_ptr<Link> link;      // once established
+  uint32_t epoch = 0;              // counts its links, alike at both ends
+  bool broken = false;             // this link's fault has been noticed
 
   WaitQueue for_room;      // in the link, or for the link itself
   WaitQueue for_turn;      // to send a message, as messages may not overtake each other
@@ -72,8 +92,7 @@ class Peer {
   std::string fate;     // how it died
 
   bool requested = false;
-  std::unique_ptr<Link> forming;
-  std::string fault;  // why the link could not be made, or has stopped
+  std::string fault;  // why the link could not be made, or made again
   tutti_status fault_status = TUTTI_ERR_TRANSPORT;
   Time troubled_since{};  // when it departed or its link failed
   bool fault_judged = false;
@@ -94,6 +113,7 @@ class Peer {
   std::list<Note> backlog_;
   uint64_t notes_ = 0;
   List<Borrower> borrowers_;
+  List<CurrentLink> followers_;
   int congested_sweeps_ = 0;
   List<Peer>& busy_;
   Node<Peer> among_busy_;

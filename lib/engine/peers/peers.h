@@ -1,7 +1,7 @@
 // The ranks that this one has dealings with, and their links, which are made on first use.
 #pragma once
 
-#include "lib/base/log.h"
+#include "lib/base/error.h"
 #include "lib/engine/peers/peer.h"
 
 namespace tutti::core {
@@ -10,8 +10,7 @@ namespace tutti::core {
 class Routes {
  public:
   virtual const LinkTraits& traits(int rank) const = 0;
-  virtual Transport& transport(int rank) = 0;
-  // Has both ends adopt a socket.
+  // Has both ends install a link.
   virtual void dial(int rank) = 0;
 
  protected:
@@ -30,17 +29,17 @@ class Reader {
 
 class Peers {
  public:
-  Peers(int ranks, Routes& routes, Counters& counters, Log log)
-      : routes_(routes), counters_(counters), log_(log), peers_(ranks) {}
+  Peers(int ranks, Routes& routes, Counters& counters) : routes_(routes), counters_(counters), peers_(ranks) {}
 
   int ranks() const { return static_cast<int>(peers_.size()); }
   Peer& operator[](int rank) { return peers_[rank] ? *peers_[rank] : add(rank); }
   const Peer* find(int rank) const { return peers_[rank].get(); }
 
   void connect(Peer& peer);
-  void adopt(int rank, LinkRequest request);
-  bool forming() const { return !forming_.empty(); }
-  void advance_handshakes();
+  // Gives the peer an established link, in place of any that it has.
+  void install(Peer& peer, std::unique_ptr<Link> link, Transport* transport);
+  // There will be no link, or no other.
+  void note_fault(Peer& peer, const Error& error);
   void drop_link(Peer& peer);
   // Lets what has been sent reach the peers, until the deadline at most.
   void flush(Time deadline) noexcept;
@@ -56,20 +55,22 @@ class Peers {
   void arm(std::vector<pollfd>& interests);
   void disarm();
 
-  std::vector<Peer*> faulty;  // whose links have failed since somebody last emptied this
+  // Since somebody last emptied these: the peers whose links have failed, and those that note_fault() was given.
+  std::vector<Peer*> broken, faulty;
+  bool handshaking = false;  // some link is being made
+  bool swept = false;        // since somebody last cleared this
 
  private:
   Peer& add(int rank);
   bool visit(Peer& peer, Reader& reader);
-  void note_fault(Peer& peer, const Error& error);
+  void check_link(Peer& peer);
 
   Routes& routes_;
   Counters& counters_;
-  const Log log_;
   List<Peer> busy_;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::vector<Transport*> transports_;
-  std::vector<Peer*> linked_, forming_;
+  std::vector<Peer*> linked_;
   std::vector<Peer*> polled_;  // linked, by a transport that does not tell which links have news
   size_t next_visit_ = 0;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "lib/wire/header.h"
@@ -13,6 +14,7 @@ class Tickets {
   class Holder {
    public:
     virtual void count_placed(uint32_t blocks) = 0;
+    virtual void place(std::span<const std::byte> block) = 0;
 
    protected:
     ~Holder() = default;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/engine/fault/inquiry.h"
+#include "lib/engine/fault/linker.h"
 #include "lib/engine/fault/shrink.h"
 #include "lib/engine/runtime/cache.h"
 #include "lib/engine/runtime/routes.h"
@@ -22,7 +23,7 @@ class Context final : public Supervisor {
   void close() noexcept;
 
   bool urgent() const override { return mesh.has_events() || groups.any_failing(); }
-  bool pending() const override { return urgent() || failures.pending(); }
+  bool pending() const override { return urgent() || failures.pending() || linker.pending() || tick_due_; }
   void attend() noexcept override;
   void attend_if_urgent() noexcept {
     if (urgent()) [[unlikely]]
@@ -49,6 +50,7 @@ class Context final : public Supervisor {
   ScheduleCache schedules;
   Requests requests;
   Driver driver;
+  Linker linker;
   Failures failures;
   Inquiry inquiry;
   Shrink shrink;
@@ -59,7 +61,12 @@ class Context final : public Supervisor {
   void handle(Mesh::Event& event);
   bool service();
 
+  void tick();
+  void finish_handovers();
+
   bool closed_ = false;
+  Time next_tick_ = Clock::now() + Mesh::kTick;  // the control thread's
+  std::atomic<bool> tick_due_{false}, wants_service_{false};
 };
 
 }  // namespace tutti::core

@@ -1,37 +1,43 @@
-// Which transport reaches each rank of the job. Transports are opened on first use.
+// Which transports may reach each rank of the job, and which one does. Transports are opened on first use.
 #pragma once
 
 #include <map>
 
 #include "lib/bootstrap/job.h"
-#include "lib/control/mesh.h"
-#include "lib/engine/peers/peers.h"
+#include "lib/engine/fault/linker.h"
 
 namespace tutti::core {
 
-class JobRoutes final : public Routes {
+class JobRoutes final : public Routes, public Options {
  public:
-  JobRoutes(const Job& job, const VerbsSettings& verbs, Mesh& mesh, Counters& counters, Log log)
-      : job_(job), verbs_(verbs), mesh_(mesh), counters_(counters), log_(log) {}
+  JobRoutes(const Job& job, const Settings& settings, Mesh& mesh, Counters& counters, Log log);
 
   const LinkTraits& traits(int rank) const override;
-  Transport& transport(int rank) override;
-  void dial(int rank) override { mesh_.request_link(rank, choice(rank) == TransportChoice::tcp); }
+  void dial(int rank) override { dial(rank, 0); }
 
-  const char* name(int rank) const { return rank == job_.roster.rank ? "self" : traits(rank).name; }
+  unsigned count(int rank) const override { return choices(rank).size(); }
+  Transport& transport(int rank, unsigned option) override;
+  void dial(int rank, unsigned option) override;
+  void use(int rank, unsigned option) override { in_use_[rank] = option; }
+  // Needs no lock.
+  const char* name(int rank) const override;
+
+  // Whether any link may be over a network.
+  bool networked() const { return transports_.size() > transports_.count(TransportChoice::shm); }
   // After their links.
   void close() { transports_.clear(); }
 
  private:
-  TransportChoice choice(int rank) const {
-    return job_.hosts[rank] == job_.hosts[job_.roster.rank] ? TransportChoice::shm : job_.between_hosts;
-  }
+  bool nearby(int rank) const { return job_.hosts[rank] == job_.hosts[job_.roster.rank]; }
+  std::span<const TransportChoice> choices(int rank) const { return nearby(rank) ? near_ : far_; }
 
   const Job& job_;
   const VerbsSettings& verbs_;
   Mesh& mesh_;
   Counters& counters_;
   const Log log_;
+  std::vector<TransportChoice> near_{TransportChoice::shm}, far_;
+  std::vector<std::atomic<uint8_t>> in_use_;  // by rank
   std::map<TransportChoice, std::unique_ptr<Transport>> transports_;
 };
 

@@ -133,7 +133,7 @@ struct TransferEnd {
   const Transfer& transfer;
   Contact& contact;
   CallState& call;
-  Link* link = nullptr;
+  CurrentLink link;
 };
 
 struct SendEnd : TransferEnd {

@@ -20,7 +20,7 @@ class FragmentedSend {
     end.room = block_.data();
     return true;
   }
-  static bool post(SendEnd& end, uint32_t /*block*/, const std::byte* value, size_t bytes) {
+  static void post(SendEnd& end, uint32_t /*block*/, const std::byte* value, size_t bytes) {
     end.count(bytes);
     size_t sent = 0;
     do {
@@ -28,7 +28,6 @@ class FragmentedSend {
       end.contact.note(end.header_of(Kind::fragment), {value + sent, piece});
       sent += piece;
     } while (sent < bytes);
-    return true;
   }
   static void pause(SendEnd& /*end*/) {}
   static bool finished(const SendEnd& /*end*/) { return true; }

@@ -22,7 +22,7 @@ struct OfferedSend {
   static bool reserve(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/, const std::byte* /*spent*/) {
     return true;
   }
-  static bool post(SendEnd& /*end*/, uint32_t /*block*/, const std::byte* /*value*/, size_t /*bytes*/) { return true; }
+  static void post(SendEnd& /*end*/, uint32_t /*block*/, const std::byte* /*value*/, size_t /*bytes*/) {}
   static void pause(SendEnd& /*end*/) {}
   static bool finished(const SendEnd& end) { return end.credited == end.transfer.blocks; }
 };

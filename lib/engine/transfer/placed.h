@@ -17,13 +17,12 @@ class MappedSend {
     end.room = window_ + block * end.transfer.stride;
     return true;
   }
-  bool post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
+  void post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
     constexpr uint32_t kBlocksPerNotice = 8;
     end.count(bytes);
     if (end.room != value) copy_bytes(end.room, value, bytes, end.transfer.hints & kFar);
     end.call.unannounced = true;
     if (++unannounced_ == kBlocksPerNotice || block + 1 == end.transfer.blocks) pause(end);
-    return true;
   }
   void pause(SendEnd& end) {
     if (unannounced_)
@@ -38,27 +37,29 @@ class MappedSend {
 };
 
 // Where a card writes to the window, from a buffer that it can pin: a write with immediate is block and notice at once.
+// If that fails, or the link is no longer the one that the window was opened to, messages carry the blocks.
 class WrittenSend {
  public:
-  WrittenSend(const Window& window, uint16_t ticket) : window_(window), ticket_(ticket) {}
+  explicit WrittenSend(const Grant& grant) : grant_(grant) {}
 
   static bool permitted(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/) { return true; }
   static bool reserve(SendEnd& end, uint32_t /*block*/, size_t bytes, const std::byte* /*spent*/) {
     end.room = end.link->reserve(bytes, nullptr);
     return end.room || end.contact.await_room();
   }
-  bool post(SendEnd& end, uint32_t block, const std::byte* /*value*/, size_t bytes) const {
-    if (!end.link->write(window_, block * end.transfer.stride, {end.home(block), bytes}, *end.lent(), ticket_))
-      return false;
+  void post(SendEnd& end, uint32_t block, const std::byte* /*value*/, size_t bytes) const {
     end.count(bytes);
-    return true;
+    if (grant_.epoch == end.contact.peer.epoch && end.link->write(grant_.window, block * end.transfer.stride,
+                                                                  {end.home(block), bytes}, *end.lent(), grant_.ticket))
+      return;
+    const Header header{.transfer = grant_.ticket, .bytes = static_cast<uint32_t>(bytes), .kind = Kind::carried};
+    end.link->send_from(header, end.room, end.home(block), end.lent());
   }
   static void pause(SendEnd& /*end*/) {}
   static bool finished(const SendEnd& /*end*/) { return true; }
 
  private:
-  Window window_;
-  uint16_t ticket_;
+  Grant grant_;
 };
 
 class PlacedReceive final : public Tickets::Holder {
@@ -72,13 +73,19 @@ class PlacedReceive final : public Tickets::Holder {
 
   // Nothing if the window cannot be opened.
   std::optional<Grant> grant() const {
-    Grant grant{{}, end_.transfer.number, ticket_.value_or(0)};
+    Grant grant{{}, end_.transfer.number, ticket_.value_or(0), end_.contact.peer.epoch};
     return ticket_ && end_.contact.expose(end_.transfer, grant.window) ? std::optional(grant) : std::nullopt;
   }
 
   void count_placed(uint32_t blocks) override {
     end_.arrived += std::min(blocks, end_.transfer.blocks - end_.arrived);
     end_.call.wake();
+  }
+  void place(std::span<const std::byte> block) override {
+    if (end_.arrived == end_.transfer.blocks || block.size() != end_.transfer.size(end_.arrived)) return;
+    copy_bytes(end_.home(end_.arrived), block.data(), block.size(), 0);
+    end_.call.counters.bytes_copied += block.size();
+    count_placed(1);
   }
 
   const std::byte* data(uint32_t block) const { return end_.home(block); }

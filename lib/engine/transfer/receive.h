@@ -34,7 +34,7 @@ class Receive {
       if (got.stream == call.stream_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
           got.call == wanted.call && got.transfer == wanted.transfer && got.kind == Kind::data && got.bytes == bytes &&
           (!kBulk || staged_.count() == block)) [[likely]] {
-        staged_.keep<kBulk>(end_, {arrival.payload, end_.link, arrival.token, bytes});
+        staged_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
         call.changed = true;
         end_.contact.hear();
         if (got.charged) end_.contact.refund(bytes);

@@ -14,7 +14,7 @@ void Send::take_grant(const Grant& grant) {
   if (grant.window.bytes != end_.transfer.window() || grant.ticket >= kTickets) return;
   if (!std::holds_alternative<StagedSend>(way_)) return;
   if (!end_.contact.peer.traits.maps) {
-    if (end_.lent()) way_ = WrittenSend(grant.window, grant.ticket);
+    if (end_.lent()) way_ = WrittenSend(grant);
     return;
   }
   try {

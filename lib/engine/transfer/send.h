@@ -38,10 +38,8 @@ class Send {
   // If the transfer has a place in the caller's buffer, the block must be there as well.
   template <bool kBulk>
   [[gnu::always_inline]] void post(uint32_t block, const std::byte* value, size_t bytes) {
-    if constexpr (!kBulk) return void(StagedSend::post<false>(end_, block, value, bytes));
-    if (std::visit([&](auto& way) { return way.post(end_, block, value, bytes); }, way_)) return;
-    way_ = StagedSend{};
-    StagedSend::post(end_, block, value, bytes);
+    if constexpr (!kBulk) return StagedSend::post<false>(end_, block, value, bytes);
+    std::visit([&](auto& way) { way.post(end_, block, value, bytes); }, way_);
   }
 
   // Whether the blocks go with no work at this end.

@@ -27,8 +27,8 @@ Session::Session(const Transfers& plan, const Network& network)
 bool Session::link_up() {
   linked_ = std::ranges::all_of(contacts_, [](const Contact& contact) { return contact.peer.link != nullptr; });
   if (linked_) {
-    for (Send& send : sends_) send.end_.link = send.end_.contact.peer.link.get();
-    for (Receive& receive : receives_) receive.end_.link = receive.end_.contact.peer.link.get();
+    for (Send& send : sends_) send.end_.contact.peer.follow(send.end_.link);
+    for (Receive& receive : receives_) receive.end_.contact.peer.follow(receive.end_.link);
     return true;
   }
   call_.known = true;

@@ -29,7 +29,7 @@ struct StagedSend {
   }
 
   template <bool kBulk = true>
-  [[gnu::always_inline]] static bool post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
+  [[gnu::always_inline]] static void post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
     end.count(bytes);
     end.header.stream = end.call.stream_id;
     end.header.sequence = end.call.id.sequence;
@@ -48,7 +48,6 @@ struct StagedSend {
       end.link->send(end.header);
     else
       end.link->send_from(end.header, end.room, value, lent);
-    return true;
   }
 
   static void pause(SendEnd& /*end*/) {}

@@ -1,5 +1,6 @@
 // On the wire, a message is its header and then its payload, padded to 8 bytes. The kernel's buffers are the granted
-// memory, and its window the credit.
+// memory, and its window the credit. What the peer's kernel has acknowledged can still be read after a reset, so only
+// the rest is kept for repeating.
 #include "lib/transport/tcp/transport.h"
 
 #include <linux/sockios.h>
@@ -10,11 +11,15 @@
 
 #include "lib/net/socket.h"
 #include "lib/transport/poller.h"
+#include "lib/transport/tcp/history.h"
 
 namespace tutti::core {
 namespace {
 
-size_t wire_size(size_t payload) { return sizeof(Header) + (payload + 7) / 8 * 8; }
+std::string ends_text(const Descriptor& socket) {
+  const IpAddress here = local_address(socket), there = remote_address(socket);
+  return here && there ? text(Address(here).text(), " here and ", Address(there).text(), " there") : "";
+}
 
 class TcpLink final : public Link {
  public:
@@ -23,49 +28,55 @@ class TcpLink final : public Link {
         max_payload_(request.max_payload),
         poller_(poller),
         counters_(counters),
-        out_(allocate()) {
+        history_(packed_size(max_payload_)) {
     buffers_.push_back({allocate()});
   }
   ~TcpLink() override { poller_.remove(socket_); }
 
   bool establish() override {
     poller_.add(socket_, EPOLLIN | EPOLLOUT, this);
+    path_ = {.ends = ends_text(socket_), .heals = true};
     return true;
   }
 
   // One message at a time waits for the kernel to take it.
-  std::byte* reserve(size_t /*bytes*/, const std::byte* /*spent*/) override {
+  std::byte* reserve(size_t bytes, const std::byte* /*spent*/) override {
     if (issued_ != settled_) flush();
-    return issued_ == settled_ && !unwritable_ ? out_.get() + sizeof(Header) : nullptr;
+    if (issued_ != settled_ || unwritable_) return nullptr;
+    const size_t size = packed_size(bytes);
+    return history_.has_room(size) || history_.make_room(size, acknowledged()) ? history_.room() + sizeof(Header)
+                                                                               : nullptr;
   }
 
   void send(const Header& header) override {
-    queue(header, 0);
+    queue(header);
     flush();
   }
 
   void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* /*region*/) override {
-    constexpr size_t kWorthGathering = 2048;
-    size_t sent = 0;
-    if (header.bytes >= kWorthGathering) {
-      static constexpr std::array<std::byte, 8> kPadding{};
-      std::array pieces{
-          iovec{const_cast<Header*>(&header), sizeof header}, iovec{const_cast<std::byte*>(payload), header.bytes},
-          iovec{const_cast<std::byte*>(kPadding.data()), wire_size(header.bytes) - sizeof header - header.bytes}};
-      const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-      sent = written(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+    constexpr size_t kWorthGathering = 2048, kWorthAsking = 16 << 10;
+    const uint64_t start = written_;
+    if (header.bytes >= kWorthGathering) gather(header, payload);
+    // On a network that keeps up, little of a long message is still under way by now.
+    const uint64_t arrived = written_ - start >= kWorthAsking ? std::max(acknowledged(), start) - start : 0;
+    if (arrived < sizeof header) {
+      keep(room, {payload, header.bytes});
+      queue(header);
+    } else {
+      const size_t gone = std::min<size_t>(arrived - sizeof header, header.bytes) / 8 * 8;
+      history_.skip(sizeof header + gone);
+      keep(history_.room(), {payload + gone, header.bytes - gone});
+      pad(header.bytes - gone);
     }
-    const size_t gone = std::min<size_t>(header.bytes, sent - std::min(sent, sizeof header));
-    stage(room + gone, payload + gone, header.bytes - gone);
-    counters_.bytes_copied += header.bytes - gone;
-    queue(header, sent);
-    if (sent == 0 || sent == out_end_) flush();
+    if (written_ == start || written_ == history_.end()) flush();
   }
 
   void flush() override {
-    if (out_start_ < out_end_)
-      out_start_ += written(::send(socket_.get(), out_.get() + out_start_, out_end_ - out_start_, MSG_NOSIGNAL));
-    if (out_start_ == out_end_) settled_ = issued_;
+    if (written_ != history_.end() && !unwritable_) {
+      const std::span unsent = history_.from(written_);
+      note_written(::send(socket_.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL));
+    }
+    if (written_ == history_.end()) settled_ = issued_;
   }
 
   bool receive(Arrival& arrival) override {
@@ -86,21 +97,38 @@ class TcpLink final : public Link {
   // A rank that is about to sleep has no pipeline to feed.
   void arm() override {
     while (buffers_.size() > std::max(current_ + 1, 2U) && buffers_.back().lent == 0) buffers_.pop_back();
+    if (history_.grown()) history_.shrink(acknowledged());
   }
 
   // Closing with unread input would reset the connection, and discard what the kernel has not sent.
   void close(Time deadline) override {
+    closed_ = true;
+    start_ = end_;
     for (int unsent = 1; Clock::now() < deadline; wait_for({}, 200us)) {
       flush();
-      ssize_t got = 0;
-      while ((got = recv(socket_.get(), buffers_[0].memory.get(), max_payload_, 0)) > 0) continue;
-      if (got == 0 || errno != EAGAIN || ioctl(socket_.get(), SIOCOUTQ, &unsent) != 0) return;
-      if (unsent == 0 && issued_ == settled_) return;
+      discard_input();
+      if (unwritable_ || !fault_.empty() || acknowledged() == history_.end()) return;
       // Bytes that have left need only their acknowledgement, which a peer that is not reading may delay.
       if (issued_ == settled_ && ioctl(socket_.get(), SIOCOUTQNSD, &unsent) == 0 && unsent == 0 &&
           remote_address(socket_).loopback())
         return;
     }
+  }
+
+  void halt() override { unwritable_ = true; }
+  uint64_t tally() override { return tallied_ = read_; }
+
+  std::string missing(uint64_t tally) override {
+    if (tally < history_.begin() || tally > history_.end())
+      fail(TUTTI_ERR_TRANSPORT, "data was lost after it had been acknowledged, as happens when a proxy fails");
+    const std::span rest = history_.from(tally);
+    return {reinterpret_cast<const char*>(rest.data()), rest.size()};
+  }
+
+  std::string complete(std::string_view missing) override {
+    if (closed_) return {};
+    std::string rest(reinterpret_cast<const char*>(buffers_[current_].memory.get()) + start_, end_ - start_);
+    return rest.append(missing.substr(std::min<size_t>(read_ - tallied_, missing.size())));
   }
 
   bool quiet() const { return drained_ && end_ - start_ < sizeof(Header); }
@@ -113,33 +141,81 @@ class TcpLink final : public Link {
     uint32_t lent = 0;
   };
 
-  size_t buffer_size() const { return wire_size(max_payload_) + sizeof(Header); }
+  size_t buffer_size() const { return packed_size(max_payload_) + sizeof(Header); }
   std::unique_ptr<std::byte[]> allocate() const { return std::make_unique_for_overwrite<std::byte[]>(buffer_size()); }
 
-  void queue(const Header& header, size_t sent) {
-    std::memcpy(out_.get(), &header, sizeof header);
-    out_start_ = sent;
-    out_end_ = wire_size(header.bytes);
-    std::memset(out_.get() + sizeof header + header.bytes, 0, out_end_ - sizeof header - header.bytes);
+  void gather(const Header& header, const std::byte* payload) {
+    static constexpr std::array<std::byte, 8> kPadding{};
+    std::array pieces{
+        iovec{const_cast<Header*>(&header), sizeof header}, iovec{const_cast<std::byte*>(payload), header.bytes},
+        iovec{const_cast<std::byte*>(kPadding.data()), packed_size(header.bytes) - sizeof header - header.bytes}};
+    const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+    if (!unwritable_) note_written(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+  }
+
+  void keep(std::byte* room, std::span<const std::byte> payload) {
+    stage(room, payload.data(), payload.size());
+    counters_.bytes_copied += payload.size();
+  }
+
+  // The payload is in its room.
+  void queue(const Header& header) {
+    std::memcpy(history_.room(), &header, sizeof header);
+    pad(sizeof header + header.bytes);
+  }
+
+  // Ends a message whose last `bytes` are in the history's room.
+  void pad(size_t bytes) {
+    const size_t padding = -bytes % 8;
+    std::memset(history_.room() + bytes, 0, padding);
+    history_.append(bytes + padding);
     ++issued_;
   }
 
-  size_t written(ssize_t result) {
-    if (result < 0 && errno != EAGAIN && !std::exchange(unwritable_, true)) fault_ = system_text(errno);
-    return std::max<ssize_t>(result, 0);
+  void note_written(ssize_t result) {
+    if (result >= 0)
+      written_ += result;
+    else if (errno != EAGAIN)
+      unwritable_ = true, note_fault(system_text(errno));
+  }
+
+  void note_fault(const std::string& what) {
+    if (fault_.empty()) fault_ = path_.ends.empty() ? what : text("between ", path_.ends, ": ", what);
+  }
+
+  // How much of the stream the peer's kernel is known to have.
+  uint64_t acknowledged() const {
+    int under_way = 0;
+    return ioctl(socket_.get(), SIOCOUTQ, &under_way) == 0 ? written_ - std::min<uint64_t>(under_way, written_) : 0;
+  }
+
+  // Gives how many bytes it got.
+  size_t read_into(std::byte* place, size_t most) {
+    const ssize_t got = recv(socket_.get(), place, most, 0);
+    drained_ = got < static_cast<ssize_t>(most);
+    if (got == 0 || (got < 0 && errno != EAGAIN))
+      note_fault(got == 0 ? "the connection was closed" : system_text(errno));
+    read_ += std::max<ssize_t>(got, 0);
+    return std::max<ssize_t>(got, 0);
+  }
+
+  void discard_input() {
+    while (read_into(buffers_[0].memory.get(), max_payload_)) continue;
   }
 
   // Of the next message, as far as is known. One that is too long never becomes whole.
   size_t whole_size() {
     if (end_ - start_ < sizeof(Header)) return sizeof(Header);
     const size_t bytes = reinterpret_cast<const Header*>(buffers_[current_].memory.get() + start_)->bytes;
-    if (bytes <= max_payload_) return wire_size(bytes);
-    fault_ = "it sent a message that is longer than agreed";
+    if (bytes <= max_payload_) return packed_size(bytes);
+    note_fault("it sent a message that is longer than agreed");
+    path_.heals = false;
     return SIZE_MAX;
   }
 
   bool read(size_t needed) {
     if (needed == SIZE_MAX) return false;
+    if (closed_) return discard_input(), false;
     if (start_ + needed > buffer_size() || (buffers_[current_].lent == 0 && start_ > 0)) {
       const uint32_t previous = current_;
       if (buffers_[current_].lent) current_ = std::ranges::find(buffers_, 0U, &ReceiveBuffer::lent) - buffers_.begin();
@@ -149,12 +225,8 @@ class TcpLink final : public Link {
     }
     // Past a large message, only the next header is read: its payload then starts a buffer, and need not be moved.
     const size_t stop = needed > kLookAhead ? start_ + needed + sizeof(Header) : start_ + kLookAhead;
-    const size_t wanted = std::min(stop, buffer_size()) - end_;
-    const ssize_t got = recv(socket_.get(), buffers_[current_].memory.get() + end_, wanted, 0);
-    drained_ = got < static_cast<ssize_t>(wanted);
-    if (got <= 0 && (got == 0 || errno != EAGAIN) && fault_.empty())
-      fault_ = got == 0 ? "the connection was closed" : system_text(errno);
-    end_ += std::max<ssize_t>(got, 0);
+    const size_t got = read_into(buffers_[current_].memory.get() + end_, std::min(stop, buffer_size()) - end_);
+    end_ += got;
     return got > 0 && (drained_ || end_ - start_ >= whole_size() || read(whole_size()));
   }
 
@@ -164,9 +236,9 @@ class TcpLink final : public Link {
   const size_t max_payload_;
   Poller<TcpLink>& poller_;
   Counters& counters_;
-  std::unique_ptr<std::byte[]> out_;
-  size_t out_start_ = 0, out_end_ = 0;
-  bool unwritable_ = false, drained_ = false;
+  History history_;
+  uint64_t written_ = 0, read_ = 0, tallied_ = 0;  // positions in the two streams
+  bool closed_ = false, unwritable_ = false, drained_ = false;
   std::vector<ReceiveBuffer> buffers_;
   uint32_t current_ = 0, in_use_ = 0;
   size_t start_ = 0, end_ = 0;  // what has been read and not delivered

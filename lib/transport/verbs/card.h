@@ -19,7 +19,8 @@ struct Card {
   verbs::Device device;
   verbs::ProtectionDomain domain;
   verbs::CompletionChannel channel;
-  int node;  // NUMA, or -1
+  int node;           // NUMA, or -1
+  bool dead = false;  // it has reported a fatal error
 };
 
 // Data is read only after its completion, so the bus may reorder the card's writes.

@@ -109,6 +109,7 @@ class Outflow {
     return sent_++;
   }
   uint32_t last() const { return sent_ - 1; }
+  uint32_t unretired() const { return sent_ - retired_; }
   void credit(uint8_t retired) {
     const uint8_t more = retired - retired_;
     if (more == 0) return;
@@ -132,7 +133,8 @@ class Inflow {
   // In any order, as rails deliver.
   void arrive(Notice notice) { slots_[notice.number() % kNotices].arrived = notice; }
   // The one whose turn it is, or Type::none.
-  Notice next() const { return slots_[received_ % kNotices].arrived; }
+  Notice next() const { return arrived(received_); }
+  Notice arrived(uint32_t number) const { return slots_[number % kNotices].arrived; }
   uint32_t offset() const { return cursor_.offset(); }
   uint32_t longest() const { return cursor_.longest(); }
   uint32_t received() const { return received_; }

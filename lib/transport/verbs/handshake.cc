@@ -5,6 +5,11 @@
 namespace tutti::core {
 namespace {
 
+// For connecting, and again for the test write, which can so be lost once.
+constexpr Duration kHurry = 2s;
+
+void add_failure(std::string& all, const std::string& one) { all += text(all.empty() ? "" : ". Also ", one); }
+
 std::string ports_text(std::span<const PortOffer> ports) {
   std::string all;
   for (const PortOffer& port : ports) all += text(all.empty() ? "" : ", ", port.text());
@@ -112,6 +117,7 @@ void Handshake::offer() {
   mine_.allowance = host_.budget->least_link() + host_.budget->link_bonus(LockedMemory::now());
   mine_.queue_pairs = host_.settings.queue_pairs;
   mine_.managed = host_.settings.connection_manager;
+  if (request_.again) host_.survey_again();
   mine_.port_count = host_.offers().size();
   std::copy(host_.offers().begin(), host_.offers().end(), mine_.ports.begin());
 }
@@ -127,17 +133,31 @@ size_t Handshake::lanes_for_each(std::span<const Rail> rails) const {
   return std::min<size_t>(asked ? asked : routed && cheap ? 2 : 1, kMaxRails / rails.size());
 }
 
-void Handshake::set_up(Connection& connection) {
-  if (mine_.managed != theirs_.managed)
-    fail(TUTTI_ERR_SETTING, "only one end uses rdma_cm; give every rank the same TUTTI_VERBS_CONNECT");
+std::vector<Rail> Handshake::rails_to_try() {
+  const std::span local(mine_.ports.data(), mine_.port_count);
   const std::span remote(theirs_.ports.data(), std::min<size_t>(theirs_.port_count, kMaxOffers));
-  std::vector<Rail> rails = choose_rails(host_.offers(), remote, request_.dialled);
+  std::vector<Rail> rails = choose_rails(local, remote, request_.dialled, request_.round);
+  path_.other_ports = !choose_rails(local, remote, request_.dialled, request_.round + 1).empty();
   if (rails.empty())
     fail(TUTTI_ERR_TRANSPORT,
-         "no two ports share a link layer, a kind of GID and a partition. Here: ", ports_text(host_.offers()),
+         "no two ports share a link layer, a kind of GID and a partition. Here: ", ports_text(local),
          ". There: ", ports_text(remote),
          ". Give both hosts addresses of one IP version, change or unset TUTTI_VERBS_DEVICE, "
          "TUTTI_VERBS_GID and TUTTI_VERBS_PKEY, or set TUTTI_TRANSPORT=tcp");
+  const auto down = [](const Rail& rail) { return rail.local.down || rail.remote.down; };
+  for (const Rail& rail : rails)
+    if (down(rail))
+      add_failure(path_.shortfall,
+                  text("between ", rail.text(), ": the port ", rail.local.down ? "here" : "there", " is down"));
+  std::erase_if(rails, down);
+  if (rails.empty()) fail(TUTTI_ERR_TRANSPORT, path_.shortfall);
+  return rails;
+}
+
+void Handshake::set_up(Connection& connection) {
+  if (mine_.managed != theirs_.managed)
+    fail(TUTTI_ERR_SETTING, "only one end uses rdma_cm; give every rank the same TUTTI_VERBS_CONNECT");
+  std::vector<Rail> rails = rails_to_try();
   const PinBudget& budget = *host_.budget;
   const size_t allowance = std::min(mine_.allowance, theirs_.allowance);
   rails.resize(std::clamp<size_t>(allowance / budget.least_link(), 1, rails.size()));
@@ -170,7 +190,7 @@ void Handshake::set_up(Connection& connection) {
 }
 
 void Handshake::connect(Connection& connection) {
-  last_try_ = Clock::now() + host_.settings.timeout;
+  last_try_ = Clock::now() + (hurried() ? std::min<Duration>(kHurry, host_.settings.timeout) : host_.settings.timeout);
   for (size_t at = 0; at < connection.lanes.size(); ++at) {
     Lane& lane = *connection.lanes[at];
     LaneRecord& peer = theirs_.lanes[at];
@@ -194,8 +214,12 @@ bool Handshake::advance_lanes(Connection& connection) {
   for (size_t at = 0; at < connection.lanes.size(); ++at) {
     Lane& lane = *connection.lanes[at];
     attempt(lane, [&] {
-      settled &= mine_.managed ? lane.connector()->advance(lane.pair(), lane.rail().path.port)
-                               : exchange(lane, at, connection);
+      if (mine_.managed ? lane.connector()->advance(lane.pair(), lane.rail().path.port)
+                        : exchange(lane, at, connection))
+        return;
+      if (mine_.managed && request_.dialled && hurried() && Clock::now() >= last_try_)
+        throw verbs::Error(ETIMEDOUT, "connect through rdma_cm");
+      settled = false;
     });
   }
   return settled;
@@ -222,6 +246,7 @@ bool Handshake::exchange(Lane& lane, size_t index, const Connection& connection)
 // A full packet, since a path can carry short ones and drop long ones. It lands in the peer's rings, which are not yet
 // in use, and takes no receive.
 void Handshake::test(Connection& connection) {
+  tested_by_ = Clock::now() + kHurry;
   for (const auto& lane : connection.lanes) {
     if (!lane->failure().empty()) continue;
     const verbs::Slice packet(connection.rings->incoming(), lane->rail().path.mtu, lane->local_key);
@@ -231,24 +256,35 @@ void Handshake::test(Connection& connection) {
 }
 
 bool Handshake::tested(Connection& connection) const {
-  bool all = true;
-  for (const auto& lane : connection.lanes) {
-    lane->queues().poll();
-    all &= !lane->busy() || !lane->failure().empty();
-  }
-  return all;
+  const bool late = Clock::now() >= tested_by_;
+  for (const auto& lane : connection.lanes) lane->queues().poll();
+  const auto unanswered = [](const auto& lane) { return lane->busy() && lane->failure().empty(); };
+  const auto passed = [](const auto& lane) { return !lane->busy() && lane->failure().empty(); };
+  if (late && (hurried() || std::ranges::any_of(connection.lanes, passed)))
+    for (const auto& lane : connection.lanes)
+      if (unanswered(lane))
+        lane->note_failure(text("a test write got no answer within ", duration_text(kHurry),
+                                ": check that the two addresses reach each other, that no filter drops RDMA traffic, "
+                                "and that the network carries this MTU (TUTTI_VERBS_MTU)"));
+  return std::ranges::none_of(connection.lanes, unanswered);
 }
 
 void Handshake::keep_working_lanes(Connection& connection) {
-  std::string failures;
-  for (const auto& lane : connection.lanes) {
-    if (!lane->failure().empty()) failures += text(failures.empty() ? "" : ". Also ", lane->failure_text());
-  }
+  for (const auto& lane : connection.lanes)
+    if (!lane->failure().empty()) add_failure(path_.shortfall, lane->failure_text());
   std::erase_if(connection.lanes, [](const auto& lane) { return !lane->failure().empty(); });
   refused_ = true;  // the peer comes to the same result, and reads no further record
-  if (connection.lanes.empty()) fail(TUTTI_ERR_TRANSPORT, failures);
-  if (!failures.empty() && !std::exchange(host_.warned_of_rail, true))
-    host_.log.warn("one of the rails to ", request_.peer, " is left out ", failures);
+  if (connection.lanes.empty()) fail(TUTTI_ERR_TRANSPORT, path_.shortfall);
+  if (request_.round > 0) {  // its rails are alternatives, which may differ in speed
+    const std::string best = connection.lanes.front()->rail().text();
+    std::erase_if(connection.lanes, [&](const auto& lane) { return lane->rail().text() != best; });
+    path_.shortfall.clear();
+  }
+  for (const auto& lane : connection.lanes)
+    if (const std::string rail = lane->rail().text(); path_.ends.find(rail) == std::string::npos)
+      path_.ends += text(path_.ends.empty() ? "" : "; ", rail);
+  path_.rails = connection.lanes.size();
+  path_.heals = true;
   for (const auto& lane : connection.lanes)
     host_.log.info("verbs link to ", request_.peer, ": ", lane->rail().text(),
                    mine_.managed ? ", through rdma_cm" : "");

@@ -3,6 +3,7 @@
 //   setup     its queue pairs and its ring
 //   ready     its queue pairs can receive
 //   verdict   which rails carried a test write; those that did in both directions are kept
+// Where there is another rail, round or transport to turn to, it does not wait for the card to give up on a rail.
 #pragma once
 
 #include <optional>
@@ -25,7 +26,8 @@ struct Connection {
 
 class Handshake {
  public:
-  Handshake(VerbsHost& host, LinkRequest request) : host_(host), request_(std::move(request)) {}
+  Handshake(VerbsHost& host, LinkRequest request, LinkPath& path)
+      : host_(host), request_(std::move(request)), path_(path) {}
 
   // True once `connection` is whole. Throws, having told the peer why.
   bool advance(Connection& connection);
@@ -51,6 +53,8 @@ class Handshake {
   bool step(Connection& connection);
   void offer();
   size_t lanes_for_each(std::span<const Rail> rails) const;
+  std::vector<Rail> rails_to_try();
+  bool hurried() const { return path_.other_ports || !request_.last_resort; }
   void set_up(Connection& connection);
   void connect(Connection& connection);
   bool advance_lanes(Connection& connection);
@@ -64,9 +68,11 @@ class Handshake {
 
   VerbsHost& host_;
   LinkRequest request_;
+  LinkPath& path_;
   Stage stage_ = Stage::start;
   bool have_setup_ = false, refused_ = false;
   Time next_try_{}, last_try_{};  // to connect a lane that has timed out
+  Time tested_by_{};
   Record mine_{}, theirs_{};
 };
 

@@ -42,6 +42,21 @@ VerbsHost::~VerbsHost() {
   for (const auto& entry : cards_) unpin_regions(entry.second.get());
 }
 
+void VerbsHost::survey_again() {
+  constexpr Duration kStillFresh = 100ms;  // the links of one port fail together
+  if (Clock::now() - surveyed_ < kStillFresh) return;
+  const std::vector<PortOffer> usable = survey_ports(devices_, settings, log.rank).usable;
+  surveyed_ = Clock::now();
+  for (PortOffer& offer : offers_) {
+    const auto now = std::ranges::find(usable, offer.name(), &PortOffer::name);
+    const auto card = cards_.find(offer.device_name());
+    offer.down = now == usable.end() || (card != cards_.end() && card->second->dead);
+    if (offer.down) continue;
+    offer.address = now->address;
+    offer.partitions = now->partitions;
+  }
+}
+
 const std::shared_ptr<Card>& VerbsHost::card(const std::string& name) {
   if (const auto open = cards_.find(name); open != cards_.end()) return open->second;
   auto card = std::make_shared<Card>(devices_.find(name));

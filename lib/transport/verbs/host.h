@@ -24,6 +24,9 @@ class VerbsHost {
   ~VerbsHost();
 
   std::span<const PortOffer> offers() const { return offers_; }
+  // Renews the offers, as addresses may have changed. Ports that are no longer usable keep their places, marked as
+  // down.
+  void survey_again();
   // Opened on first use.
   const std::shared_ptr<Card>& card(const std::string& name);
   const std::map<std::string, std::shared_ptr<Card>>& cards() const { return cards_; }
@@ -41,7 +44,6 @@ class VerbsHost {
   Counters& counters;
   const std::shared_ptr<const PinBudget> budget;
   List<Feed> news;  // of links that have had a completion, a failure or work to flush since the engine last asked
-  bool warned_of_rail = false;
 
  private:
   std::shared_ptr<void> make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card);
@@ -50,6 +52,7 @@ class VerbsHost {
   std::vector<PortOffer> offers_;
   std::map<std::string, std::shared_ptr<Card>> cards_;
   std::vector<std::shared_ptr<Queues>> queues_;
+  Time surveyed_{};
   Descriptor events_;
   bool warned_of_pin_ = false;
 };

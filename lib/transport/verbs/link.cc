@@ -15,7 +15,8 @@ constexpr size_t kWorthADoorbell = 8, kFillsTheWire = 48 << 10;
 VerbsLink::VerbsLink(VerbsHost& host, LinkRequest request)
     : host_(host),
       max_payload_(request.max_payload),
-      handshake_(std::make_unique<Handshake>(host, std::move(request))) {
+      last_resort_(request.last_resort),
+      handshake_(std::make_unique<Handshake>(host, std::move(request), path_)) {
   placed_.kind = Kind::placed;
   placed_.sequence = 1;
 }
@@ -55,7 +56,11 @@ std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
 }
 
 inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket) {
-  return {type, feed().outflow.take(record), &lane == first_ ? feed().inflow.tell() : 0, ticket};
+  Outflow& outflow = feed().outflow;
+  records_[(outflow.last() + 1) % kNotices] = type == Notice::Type::message  ? outgoing_ + outflow.offset()
+                                              : type == Notice::Type::placed ? nullptr
+                                                                             : kNoMessage;
+  return {type, outflow.take(record), &lane == first_ ? feed().inflow.tell() : 0, ticket};
 }
 
 [[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
@@ -108,7 +113,7 @@ bool VerbsLink::write(const Window& window, uint64_t offset, std::span<const std
   const verbs::Slice from = source->slice(block);
   const verbs::RemotePointer to{window.address + offset, block.size(), window.keys[at]};
   queue(lane, Lane::Request().write(to, number(Notice::Type::placed, lane, 0, ticket).raw()).add(from),
-        std::move(source));
+        std::move(source), block, ticket);
   return true;
 }
 
@@ -123,17 +128,22 @@ size_t VerbsLink::bulk_lane() {
 void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte* payload,
                               std::shared_ptr<const verbs::MemoryRegion> source) {
   const uint32_t offset = feed().outflow.offset();
-  std::memcpy(outgoing_ + offset, &header, sizeof header);
+  Header staged = header;
+  if (source) staged.link_word = kPayloadElsewhere;
+  std::memcpy(outgoing_ + offset, &staged, sizeof staged);
   Lane::Request request;
   request.write(lane.peer_ring.slice(offset, sizeof header + header.bytes),
                 number(Notice::Type::message, lane, record_bytes(header.bytes)).raw());
   request.add({outgoing_ + offset, sizeof header + (source ? 0 : size_t{header.bytes}), lane.local_key});
-  if (source) request.add(source->slice({payload, header.bytes}));
-  queue(lane, request, std::move(source));
+  const std::span block(payload, source ? size_t{header.bytes} : 0);
+  if (source) request.add(source->slice(block));
+  queue(lane, request, std::move(source), block);
 }
 
-void VerbsLink::queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source) {
-  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), feed().outflow.last(), std::move(source)};
+void VerbsLink::queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
+                      std::span<const std::byte> block, uint16_t ticket) {
+  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), feed().outflow.last(), std::move(source), block,
+                                     ticket};
   check(lane);
 }
 
@@ -192,6 +202,7 @@ bool VerbsLink::receive(Arrival& arrival) {
   const auto* header = reinterpret_cast<const Header*>(incoming_ + inflow.offset());
   const uint32_t record = record_bytes(header->bytes);
   if (record > inflow.longest()) [[unlikely]] {
+    path_.heals = false;
     first_->note_failure("a message arrived damaged; check the cards' error counters");
     check(*first_);
     return false;
@@ -248,6 +259,7 @@ void VerbsLink::offer_growth() {
   try {
     connection_.grown_rings = Rings::grown(record_bytes(max_payload_), connection_.lanes, *host_.budget);
   } catch (const std::exception& error) {
+    path_.heals = !last_resort_;  // another verbs link would fare no better
     first_->note_failure(error.what());
     return check(*first_);
   }
@@ -289,8 +301,13 @@ void VerbsLink::move_outflow() {
 // ---- Failing and ending ----
 
 void VerbsLink::break_down(const Lane& lane) {
-  if (!std::exchange(open_, false)) return;
+  if (!open_) return;
   fault_ = lane.failure_text();
+  halt();
+}
+
+void VerbsLink::halt() {
+  if (!std::exchange(open_, false)) return;
   for (const auto& each : connection_.lanes) each->pair().halt();
 }
 
@@ -301,7 +318,11 @@ bool VerbsLink::wait(Time deadline, Done done) {
     if (!open_) return false;
     if (done()) return true;
     const Time now = Clock::now();
-    if (feed().goodbye || now >= deadline) return false;
+    if (feed().goodbye) return false;
+    if (now >= deadline) {
+      first_->note_failure("the last messages were not acknowledged in time");
+      return check(*first_), false;
+    }
     if (now - start > 50us) std::this_thread::sleep_for(100us);
   }
 }

@@ -28,6 +28,12 @@ class VerbsLink final : public Link {
 
   void close(Time deadline) override;
 
+  void halt() override;
+  // In salvage.cc.
+  uint64_t tally() override;
+  std::string missing(uint64_t tally) override;
+  std::string complete(std::string_view missing) override;
+
  private:
   enum class Growth { none, offered, moved };  // of this end's sending
 
@@ -37,7 +43,13 @@ class VerbsLink final : public Link {
     uint64_t request;
     uint32_t notice;
     std::shared_ptr<const verbs::MemoryRegion> source;
+    std::span<const std::byte> block;  // in the source
+    uint16_t ticket;                   // of a direct write
   };
+
+  static constexpr uint32_t kPayloadElsewhere = 1;  // as a header's link_word: only the header is in the mirror
+  static constexpr std::array<std::byte, 1> kMarker{};
+  static constexpr const std::byte* kNoMessage = kMarker.data();
 
   Feed& feed() { return connection_.feed; }
   bool can_post() const;
@@ -50,7 +62,8 @@ class VerbsLink final : public Link {
   bool send_pinned(const Header& header, const std::byte* payload, Region& region);
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,
                      std::shared_ptr<const verbs::MemoryRegion> source);
-  void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source);
+  void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
+             std::span<const std::byte> block, uint16_t ticket = 0);
   void post_now(Notice notice, size_t offset = 0, size_t bytes = 0);
   void send_credit();
   bool receive_other(Notice notice, Arrival& arrival);
@@ -74,10 +87,13 @@ class VerbsLink final : public Link {
   std::byte *incoming_ = nullptr, *outgoing_ = nullptr;
   size_t max_payload_;
   bool open_ = false, credit_owed_ = false, striped_ = false, leaving_ = false;
+  const bool last_resort_;
   Growth growth_ = Growth::none;
   size_t turn_ = 0;
   Header placed_{};
   std::array<Work, kNotices> work_{};
+  // By notice: the record in the mirror, null for a direct write, or kNoMessage.
+  std::array<const std::byte*, kNotices> records_{};
   std::unique_ptr<Handshake> handshake_;
   Connection connection_;  // last, so that the queue pairs end before the memory that they read is unpinned
 };

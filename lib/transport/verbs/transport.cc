@@ -44,10 +44,8 @@ class VerbsTransport final : public Transport {
         const auto* port = std::get_if<verbs::PortNumber>(&object);
         const std::string what =
             text(device, port ? text(":", port->value) : "", " reports \"", name(event->type()), "\"");
-        if (event->type() == verbs::EventType::port_error)
-          host_.log.warn(what, "; its links fail unless it comes back within seconds");
-        else
-          host_.log.debug(what);
+        host_.log.info(what);
+        card->dead |= event->type() == verbs::EventType::device_fatal;
         for (const auto& queues : host_.queues())
           if (queues->card() == card) queues->notify(*event);
       }

@@ -92,9 +92,10 @@ void Fabric::set_prompt(bool prompt) {
     for (const auto& entry : world_->pairs) finish(*entry.second);
 }
 
-void Fabric::inject(Fault fault, uint64_t skipped) {
+void Fabric::inject(Fault fault, uint64_t skipped, Cable then) {
   const std::lock_guard lock(mutex);
   world_->fault = {fault, skipped};
+  world_->cable_after_fault = then;
 }
 
 void Fabric::inject_setup_failure(uint64_t skipped) {
@@ -105,6 +106,13 @@ void Fabric::inject_setup_failure(uint64_t skipped) {
 bool Fabric::injection_pending() const {
   const std::lock_guard lock(mutex);
   return world_->fault || world_->setup_failure;
+}
+
+void Fabric::set_cable(int host, int card, Cable cable) {
+  const std::lock_guard lock(mutex);
+  Card& plugged = *world_->hosts.at(host).cards.at(card);
+  plugged.cable = cable;
+  plugged.spec.state = cable == Cable::unplugged ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 }
 
 void Fabric::raise(int host, int card, ibv_event_type type) {

@@ -63,10 +63,19 @@ struct HostSpec {
 HostSpec roce_host(int number, int cards = 1);
 
 enum class Fault {
-  refused_post,     // ibv_post_send stops at this request
-  failed_request,   // it completes with an error
-  responder_fatal,  // the queue pair that it reaches dies, with an asynchronous event
-  broken_queue,     // its completion queue dies
+  refused_post,          // ibv_post_send stops at this request
+  failed_request,        // it completes with an error
+  responder_fatal,       // the queue pair that it reaches dies, with an asynchronous event
+  broken_queue,          // its completion queue dies
+  lost_notice,           // its bytes are placed, and then the path fails
+  lost_acknowledgement,  // it arrives, and the path fails before its sender hears of that
+};
+
+enum class Cable {
+  whole,
+  cut,        // requests fail at once, as if the retries had run out
+  filtered,   // the same on a queue pair that has worked; on a new one they just wait
+  unplugged,  // cut, and the port is down
 };
 
 struct Traffic {
@@ -95,11 +104,12 @@ class Fabric {
   void reseed(uint64_t seed);
   // Whether requests take effect as they are posted, with no delay.
   void set_prompt(bool prompt);
-  // Strikes the send request that follows `skipped` more.
-  void inject(Fault fault, uint64_t skipped);
+  // Strikes the send request that follows `skipped` more. When that fails, its card's cable becomes `then`.
+  void inject(Fault fault, uint64_t skipped, Cable then = Cable::whole);
   // Fails the call that follows `skipped` more of those that create or change a resource.
   void inject_setup_failure(uint64_t skipped);
   bool injection_pending() const;
+  void set_cable(int host, int card, Cable cable);
   void raise(int host, int card, ibv_event_type type);
 
   // Rules broken so far. A correct program breaks none, whatever faults it meets.

@@ -29,6 +29,7 @@ struct Card : ibv_device {
   size_t index;  // in the world
   Traffic traffic;
   std::vector<Context*> contexts;
+  Cable cable = Cable::whole;
 };
 
 struct Domain : ibv_pd {
@@ -107,6 +108,7 @@ struct World {
   uint32_t next_number = 0x100;
   size_t open_objects = 0;
   std::optional<std::pair<Fault, uint64_t>> fault;
+  Cable cable_after_fault = Cable::whole;
   std::optional<uint64_t> setup_failure;
   std::vector<std::string> violations;
 

@@ -87,10 +87,20 @@ bool addressed(const QueuePair& from, const QueuePair& to) {
          (!routed || route.grh.hop_limit > 1);
 }
 
+Cable cable_of(const QueuePair& pair, const QueuePair& peer) {
+  return std::max(card_of(pair.context).cable, card_of(peer.context).cable);
+}
+
+bool waits(const QueuePair& pair) {
+  const QueuePair* peer = pair.reaches_peer ? nullptr : peer_of(pair);
+  return peer && cable_of(pair, *peer) == Cable::filtered;
+}
+
 // The responder, if packets get there and its answers get back.
 QueuePair* responder(QueuePair& pair) {
   QueuePair* peer = peer_of(pair);
   if (!peer || (peer->state != IBV_QPS_RTR && peer->state != IBV_QPS_RTS)) return nullptr;
+  if (cable_of(pair, *peer) != Cable::whole) return nullptr;
   if (!pair.reaches_peer)
     pair.reaches_peer = peer->route.dest_qp_num == pair.qp_num && peer->route.rq_psn == pair.first_packet &&
                         peer->route.path_mtu == pair.route.path_mtu && addressed(pair, *peer) && addressed(*peer, pair);
@@ -137,7 +147,7 @@ ibv_wc_status place(QueuePair& pair, const Request& request) {
 
 ibv_wc_status announce(QueuePair& pair, const Request& request) {
   QueuePair* peer = responder(pair);
-  if (!peer) return IBV_WC_RETRY_EXC_ERR;
+  if (!peer || request.fault == Fault::lost_notice) return IBV_WC_RETRY_EXC_ERR;
   pair.history = pair.history * 0x9e3779b97f4a7c15 + (pair.turns << 20) + request.bytes;
   if (request.raw.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) return IBV_WC_SUCCESS;
   if (peer->receives().ids.empty()) {
@@ -168,18 +178,20 @@ void step(QueuePair& pair) {
   const bool announcing = can_announce && (choice == 1 || !can_place);
   size_t& done = announcing ? pair.announced : pair.placed;
   const ibv_wc_status status = (announcing ? announce : place)(pair, pair.sends[done]);
-  if (status == IBV_WC_SUCCESS) {
+  const bool unanswered = announcing && pair.sends[done].fault == Fault::lost_acknowledgement;
+  if (status == IBV_WC_SUCCESS && !unanswered) {
     ++done;
     return;
   }
-  while (pair.announced != 0) acknowledge(pair);
-  retire(pair, status);
+  if (pair.sends[done].fault) card_of(pair.context).cable = world->cable_after_fault;
+  while (pair.announced != 0 && !unanswered) acknowledge(pair);
+  retire(pair, unanswered ? IBV_WC_RETRY_EXC_ERR : status);
   fail(pair);
 }
 
 // Now and then a queue pair stands still for long, so that others overtake it.
 void dawdle(QueuePair& pair) {
-  if (pair.sends.empty()) return;
+  if (pair.sends.empty() || waits(pair)) return;
   ++pair.turns;
   if (pair.stalled != 0) {
     --pair.stalled;
@@ -239,7 +251,7 @@ int accept(Receives& receives, const ibv_recv_wr& request) {
 }  // namespace
 
 void finish(QueuePair& pair) {
-  while (!pair.sends.empty()) step(pair);
+  while (!pair.sends.empty() && !waits(pair)) step(pair);
 }
 
 void seed(QueuePair& pair) {
