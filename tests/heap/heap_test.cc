@@ -1,4 +1,5 @@
 // The heap as a program sees it. run.sh runs the suite Api alone, and everything under libtutti-heap.so.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <malloc.h>
 #include <sys/mman.h>
@@ -265,6 +266,25 @@ TEST_F(Malloc, CallocClearsPagesThatWereLocked) {
   ASSERT_EQ(mlock(block.get() + 39 * kMiB, 4096), 0);
   block.reset();
   EXPECT_TRUE(all_are(own(calloc(40, kMiB)).get(), 40 * kMiB, 0));
+}
+
+// UCX, under Open MPI and MPICH, keeps a buffer registered until its hooks in libc say that the pages have gone.
+TEST_F(Malloc, UcxHearsOfPagesThatGoBack) {
+  void* const ucm = dlopen("libucs.so.0", RTLD_NOW);
+  if (!ucm) GTEST_SKIP() << "UCX is not installed";
+  using Handler = void (*)(int event, std::span<char>* pages, void* context);
+  const auto listen = reinterpret_cast<int (*)(int, int, Handler, void*)>(dlsym(ucm, "ucm_set_event_handler"));
+  static std::atomic<char*> watched;
+  const Handler forget = [](int, std::span<char>* pages, void*) {
+    if (pages->data() <= watched && watched < pages->data() + pages->size()) watched = nullptr;
+  };
+  constexpr int kUnmapped = 1 << 17;
+  ASSERT_EQ(listen(kUnmapped, 0, forget, nullptr), 0);
+
+  Block block = filled(30 * kMiB, 1);
+  watched = block.get() + 20 * kMiB;
+  block = own(realloc(block.release(), 64 * kKiB));  // what is left keeps the segment mapped
+  EXPECT_TRUE(eventually([] { return watched == nullptr; }));
 }
 
 TEST_F(Malloc, FullPagesBecomeHuge) {
