@@ -15,6 +15,10 @@ using Extent = std::span<std::byte>;
 
 inline std::byte* end_of(Extent extent) { return extent.data() + extent.size(); }
 
+inline bool encloses(Extent outer, Extent inner) {
+  return outer.data() <= inner.data() && end_of(inner) <= end_of(outer);
+}
+
 inline Extent overlap(Extent one, Extent other) {
   std::byte* const first = std::max(one.data(), other.data());
   return {first, std::max(first, std::min(end_of(one), end_of(other)))};

@@ -139,7 +139,7 @@ Extent Heap::block_around(Extent memory) const {
   const auto next = blocks_.upper_bound(memory.data());
   if (next == blocks_.begin()) return {};
   const Extent pages = std::prev(next)->second;
-  return overlap(pages, memory).size() == memory.size() && !memory.empty() ? pages : Extent();
+  return encloses(pages, memory) && !memory.empty() ? pages : Extent();
 }
 
 // Empty if no segment can be made.
@@ -300,7 +300,11 @@ std::shared_ptr<Region> Heap::region_for(Extent memory) {
   if (block.empty()) return nullptr;
   if (const auto next = regions_.upper_bound(memory.data()); next != regions_.begin()) {
     const std::shared_ptr<Region>& known = std::prev(next)->second;
-    if (end_of(known->memory()) >= end_of(memory)) return known;
+    // One that is left from an earlier block keeps its pins, but must not spread a neighbour's withdrawal.
+    if (known->generation() != 0 && !encloses(block, known->memory()))
+      forget_regions(known->memory());
+    else if (encloses(known->memory(), memory))
+      return known;
   }
   // A little wider, so that a buffer that slides through its block needs few regions.
   const Extent span = overlap(block, widened(memory, std::max(page_size(), std::bit_floor(memory.size()) / 8)));
