@@ -12,9 +12,9 @@
 
 namespace bench {
 
-// A field of /proc/self/status, such as "VmRSS:".
-inline double status_mib(const std::string& field) {
-  std::ifstream status("/proc/self/status");
+// A field of a file in /proc/self, such as "VmRSS:".
+inline double status_mib(const std::string& field, const std::string& file = "status") {
+  std::ifstream status("/proc/self/" + file);
   double kib = 0;
   for (std::string word; status >> word && word != field;) continue;
   status >> kib;

@@ -34,6 +34,8 @@ core_sources += \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
   lib/settings/values.cc lib/settings/values.h lib/settings/verbs.h \
   lib/transport/link.h lib/transport/poller.h \
-  lib/transport/shm/segment.h lib/transport/shm/transport.cc lib/transport/shm/transport.h \
+  lib/transport/shm/courier.cc lib/transport/shm/courier.h lib/transport/shm/link.cc lib/transport/shm/link.h \
+  lib/transport/shm/segment.cc lib/transport/shm/segment.h lib/transport/shm/slots.h \
+  lib/transport/shm/transport.cc lib/transport/shm/transport.h \
   lib/transport/tcp/history.h lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
   lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

@@ -1,9 +1,12 @@
 // Every call and every algorithm against the reference, with ranks as threads.
 #include <gmock/gmock.h>
+#include <sys/uio.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <filesystem>
+#include <latch>
 #include <numeric>
 #include <set>
 #include <thread>
@@ -334,6 +337,67 @@ TEST(SharedMemory, AllocatedBuffersAreReducedWithoutACopy) {
     EXPECT_EQ(counter(comm, "bytes_copied"), 0);
     ASSERT_EQ(Trial(comm, {.count = 1 << 20, .memory = Memory::plain}).run(), "");
     EXPECT_GT(counter(comm, "bytes_copied"), 1 << 22);
+  });
+}
+
+TEST(SharedMemory, LargeExchangesAreReadByTheKernelUnlessThatIsOff) {
+  int probe = 0;
+  if (const iovec word{&probe, sizeof probe}; process_vm_readv(getpid(), &word, 1, &word, 1, 0) < 0)
+    GTEST_SKIP() << "the kernel denies cross-memory attach";
+  for (const bool attaches : {true, false}) {
+    World(2, attaches ? "" : "TUTTI_ATTACH=0").run([&](tutti_comm* comm, int /*rank*/) {
+      const auto copied = [&] {
+        const uint64_t before = counter(comm, "bytes_copied");
+        EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 18, .memory = Memory::plain}).run(), "");
+        return counter(comm, "bytes_copied") - before;
+      };
+      copied(), copied();
+      EXPECT_EQ(copied(), attaches ? 0 : 2 << 20);
+    });
+  }
+}
+
+TEST(SharedMemory, ABroadcastIsWrittenOnceForAllChildren) {
+  World(8, "TUTTI_ALGORITHM=broadcast:knomial;TUTTI_RADIX=8").run([](tutti_comm* comm, int /*rank*/) {
+    ASSERT_EQ(Trial(comm, {.call = Call::broadcast, .count = 1 << 20, .memory = Memory::plain}).run(), "");
+    EXPECT_EQ(counter(comm, "bytes_copied"), 4 << 20);
+  });
+}
+
+// Ranks 4 and up hold all of rank 0's pool, and stay outside the library until it has reached the last rank.
+TEST(SharedMemory, PeersThatHoldEverySlotDoNotBlockAnother) {
+  constexpr int kLast = 9, kEach = 16;
+  std::latch reached(1);
+  World(kLast + 1).run([&](tutti_comm* comm, int rank) {
+    std::vector<int> data(500);
+    for (int peer = 4; peer <= kLast; ++peer) {
+      if (rank == peer && rank != kLast) reached.wait();
+      for (int number = 0; number < kEach * (peer == kLast ? 10 : 1) && (rank == 0 || rank == peer); ++number) {
+        if (peer == kLast - 1 && number > 0) break;
+        data.back() = rank == 0 ? 1000 * peer + number : -1;
+        ASSERT_EQ(rank == 0 ? tutti_send(comm, data.data(), data.size(), TUTTI_INT32, peer, 0)
+                            : tutti_recv(comm, data.data(), data.size(), TUTTI_INT32, 0, 0),
+                  TUTTI_OK);
+        ASSERT_EQ(data.back(), 1000 * peer + number);
+      }
+    }
+    if (rank == kLast) reached.count_down();
+  });
+}
+
+TEST(Scale, ABigHostNeedsNoDescriptorForALink) {
+  static constexpr int kSize = 40;
+  const auto descriptors = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); };
+  World world(kSize);
+  const auto before = descriptors();
+  world.run([](tutti_comm* comm, int /*rank*/) {
+    ASSERT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1000, .memory = Memory::plain}).run(), "");
+    EXPECT_EQ(counter(comm, "links"), kSize - 1);
+  });
+  EXPECT_LT(descriptors() - before, kSize * (kSize - 1) / 2);  // a slow machine's ranks may have asked after each other
+  world.run([](tutti_comm* comm, int /*rank*/) {
+    std::mt19937_64 random(1);
+    for (int round = 0; round < 20; ++round) ASSERT_EQ(Trial(comm, random_case(random, kSize, 1 << 16)).run(), "");
   });
 }
 

@@ -14,6 +14,7 @@
 #include "lib/settings/tuning.h"
 #include "lib/settings/values.h"
 #include "lib/topology/topology.h"
+#include "lib/transport/shm/segment.h"
 #include "lib/transport/verbs/transport.h"
 
 namespace tutti::core {
@@ -267,6 +268,38 @@ int label_hosts(Job& job, const Settings& settings, const std::vector<Profile>& 
   return static_cast<int>(most);
 }
 
+std::vector<int> ranks_sharing_memory(const Job& job) {
+  std::vector<int> ranks;
+  for (int member = 0; member < job.roster.size(); ++member)
+    if (job.hosts[member] == job.hosts[job.roster.rank]) ranks.push_back(member);
+  return ranks;
+}
+
+// A host's first rank makes the file, empty, and leaves it with each of the others. After the next round they all have
+// it.
+Descriptor hand_out_segment(const Job& job, const std::vector<Profile>& profiles, const shm::Courier& courier) {
+  const std::vector<int> ranks = ranks_sharing_memory(job);
+  if (ranks.size() == 1 || ranks[0] != job.roster.rank) return {};
+  Descriptor file = make_shared_file(0);
+  for (const int member : std::span(ranks).subspan(1))
+    courier.send(beacon_address(profiles[member].nonce), shm::Courier::Goods::segment, file.get());
+  return file;
+}
+
+void share_segment(Rounds& rounds, Job& job, Descriptor file, shm::Courier courier) {
+  struct Ready {
+    int32_t status;
+  };
+  rounds.attempt([&] {
+    std::vector<int> ranks = ranks_sharing_memory(job);
+    if (ranks.size() == 1) return;
+    if (!file) file = courier.take(ranks[0], shm::Courier::Goods::segment);
+    job.segment = std::make_shared<shm::Segment>(std::move(file), std::move(ranks), job.roster.rank, job.chunk,
+                                                 std::move(courier));
+  });
+  rounds.unless_failed(rounds.gather_status(Ready{}));
+}
+
 void share_machine(Job& job, const std::vector<Profile>& profiles) {
   std::vector<Cores> cores;
   for (const Profile& profile : profiles) {
@@ -283,8 +316,8 @@ void share_machine(Job& job, const std::vector<Profile>& profiles) {
 
 size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit) {
   if (ranks_sharing_memory < 2 && remote_limit) return remote_limit;
-  // The slots in flight should take half of a core's own cache. Each pair on a host has its own, so they shrink as the
-  // host fills.
+  // The slots in flight should take half of a core's own cache. A rank has one for each of its peers, so they shrink as
+  // the host fills.
   size_t chunk = std::bit_floor(std::clamp<size_t>(level2_cache / 8, 16 << 10, 64 << 10));
   if (remote_limit) chunk = std::min<size_t>(remote_limit, 64 << 10);
   while (chunk > 8 << 10 && chunk * ranks_sharing_memory > 1 << 20) chunk /= 2;
@@ -326,7 +359,6 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   });
   auto profiles = rounds.unless_failed(rounds.gather_status(mine));
   const std::string parting = confirm_company(rounds, profiles, rank, bool(beacon));
-  beacon = {};
   find_routes(rounds, profiles, settings, rank);
 
   job.roster = {rank, digest(text(bytes_of(profiles[0].nonce), settings.secret)), settings.keepalive};
@@ -336,12 +368,15 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const bool one_host = sharing == size && settings.transport != TransportChoice::verbs;
   const bool needs_tcp = settings.transport == TransportChoice::tcp || sharing < size;
 
+  shm::Courier courier(std::move(beacon), beacon_address(mine.nonce), job.roster.key, rank);
+  Descriptor segment;
   uint32_t verbs_payload = 0;
   // Listeners are open before their addresses are out.
   rounds.attempt([&] {
     if (!one_host)
       no_verbs = probe(settings, TransportChoice::verbs, [&] { verbs_payload = probe_verbs(settings.verbs, size); });
     if (size == 1) return;
+    segment = hand_out_segment(job, profiles, courier);
     if (std::ranges::count(profiles, profiles[rank].host, &Profile::host) > 1) {
       job.listeners.local = listen_at(job.roster.local_address(rank));
       if (!job.listeners.local) fail_system("listen on a Unix socket");
@@ -363,6 +398,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
   if (weakest->verbs_payload) job.pins = promise_links(size, job.chunk);
   share_machine(job, profiles);
+  if (sharing > 1) share_segment(rounds, job, std::move(segment), std::move(courier));
 
   const auto first_without_shm = std::ranges::find(profiles, 0U, &Profile::has_shm) - profiles.begin();
   if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);

@@ -11,11 +11,16 @@ namespace tutti::core {
 
 class PinBudget;
 
+namespace shm {
+class Segment;
+}
+
 struct Job {
   Roster roster;
   Listeners listeners;
   std::vector<int> hosts;  // a label for each rank; ranks with the same one are linked by shared memory
   std::vector<plan::Locality> localities;
+  std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
   TransportChoice between_hosts = TransportChoice::tcp;
   std::shared_ptr<const PinBudget> pins;  // with verbs
   plan::Costs costs;

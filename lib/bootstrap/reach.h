@@ -7,7 +7,7 @@
 
 namespace tutti::core {
 
-// A Unix socket that other ranks dial only to see whether they can.
+// A Unix socket that other ranks dial to see whether they can, and later to pass descriptors.
 Address beacon_address(const Key& nonce);
 
 enum class Reach { none, machine, user };  // the last is what sharing memory needs

@@ -17,21 +17,6 @@
 namespace tutti::core {
 namespace {
 
-void reserve(int fd, uint64_t offset, size_t bytes) {
-  const std::string action = text("reserve ", size_text(bytes), " of shared memory");
-  // Past this limit the kernel would send SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur)
-    fail_system(action, EFBIG);
-  // In pieces, because a signal undoes the whole of an interrupted call.
-  for (size_t done = 0; done < bytes;) {
-    const size_t piece = std::min(bytes - done, kHugePage / 8);
-    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0)
-      done += piece;
-    else if (errno != EINTR)
-      fail_system(action);
-  }
-}
-
 void punch(int fd, ArenaRange range) {
   fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
             static_cast<off_t>(range.bytes));
@@ -88,10 +73,25 @@ size_t page_size() {
   return size;
 }
 
+void reserve_shared(int fd, uint64_t offset, size_t bytes) {
+  const std::string action = text("reserve ", size_text(bytes), " of shared memory");
+  // Past this limit the kernel would send SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur)
+    fail_system(action, EFBIG);
+  // In pieces, because a signal undoes the whole of an interrupted call.
+  for (size_t done = 0; done < bytes;) {
+    const size_t piece = std::min(bytes - done, kHugePage / 8);
+    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0)
+      done += piece;
+    else if (errno != EINTR)
+      fail_system(action);
+  }
+}
+
 Descriptor make_shared_file(size_t bytes) {
   Descriptor file("make shared memory", [] { return memfd_create("tutti", MFD_CLOEXEC); });
   fchmod(file.get(), S_IRUSR | S_IWUSR);
-  reserve(file.get(), 0, bytes);
+  reserve_shared(file.get(), 0, bytes);
   return file;
 }
 
@@ -139,7 +139,7 @@ bool SparseArena::still_open() const {
 ArenaRange SparseArena::claim(size_t bytes) const {
   if (!still_open()) fail(TUTTI_ERR_RESOURCE, "the program has closed the arena");
   const ArenaRange range{arena_end.fetch_add(round_up(bytes, kHugePage)), bytes};
-  reserve(descriptor_, range.offset + bytes - page_size(), page_size());
+  reserve_shared(descriptor_, range.offset + bytes - page_size(), page_size());
   return range;
 }
 
@@ -157,7 +157,7 @@ ArenaBlock::ArenaBlock(size_t bytes) {
   int file = -1;
   try {
     file = arena_descriptor();
-    reserve(file, range.offset, bytes);
+    reserve_shared(file, range.offset, bytes);
     mapping_ = Mapping(file, range.offset, bytes);
     range_ = range;
   } catch (const Error&) {

@@ -46,7 +46,9 @@ class Mapping {
 // Moves pages of one mapping over whatever is at `to`.
 bool move_mapped(std::span<std::byte> pages, std::byte* to);
 size_t page_size();
-// A file with no name that only this user can open, with `bytes` reserved so that touching them cannot raise SIGBUS.
+// Gives part of a shared file its memory, so that touching it cannot raise SIGBUS.
+void reserve_shared(int fd, uint64_t offset, size_t bytes);
+// A file with no name that only this user can open, with `bytes` reserved.
 Descriptor make_shared_file(size_t bytes);
 
 struct ArenaRange {

@@ -26,6 +26,7 @@ struct Settings {
   Duration timeout = 30min, stall_warning = 60s, keepalive = 10s;
   bool progress_thread = false;
   std::optional<bool> gpu_buffers;
+  bool attach = true;
   Level log = Level::warn;
   plan::Preferences preferences;
   size_t chunk = 0;

@@ -59,10 +59,13 @@ class Link {
   // once messages may be sent. Throws an Error that says what both ends chose.
   virtual bool establish() = 0;
 
-  // Room for one message of up to `bytes`, or null for now. It holds until the next reserve(), send() or write(), and
-  // need not be used. `spent`, unless null, is the payload of an arrival that the caller will release right after
-  // sending: the link may hand that memory back as the room.
+  // Room for one message of up to `bytes`, or null for now. It holds until the next reserve(), send() or write() on
+  // any link of the transport, and need not be used. It throws if the room's memory cannot be had. `spent`, unless
+  // null, is the payload of an arrival that the caller will release right after sending: the link may hand that memory
+  // back as the room.
   virtual std::byte* reserve(size_t bytes, const std::byte* spent) = 0;
+  // For a payload that goes to several peers: the rooms hold until each link's own send(), and may be the same.
+  virtual std::byte* reserve_common(size_t bytes) { return reserve(bytes, nullptr); }
   // Sends the message whose payload the caller has put in the reserved room.
   virtual void send(const Header& header) = 0;
   // After reserve() gave `room`: sends a payload that lies elsewhere. With a region, the link may read the payload
@@ -95,6 +98,14 @@ class Link {
                      Region& /*region*/, uint16_t /*ticket*/) {
     return false;
   }
+
+  // Where the kernel may copy between the two processes. The first lets the peer's attach() succeed from then on, if
+  // that works; the second opens memory of any kind to the peer's read(). That is false if it has failed.
+  virtual void allow_attaching() {}
+  virtual bool attach(std::span<const std::byte> /*memory*/, Window& /*window*/) { return false; }
+  virtual bool read(const Window& /*window*/, uint64_t /*offset*/, std::span<std::byte> /*block*/) { return false; }
+  // The peer's process has ended, so whatever it was lent can be used again.
+  virtual void reclaim() {}
 
   // Before a sleep: asks the peer to make the transport's descriptor readable when it sends or makes room.
   virtual void arm() {}

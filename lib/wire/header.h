@@ -12,6 +12,8 @@ enum class Kind : uint8_t {
   data,             // one block of a transfer
   fragment,         // part of one, if it is too large for a message
   offer,            // a Window from which the receiver reads a whole transfer
+  attachment,       // the same, of memory that only the kernel can read for it
+  refusal,          // of an attachment, from the block whose number follows as a uint32_t
   request_to_send,  // the sender has spent its eager budget, and waits for a clear-to-send
   clear_to_send,    // the receiver has started the call; carries its Grants
   credit,           // how many blocks of a transfer have been consumed, as a uint32_t

@@ -1,5 +1,6 @@
 // A link in this process that is as awkward as link.h allows: it is often out of room, delays messages, reads the
-// caller's memory as late as it may, and frees a payload the moment that it is released. All by one seeded generator.
+// caller's memory as late as it may, now and then fails to read a peer's, and frees a payload the moment that it is
+// released. All by one seeded generator.
 #pragma once
 
 #include <deque>
@@ -86,6 +87,17 @@ class FakeLink final : public Link {
   std::byte* map(const Window& window, std::shared_ptr<Mapping>& holder) override {
     holder = mapped_.find_or_map(arena_descriptor(), std::bit_cast<ArenaRange>(window.keys));
     return holder->data() + window.address;
+  }
+
+  bool attach(std::span<const std::byte> memory, Window& window) override {
+    window = {std::bit_cast<uintptr_t>(memory.data()), memory.size()};
+    return true;
+  }
+  bool read(const Window& window, uint64_t offset, std::span<std::byte> block) override {
+    std::copy_n(std::bit_cast<const std::byte*>(window.address) + offset, block.size(), block.data());
+    if (random_() % 32 != 0) return true;
+    std::ranges::fill(block, std::byte{0xcc});
+    return false;
   }
 
  private:

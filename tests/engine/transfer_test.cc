@@ -34,6 +34,7 @@ Transfers one_transfer(const Route& route, int rank, uint32_t blocks) {
   transfer.large = whole && transfer.total() >= route.link.direct_from;
   transfer.lendable = sends && transfer.large;
   transfer.offerable = transfer.lendable && route.offerable;
+  transfer.attachable = transfer.offerable;
   transfer.awaits_grant = transfer.lendable && !route.link.maps;
   transfer.placeable = !sends && transfer.large;
   (sends ? plan.sends : plan.receives) = {transfer};
@@ -125,10 +126,12 @@ TEST_P(Ways, MoveEveryByteWhicheverEndStartsFirst) {
     all += blocks;
     staged += ends[1]->staged;  // NOLINT(bugprone-unchecked-optional-access)
   }
-  // A sender that maps may stage its first blocks, before the grant reaches it.
+  // A sender that maps may stage its first blocks, before the grant reaches it. An attachment may be refused.
   const std::string_view way = route.way;
   if (way == "mapped")
     EXPECT_LT(staged, all / 2);
+  else if (way == "attached")
+    EXPECT_TRUE(staged > 0 && staged < all / 2) << staged << " of " << all;
   else
     EXPECT_EQ(staged, way == "written" || way == "offered" ? 0 : all);
 }
@@ -142,6 +145,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Route{"mapped", kMapping, Memory::plain, Memory::allocated},
                     Route{"written", kWriting, Memory::registered, Memory::allocated},
                     Route{"offered", kMapping, Memory::allocated, Memory::plain, true},
+                    Route{"attached", kMapping, Memory::plain, Memory::plain, true},
                     Route{"fragmented", kWriting, Memory::plain, Memory::plain, false, 5 * kChunk / 2}),
     [](const auto& info) { return info.param.way; });
 

@@ -93,5 +93,7 @@ def test_descriptors_run_out_in_init(transport: str) -> None:
 
 
 def test_descriptors_run_out_in_a_call(transport: str) -> None:
+    """A link in shared memory needs none."""
     step = 3 if transport == "verbs" else 1
-    assert next(spare for spare in range(0, 40, step) if run_short_of_descriptors(transport, 1, spare, joined=True)) > 0
+    enough = next(spare for spare in range(0, 40, step) if run_short_of_descriptors(transport, 1, spare, joined=True))
+    assert (enough == 0) == (transport == "shm")

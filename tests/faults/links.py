@@ -5,7 +5,6 @@ import functools
 import os
 import random
 import re
-import resource
 import socket
 import struct
 import subprocess
@@ -183,19 +182,3 @@ def test_data_that_was_acknowledged_and_lost_is_an_error(transport: str) -> None
             answer.has(Status.TRANSPORT, "lost after it had been acknowledged").within(LULL)
             assert all(end in answer.text for end in ends), answer
         leave(job.ranks)
-
-
-def test_two_ranks_turn_out_unable_to_share_memory() -> None:
-    """The others keep theirs."""
-    with Job("auto", 3) as job:
-        ranks = job.joined(linked=False)
-        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.prlimit(ranks[2].pid, resource.RLIMIT_FSIZE, (4096, usual[1]))
-        succeed(ranks, "call alltoall memory=plain")
-        resource.prlimit(ranks[2].pid, resource.RLIMIT_FSIZE, usual)
-        succeed(ranks, f"call allreduce count={MIB} memory=allocated", random_calls(3, 40, 3000000))
-        assert [answer.text for answer in succeed(ranks, "transport 0")] == ["self", "shm", "tcp"]
-        assert "fallback" in ranks[0].do("path 2").text and "limit is 4 KiB" in ranks[0].do("path 2").text
-        assert [counter(rank, "link_fallbacks") for rank in ranks] == [1, 1, 2]
-        assert len(warnings(job)) == 1 and "limit is 4 KiB" in warnings(job)[0], warnings(job)
-        leave(ranks)

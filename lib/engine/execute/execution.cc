@@ -93,8 +93,13 @@ template <bool kBulk>
   for (const Step::Source& source : step.sources)
     if (kBulk && source.remote()) receives_[source.receive].confirm();
 
-  // The first send may hold the value for the others, so it goes last.
-  for (size_t index = sends.size(); index-- > 0;) sends[index].post<kBulk>(block, value, bytes);
+  // The first send may hold the value for the others, so it goes last. A room that several share is filled once.
+  const std::byte* filled = nullptr;
+  for (size_t index = sends.size(); index-- > 0;) {
+    const std::byte* room = sends[index].room();
+    sends[index].post<kBulk>(block, room && room == filled ? room : value, bytes);
+    if (room && sends[index].copies_to_room()) filled = room;
+  }
   if (sink && !receives) copy_bytes(sink, value, bytes, hints);
   for (const Step::Source& source : step.sources)
     if (source.remote()) receives_[source.receive].release<kBulk>(block);

@@ -49,6 +49,7 @@ void Failures::on(const message::Death& death) {
       each_contact(group, [&](Session& session, const Contact& contact) {
         if (&contact.peer == &peer && contact.exposed()) session.withdraw_buffers();
       });
+  if (peer.exited && peer.link) peer.link->reclaim();
   peers_.drop_link(peer);
   stop_calls();
 }

@@ -248,8 +248,7 @@ void Linker::install(Pair& pair) {
   pair.linked_at = Clock::now();
   pair.was_best |= best;
   pair.pause = kFirstPause * (1 << std::min(pair.relapses, kMostRelapses + 1));
-  // What keeps two ranks from sharing memory does not pass.
-  if (pair.leads && !best && !pair.peer.traits.maps) plan_return(pair);
+  if (pair.leads && !best) plan_return(pair);
 }
 
 // The leader speaks for both.

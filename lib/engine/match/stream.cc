@@ -23,7 +23,8 @@ void Stream::drop(Peer& peer, const Header& header, const Payload& payload) noex
 }
 
 void Stream::deliver(Peer& peer, const Header& header, const Payload& payload) {
-  const bool answers = header.kind == Kind::clear_to_send || header.kind == Kind::credit;
+  const bool answers =
+      header.kind == Kind::clear_to_send || header.kind == Kind::credit || header.kind == Kind::refusal;
   const CallId id{header.sequence, traffic_of(header) == Traffic::collectives ? CallId::kEveryone
                                    : answers                                  ? self_
                                                                               : peer.rank};
@@ -41,7 +42,8 @@ void Stream::deliver(Peer& peer, const Header& header, const Payload& payload) {
   drop(peer, header, payload);
   const Signature theirs{header.shape, header.call};
   const Signature* mine = id.collective() ? recall(id.sequence) : nullptr;
-  const bool has_data = header.kind == Kind::data || header.kind == Kind::offer || header.kind == Kind::request_to_send;
+  const bool has_data = header.kind == Kind::data || header.kind == Kind::offer || header.kind == Kind::attachment ||
+                        header.kind == Kind::request_to_send;
   if (group && (has_data || (mine && *mine != theirs.without_own_count()))) mismatch(id, mine, peer.rank, theirs);
 }
 

@@ -7,9 +7,13 @@ Peer& Peers::add(int rank) {
 }
 
 void Peers::connect(Peer& peer) {
-  if (peer.requested) return;
+  if (peer.requested || peer.state == Peer::State::dead) return;
   routes_.dial(peer.rank);
   peer.requested = true;
+}
+
+void Peers::listen(Transport& transport) {
+  if (!std::ranges::count(transports_, &transport)) transports_.push_back(&transport);
 }
 
 void Peers::note_fault(Peer& peer, const Error& error) {
@@ -21,7 +25,7 @@ void Peers::note_fault(Peer& peer, const Error& error) {
 }
 
 void Peers::install(Peer& peer, std::unique_ptr<Link> link, Transport* transport) {
-  if (transport && !std::ranges::count(transports_, transport)) transports_.push_back(transport);
+  if (transport) listen(*transport);
   if (peer.link)
     std::erase(polled_, &peer);
   else
@@ -73,8 +77,11 @@ bool Peers::sweep(Reader& reader, size_t most) {
   swept = true;
   for (Transport* transport : transports_) {
     transport->poll();
-    for (int rank = transport->next_news(); rank >= 0; rank = transport->next_news())
-      if (peers_[rank]->link) peers_[rank]->mark_busy();
+    for (int rank = transport->next_news(); rank >= 0; rank = transport->next_news()) {
+      Peer& peer = (*this)[rank];
+      if (peer.traits.maps) connect(peer);
+      if (peer.link) peer.mark_busy();
+    }
   }
   bool moved = false;
   for (Peer& peer : busy_)

@@ -36,6 +36,8 @@ class Peers {
   const Peer* find(int rank) const { return peers_[rank].get(); }
 
   void connect(Peer& peer);
+  // Polls a transport from now on, for peers that may speak first.
+  void listen(Transport& transport);
   // Gives the peer an established link, in place of any that it has.
   void install(Peer& peer, std::unique_ptr<Link> link, Transport* transport);
   // There will be no link, or no other.

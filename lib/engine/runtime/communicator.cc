@@ -76,7 +76,8 @@ Lease Communicator::lease(const plan::Call& call, const plan::Segments& in, cons
         [&](int member) -> const LinkTraits& { return context.routes.traits(member); },
         context.job.cache_share,
         EagerBudget::limit(context.peers.ranks(), message ? Traffic::messages : Traffic::collectives),
-        context.job.sharing.crowded};
+        context.job.sharing.crowded,
+        context.settings.attach};
     entry = context.schedules.add(members_digest_, Schedule(call, in, out, placement));
   }
   Lease execution = ScheduleCache::lease(*entry);

@@ -10,7 +10,7 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       trace(std::move(trace)),
       mesh(this->job.roster, std::move(this->job.listeners)),
       groups(this->job.roster, [this](const Group& group) { announce(group); }),
-      routes(this->job, this->settings, mesh, counters, log),
+      routes(this->job, this->settings, mesh, peers, counters, log),
       peers(this->job.roster.size(), routes, counters),
       inbox(groups, memory, counters),
       schedules(network, this->trace.get()),
@@ -22,6 +22,7 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
 
 void Context::join(Duration timeout) {
+  routes.listen();
   mesh.join({hooks, timeout, settings.stall_warning, log}, [this] { return service(); });
   const std::lock_guard guard(lock);
   if (settings.progress_thread) driver.start_thread();
@@ -44,6 +45,7 @@ void Context::close() noexcept {
   linker.close();
   peers.close();
   routes.close();
+  job.segment.reset();
   schedules.close();
   trace.reset();
 }

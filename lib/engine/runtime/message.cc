@@ -78,7 +78,7 @@ bool SendRequest::step() {
 bool SendRequest::send_envelope() {
   Context& context = communicator_.context();
   Peer& peer = *peer_;
-  if (!peer.link) return context.peers.connect(peer), false;
+  if (!peer.link && (context.peers.connect(peer), !peer.link)) return false;
   if (!peer.for_turn.turn_of(*this)) return false;
   EagerBudget& budget = peer.budget(Traffic::messages);
   const size_t bytes = arguments_.bytes;

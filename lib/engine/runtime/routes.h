@@ -10,10 +10,12 @@ namespace tutti::core {
 
 class JobRoutes final : public Routes, public Options {
  public:
-  JobRoutes(const Job& job, const Settings& settings, Mesh& mesh, Counters& counters, Log log);
+  JobRoutes(const Job& job, const Settings& settings, Mesh& mesh, Peers& peers, Counters& counters, Log log);
+  // Once the peers exist.
+  void listen();
 
   const LinkTraits& traits(int rank) const override;
-  void dial(int rank) override { dial(rank, 0); }
+  void dial(int rank) override;
 
   unsigned count(int rank) const override { return choices(rank).size(); }
   Transport& transport(int rank, unsigned option) override;
@@ -29,14 +31,18 @@ class JobRoutes final : public Routes, public Options {
 
  private:
   bool nearby(int rank) const { return job_.hosts[rank] == job_.hosts[job_.roster.rank]; }
-  std::span<const TransportChoice> choices(int rank) const { return nearby(rank) ? near_ : far_; }
+  std::span<const TransportChoice> choices(int rank) const {
+    static constexpr std::array kNear{TransportChoice::shm};
+    return nearby(rank) ? std::span<const TransportChoice>(kNear) : far_;
+  }
 
   const Job& job_;
   const VerbsSettings& verbs_;
   Mesh& mesh_;
+  Peers& peers_;
   Counters& counters_;
   const Log log_;
-  std::vector<TransportChoice> near_{TransportChoice::shm}, far_;
+  std::vector<TransportChoice> far_;
   std::vector<std::atomic<uint8_t>> in_use_;  // by rank
   std::map<TransportChoice, std::unique_ptr<Transport>> transports_;
 };

@@ -70,6 +70,18 @@ class Binder {
   }
 
  private:
+  struct Known {
+    uint32_t index = 0;
+    bool sends = false, receives = false;  // this rank, to and from it
+  };
+
+  // One copy by the kernel beats two by the ranks, unless the sender's core has nothing else to do.
+  bool worth_attaching(const Known& contact, const Transfer& transfer) const {
+    static const size_t least = getenv("ATT") ? atol(getenv("ATT")) : 256 << 10;
+    return placement_.attaches && !call_.reduces() && transfer.total() >= least &&
+           ((contact.sends && contact.receives) || placement_.crowded || getenv("ATT1"));
+  }
+
   // Finds the peers, and the parts that pass through scratch.
   void survey() {
     int scratch_end = 0;
@@ -77,7 +89,10 @@ class Binder {
       schedule_.most_operands = std::max(schedule_.most_operands, step.sources.size());
       for (const auto* places : {&step.sources, &step.sinks}) {
         for (const plan::Place& place : *places) {
-          if (place.remote()) contacts_[placement_.members[place.peer]].sends |= places == &step.sinks;
+          if (place.remote()) {
+            Known& contact = contacts_[placement_.members[place.peer]];
+            (places == &step.sinks ? contact.sends : contact.receives) = true;
+          }
           if (place.buffer != plan::Buffer::scratch) continue;
           first_scratch_ = std::min(first_scratch_, step.parts.first);
           scratch_end = std::max(scratch_end, step.parts.end());
@@ -127,6 +142,7 @@ class Binder {
       transfer.lendable = sends && step.lendable;
       transfer.offerable = sends && step.offerable;
       transfer.placeable = !sends && step.placeable;
+      transfer.attachable = traits.maps && worth_attaching(contacts_[member], transfer);
       // Only finished data has a place waiting for it.
       transfer.awaits_grant = transfer.lendable && !traits.maps &&
                               (!call_.reduces() || (!place.partial && home->buffer == plan::Buffer::output));
@@ -170,6 +186,8 @@ class Binder {
       ++bound.sends;
       Transfer& send = add_transfer(step, extent, sink, true);
       send.hints = bound.hints;
+      send.fans_out = std::ranges::count_if(step.sinks, &plan::Place::remote) > 1;
+      send.attachable &= send.offerable && !send.fans_out;
       for (size_t index = 0; step.reduces && index < step.sources.size(); ++index)
         if (const plan::Place& source = step.sources[index]; source.peer == sink.peer && width(source) == width(sink))
           send.reply_to = bound.sources[index].receive;
@@ -218,11 +236,6 @@ class Binder {
       transfers_.bulk |=
           traits.maps && contact.receives.empty() && transfers_.sends[index].window() >= 2 * Filler::kWorthTiming;
   }
-
-  struct Known {
-    uint32_t index = 0;
-    bool sends = false;  // this rank sends to it
-  };
 
   Schedule& schedule_;
   Transfers& transfers_;

@@ -22,6 +22,12 @@ bool Contact::expose(const Transfer& transfer, Window& window) {
   return exposed_ = true;
 }
 
+bool Contact::attach(const Transfer& transfer, Window& window) {
+  const std::byte* buffer = call.buffers[transfer.buffer].data();
+  if (!buffer || !peer.link->attach({buffer + transfer.offset, transfer.window()}, window)) return false;
+  return exposed_ = true;
+}
+
 bool Contact::park() {
   if (!std::exchange(lacks_room_, false)) return peer.for_room.leave(for_room_), false;
   peer.wait(&Peer::for_room, for_room_, *call.task);

@@ -80,6 +80,7 @@ class Contact {
 
   // Opens a transfer's place in the caller's buffer to the peer, if its kind and the link allow.
   bool expose(const Transfer& transfer, Window& window);
+  bool attach(const Transfer& transfer, Window& window);
   bool exposed() const { return exposed_; }  // the peer may read or write the caller's buffers
 
   // Both give false, for the convenience of a step that cannot go on.
@@ -141,6 +142,11 @@ struct SendEnd : TransferEnd {
   void count(size_t bytes) const {
     call.counters.bytes_sent += bytes;
     ++call.counters.data_messages;
+  }
+  void offer(Kind kind, const Window& window) const {
+    contact.note(header_of(kind), as_payload(window));
+    call.counters.bytes_sent += transfer.total();
+    ++call.offers;
   }
 
   std::byte* room = nullptr;  // for the block in hand

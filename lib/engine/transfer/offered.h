@@ -12,9 +12,7 @@ struct OfferedSend {
     Window window{};
     if (!end.transfer.offerable || !end.contact.peer.traits.maps || !end.contact.expose(end.transfer, window))
       return false;
-    end.contact.note(end.header_of(Kind::offer), as_payload(window));
-    end.call.counters.bytes_sent += end.transfer.total();
-    ++end.call.offers;
+    end.offer(Kind::offer, window);
     return true;
   }
 

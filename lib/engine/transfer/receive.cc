@@ -14,7 +14,17 @@ namespace tutti::core {
   return !call.stream->group->failed();
 }
 
+bool Receive::fetch(uint32_t block) {
+  const auto* attached = std::get_if<AttachedReceive>(&rest_);
+  if (!attached) return false;
+  if (attached->fetch(block)) return true;
+  rest_.emplace<AllStaged>();
+  staged_.begin_at(block);
+  return false;
+}
+
 std::optional<Grant> Receive::open() {
+  if (end_.transfer.attachable) end_.link->allow_attaching();
   if (!end_.transfer.placeable || end_.buffer()->kind() == MemoryKind::ordinary) return {};
   const std::optional<Grant> grant = rest_.emplace<PlacedReceive>(end_).grant();
   if (!grant) rest_.emplace<AllStaged>();
@@ -45,6 +55,14 @@ bool Receive::take_offer(const Payload& payload) {
   const std::byte* mapped = end_.link->map(window, mapping_);
   if (mapped) rest_.emplace<OfferedReceive>(end_, mapped, *mapping_);
   return mapped != nullptr;
+}
+
+bool Receive::take_attachment(const Payload& payload) {
+  if (!end_.transfer.large || end_.arrived || payload.bytes != sizeof(Window)) return false;
+  const auto window = payload.read<Window>();
+  if (window.bytes != end_.transfer.window()) return false;
+  rest_.emplace<AttachedReceive>(end_, window);
+  return true;
 }
 
 void Receive::park() {

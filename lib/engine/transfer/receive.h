@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "lib/engine/transfer/attached.h"
 #include "lib/engine/transfer/fragmented.h"
 #include "lib/engine/transfer/offered.h"
 #include "lib/engine/transfer/placed.h"
@@ -22,7 +23,7 @@ class Receive {
   // skips the inbox.
   template <bool kBulk>
   [[gnu::always_inline]] bool arrived(uint32_t block, unsigned spins) {
-    if (end_.arrived > block) return true;
+    if (end_.arrived > block || (kBulk && fetch(block))) return true;
     CallState& call = end_.call;
     for (Arrival arrival;;) {
       if (!end_.link->receive(arrival)) {
@@ -41,7 +42,7 @@ class Receive {
         return true;
       }
       if (!pass_on(arrival)) return false;
-      if (end_.arrived > block) return true;
+      if (end_.arrived > block || (kBulk && fetch(block))) return true;
     }
   }
 
@@ -77,19 +78,21 @@ class Receive {
     static void release(uint32_t /*block*/) {}
   };
 
+  bool fetch(uint32_t block);
   bool pass_on(const Arrival& arrival);
   std::optional<Grant> open();
   // These are false if it is not what this end expects.
   bool take_data(const Payload& payload);
   bool take_fragment(const Payload& payload);
   bool take_offer(const Payload& payload);
+  bool take_attachment(const Payload& payload);
   void park();
   void close();
 
   ReceiveEnd end_;
   StagedReceive staged_;
   FragmentedReceive fragments_;
-  std::variant<AllStaged, PlacedReceive, OfferedReceive> rest_;
+  std::variant<AllStaged, PlacedReceive, OfferedReceive, AttachedReceive> rest_;
   std::shared_ptr<Mapping> mapping_;  // kept between calls
 };
 

@@ -4,9 +4,13 @@ namespace tutti::core {
 
 void Send::open() {
   end_.credited = 0;
+  end_.room = nullptr;
   if (end_.transfer.fragment) return void(way_ = FragmentedSend(end_.transfer));
   way_ = StagedSend{};
-  if (OfferedSend::offer(end_)) way_ = OfferedSend{};
+  if (OfferedSend::offer(end_))
+    way_ = OfferedSend{};
+  else if (AttachedSend::offer(end_))
+    way_ = AttachedSend{};
 }
 
 void Send::take_grant(const Grant& grant) {
@@ -23,9 +27,11 @@ void Send::take_grant(const Grant& grant) {
   }
 }
 
-void Send::take_credit(uint32_t consumed) {
+void Send::take_credit(uint32_t consumed, bool refused) {
   const bool was_finished = finished();
   end_.credited = std::clamp(consumed, end_.credited, end_.transfer.blocks);
+  if (auto* attached = std::get_if<AttachedSend>(&way_); attached && (refused || attached->refused()))
+    attached->stage_the_rest(end_);
   end_.call.offers -= !was_finished && finished();
 }
 

@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "lib/engine/transfer/attached.h"
 #include "lib/engine/transfer/offered.h"
 #include "lib/engine/transfer/placed.h"
 #include "lib/engine/transfer/receive.h"
@@ -30,7 +31,7 @@ class Send {
     if constexpr (!kBulk) return StagedSend::reserve(end_, block, bytes, spent);
     return std::visit([&](auto& way) { return way.reserve(end_, block, bytes, spent); }, way_);
   }
-  // A block that is made here need not be copied.
+  // A block that is made here need not be copied. Null for a send that is passive.
   std::byte* room() const { return end_.room; }
   // Whether sending from anywhere else is a copy to the room.
   bool copies_to_room() const { return end_.contact.peer.traits.maps; }
@@ -43,14 +44,16 @@ class Send {
   }
 
   // Whether the blocks go with no work at this end.
-  bool passive() const { return std::holds_alternative<OfferedSend>(way_); }
+  bool passive() const {
+    return std::holds_alternative<OfferedSend>(way_) || std::holds_alternative<AttachedSend>(way_);
+  }
 
  private:
   friend class Session;
 
   void open();
   void take_grant(const Grant& grant);
-  void take_credit(uint32_t consumed);
+  void take_credit(uint32_t consumed, bool refused);
   // No block will follow for now.
   void pause() {
     std::visit([&](auto& way) { way.pause(end_); }, way_);
@@ -62,7 +65,7 @@ class Send {
 
   SendEnd end_;
   const Receive* reply_to_;
-  std::variant<StagedSend, MappedSend, WrittenSend, OfferedSend, FragmentedSend> way_;
+  std::variant<StagedSend, MappedSend, WrittenSend, OfferedSend, AttachedSend, FragmentedSend> way_;
   std::shared_ptr<Mapping> mapping_;  // kept between calls
 };
 

@@ -25,6 +25,7 @@ Session::Session(const Transfers& plan, const Network& network)
 }
 
 bool Session::link_up() {
+  for (const Contact& contact : contacts_) peers_.connect(contact.peer);
   linked_ = std::ranges::all_of(contacts_, [](const Contact& contact) { return contact.peer.link != nullptr; });
   if (linked_) {
     for (Send& send : sends_) send.end_.contact.peer.follow(send.end_.link);
@@ -34,10 +35,7 @@ bool Session::link_up() {
   call_.known = true;
   call_.stream->hold(call_.id);
   for (Contact& contact : contacts_) {
-    if (!contact.peer.link) {
-      peers_.connect(contact.peer);
-      contact.await_room();
-    }
+    if (!contact.peer.link) contact.await_room();
     queued_ |= contact.park();
   }
   return false;
@@ -81,8 +79,9 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
           sends_[sends[grant.transfer]].take_grant(grant);
       return false;
     case Kind::credit:
+    case Kind::refusal:
       if (header.transfer < sends.size() && payload.bytes == sizeof(uint32_t))
-        sends_[sends[header.transfer]].take_credit(payload.read<uint32_t>());
+        sends_[sends[header.transfer]].take_credit(payload.read<uint32_t>(), header.kind == Kind::refusal);
       return false;
     case Kind::no_more:
       if (receives.empty() || call_.awaited != &*contact || delivering_) return false;
@@ -91,15 +90,17 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
       return false;
     case Kind::data:
     case Kind::fragment:
+    case Kind::attachment:
     case Kind::offer: break;
     default: return false;
   }
   if (header.transfer >= receives.size()) return differs(peer, header, call_.signature);
   Receive& receive = receives_[receives[header.transfer]];
   const Signature expected{receive.end_.header.shape, call_.signature.call};
-  const auto take = header.kind == Kind::data    ? &Receive::take_data
-                    : header.kind == Kind::offer ? &Receive::take_offer
-                                                 : &Receive::take_fragment;
+  const auto take = header.kind == Kind::data         ? &Receive::take_data
+                    : header.kind == Kind::offer      ? &Receive::take_offer
+                    : header.kind == Kind::attachment ? &Receive::take_attachment
+                                                      : &Receive::take_fragment;
   if (header.shape != expected.shape || !(receive.*take)(payload)) return differs(peer, header, expected);
   return header.kind == Kind::data;
 }
@@ -129,11 +130,11 @@ void Session::park(bool moved) {
 bool Session::await_delivery() {
   call_.noted = delivering_ = true;
   for (Contact& contact : contacts_) {
-    if (!contact.delivery.done(contact.peer, call_.task)) return contact.await();
     const auto unread = [&] {
       return call_.offers && !std::ranges::all_of(contact.plan.sends, [&](auto at) { return sends_[at].finished(); });
     };
     if (unread() && (call_.drain(contact.peer), unread())) return contact.await();
+    if (!contact.delivery.done(contact.peer, call_.task)) return contact.await();
   }
   return true;
 }

@@ -24,7 +24,7 @@ struct StagedSend {
   }
 
   [[gnu::always_inline]] static bool reserve(SendEnd& end, uint32_t /*block*/, size_t bytes, const std::byte* spent) {
-    end.room = end.link->reserve(bytes, spent);
+    end.room = end.transfer.fans_out ? end.link->reserve_common(bytes) : end.link->reserve(bytes, spent);
     return end.room || end.contact.await_room();
   }
 
@@ -74,6 +74,8 @@ class StagedReceive final : public Borrower {
   uint32_t count() const { return count_; }
   bool full() const { return count_ - consumed_ > mask_; }
   bool holds_any() const { return count_ > consumed_; }
+  // Or the other way round, if the blocks before this one have all been released.
+  void begin_at(uint32_t block) { count_ = consumed_ = credited_ = block; }
 
   template <bool kBulk = true>
   void keep(ReceiveEnd& end, const Payload& payload) {

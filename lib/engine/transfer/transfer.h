@@ -27,8 +27,9 @@ struct Transfer {
   // Where its blocks lie in the caller's memory, if they do: see plan::Step.
   int buffer = -1;
   size_t offset = 0;
-  // These three are false unless it is large enough to be worth a window.
-  bool lendable = false, offerable = false, placeable = false;
+  // These four are false unless it is large enough to be worth a window.
+  bool lendable = false, offerable = false, placeable = false, attachable = false;
+  bool fans_out = false;  // its step sends the same blocks to other peers
   bool large = false;
   bool awaits_grant = false;  // the receiver is sure to have a place for it
   int reply_to = -1;          // a receive from the same peer, whose slot the block may take

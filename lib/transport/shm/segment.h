@@ -1,45 +1,101 @@
-// The memory that a pair of ranks shares: a Side for each, and then the slots.
+// The memory that the ranks of one host share. It is a sparse file, in which each rank has an area on its own NUMA
+// node:
 //
-// A message is a cell, which holds its header and a tiny payload; a larger payload is in a slot. Every word has one
-// writer, and words with different writers are 128 bytes apart, because CPUs fetch cache lines in pairs.
+//   Home | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its pairs
 //
-// Slots belong to neither end. Sending hands one over, and the receiver keeps it for its own next message, or replies
-// in it. The lines that a core has just read are the ones it can write without asking the other core for them, which
-// more than doubles the speed where the two share no cache. A side with too many slots hands the coldest back.
-//
-// A slot that comes back unused is written further on than last time, at lines that have left the reader's own cache.
-// That doubles the speed of a one-way transfer. The cell's payload says where in the slot a message starts.
+// A message is a cell, which holds its header and a tiny payload; a larger payload is in a slot (see slots.h). Apart
+// from the doorbell and the Home, every word has one writer. Words with different writers are 128 bytes apart, because
+// CPUs fetch cache lines in pairs. A rank is known here by its seat: its number among the host's ranks.
 #pragma once
 
 #include <atomic>
 
 #include "lib/transport/link.h"
+#include "lib/transport/shm/courier.h"
 
 namespace tutti::core::shm {
 
-inline constexpr uint32_t kCells = 64;
-inline constexpr uint32_t kSlots = 16;
-inline constexpr uint32_t kMostKept = 10;  // free slots that one side may hold
-inline constexpr uint32_t kNoSlot = 0xff;
-inline constexpr uint32_t kWorthMoving = 2048;  // bytes; a shorter message gains less than its new page costs
+inline constexpr uint32_t kMostCells = 64;
+inline constexpr uint32_t kPoolSlots = 64;
+inline constexpr uint32_t kPairSlots = 16;
 
 struct alignas(128) Cell {
   Header header;  // link_word is written last: the message's number in the high 24 bits, and its slot in the low 8
   std::byte payload[128 - sizeof(Header)];
 };
 
-enum Sleep : uint32_t { awake, until_message, until_room };
+// Whether a rank looks at a link by itself, or for what it wants its doorbell rung.
+enum Watch : uint32_t { ring_for_message, ring_for_room_too, polled };
 
-// Written by one rank, and read by the other.
+// Written by one rank, and read by one peer. Its cells follow.
 struct Side {
-  alignas(128) std::atomic<uint32_t> released;     // of the other side's cells
-  alignas(128) std::atomic<uint32_t> handed_back;  // bit i flips each time that slot i goes back
-  alignas(128) std::atomic<uint32_t> sleep;        // a Sleep, with a count of sleeps above it
-  Cell cells[kCells];
+  alignas(128) std::atomic<uint64_t> released;     // of the peer's cells
+  alignas(128) std::atomic<uint32_t> handed_back;  // bit i flips each time that the pair's slot i goes back
+  alignas(128) std::atomic<Watch> watch;
+  std::atomic<bool> starved;    // it has no slot for this peer until the peer releases one
+  std::atomic<bool> attaches;   // it can read the peer's memory
+  std::atomic<uint64_t> guard;  // an address in its own process, which holds its cookie for as long as the link lasts
 };
 
-struct alignas(4096) Segment {
-  Side sides[2];
+struct alignas(128) Home {
+  std::atomic<bool> asleep;                      // cleared by whoever wakes it
+  std::atomic<bool> left;                        // it reads no more slots
+  alignas(128) std::atomic<int> arenas_welcome;  // each takes one of its descriptors
+  Address courier, alarm;
+  pid_t pid;
+  uint64_t cookie;
+};
+
+class Segment {
+ public:
+  // `ranks` are the host's, in the job's numbers and in order. Afterwards peers may use this rank's area.
+  Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_bytes, Courier courier);
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment();
+
+  int self() const { return self_; }
+  int seats() const { return static_cast<int>(ranks_.size()); }
+  int seat_of(int rank) const { return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin()); }
+  int rank_at(int seat) const { return ranks_[seat]; }
+  uint32_t cells() const { return cells_; }          // a power of two
+  size_t slot_bytes() const { return slot_bytes_; }  // a power of two
+
+  Home& home(int seat) const { return *reinterpret_cast<Home*>(area(seat)); }
+  // A bit for each seat.
+  std::span<std::atomic<uint64_t>> doorbell(int seat) const {
+    return {reinterpret_cast<std::atomic<uint64_t>*>(&home(seat) + 1), (ranks_.size() + 63) / 64};
+  }
+  Side& side(int writer, int reader) const {
+    return *reinterpret_cast<Side*>(area(writer) + sides_at_ + reader * (sizeof(Side) + cells_ * sizeof(Cell)));
+  }
+  // Those that only `writer` fills: its pool, and then one for each seat.
+  std::span<std::byte> own_slots(int writer) const {
+    return {area(writer) + slots_at_, (kPoolSlots + ranks_.size()) * slot_bytes_};
+  }
+  // Empty unless the two ranks are a pair.
+  std::span<std::byte> pair_slots(int seat) const;
+
+  // Slots get their memory on first use, so that touching them cannot raise SIGBUS. Throws.
+  void back(std::span<std::byte> slots) const;
+
+  // Tells a peer to look at its link to this rank, and wakes it if it sleeps.
+  void ring(int seat) const;
+  int alarm() const { return alarm_.get(); }
+  void clear_alarm() const;
+
+  Courier courier;
+
+ private:
+  std::byte* area(int seat) const { return mapping_.data() + seat * area_bytes_; }
+
+  const Descriptor file_;
+  const std::vector<int> ranks_;
+  const int self_, block_;
+  const uint32_t cells_;
+  const size_t slot_bytes_, sides_at_, slots_at_, area_bytes_;
+  Mapping mapping_;
+  Descriptor alarm_;
 };
 
 }  // namespace tutti::core::shm

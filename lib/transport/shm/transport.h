@@ -1,13 +1,14 @@
-// Links over memory that two ranks of one host share.
+// Links over the memory that the ranks of one host share.
 #pragma once
 
-#include "lib/transport/link.h"
+#include "lib/transport/shm/segment.h"
 
 namespace tutti::core {
 
 inline constexpr LinkTraits kShmTraits{"shm", 4, 1, 16 << 10, true, false};
 
-// `counters` outlives the transport.
-std::unique_ptr<Transport> make_shm_transport(Counters& counters);
+// `segment` and `counters` outlive the transport. Its links are established from the start, and need only the rank of
+// a LinkRequest. It may have news of a rank for which no link has been opened yet.
+std::unique_ptr<Transport> make_shm_transport(shm::Segment& segment, Counters& counters);
 
 }  // namespace tutti::core

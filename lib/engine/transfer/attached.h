@@ -1,0 +1,72 @@
+// The attached way, between ranks of one host whose kernel allows it: the sender offers a buffer of any kind that is
+// complete from the start of the call, and the receiver has the kernel copy each block straight to its place. One
+// credit, for all of them, gives the buffer back. A receiver that cannot read a block says so, and the rest are staged.
+#pragma once
+
+#include "lib/engine/transfer/contact.h"
+
+namespace tutti::core {
+
+class AttachedSend {
+ public:
+  // False if the buffer cannot be offered.
+  static bool offer(SendEnd& end) {
+    Window window{};
+    if (!end.transfer.attachable || !end.contact.attach(end.transfer, window)) return false;
+    end.offer(Kind::attachment, window);
+    return true;
+  }
+
+  static bool permitted(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/) { return true; }
+  static bool reserve(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/, const std::byte* /*spent*/) {
+    return true;
+  }
+  static bool post(SendEnd& /*end*/, uint32_t /*block*/, const std::byte* /*value*/, size_t /*bytes*/) { return true; }
+  static void pause(SendEnd& /*end*/) {}
+  bool finished(const SendEnd& end) const {
+    return end.credited == end.transfer.blocks || next_ == end.transfer.blocks;
+  }
+
+  // The step that sends has long gone by, so the blocks go as notes, as far as the credits reach.
+  void stage_the_rest(SendEnd& end) {
+    if (!next_) next_ = end.credited;
+    for (uint32_t& block = *next_; block < std::min(end.transfer.blocks, end.credited + end.transfer.credits);
+         ++block) {
+      end.contact.note(end.header_of(Kind::data), {end.home(block), end.transfer.size(block)});
+      end.call.counters.bytes_copied += end.transfer.size(block);
+    }
+  }
+  bool refused() const { return next_.has_value(); }
+
+ private:
+  std::optional<uint32_t> next_;  // to be staged
+};
+
+class AttachedReceive {
+ public:
+  AttachedReceive(ReceiveEnd& end, const Window& window) : end_(end), window_(window) {}
+
+  // When its step has come to the block, and so may write its place. False, after telling the sender, if it cannot.
+  bool fetch(uint32_t block) const {
+    const Buffer* buffer = end_.buffer();
+    if (buffer && buffer->data() &&
+        end_.link->read(window_, block * end_.transfer.stride, {end_.home(block), end_.transfer.size(block)})) {
+      end_.arrived = block + 1;
+      return true;
+    }
+    end_.contact.note(Kind::refusal, end_.transfer.number, as_payload(block));
+    return false;
+  }
+
+  const std::byte* data(uint32_t block) const { return end_.home(block); }
+  static void confirm() {}
+  void release(uint32_t block) const {
+    if (block + 1 == end_.transfer.blocks) end_.credit(block + 1);
+  }
+
+ private:
+  ReceiveEnd& end_;
+  Window window_;
+};
+
+}  // namespace tutti::core
