@@ -1,84 +1,108 @@
-"""What is timed, and the rounds that interleave it."""
+"""What is timed, and the shuffled rounds of it. Every sample is a pair of times: Tutti's and a rival's."""
 
 import csv
+import random
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from .contenders import CONTROL, NATIVE, PRELOAD, Command, Programs
+from .contenders import Command, Programs
 
-NAMES = ["shm", "4-ranks", "8-ranks", "tcp", "floor", "16-bit", "reproducible"]
-CALLS = ["allreduce", "broadcast", "barrier", "reduce_scatter", "allgather", "alltoall"]
-FIELDS = ["case", "contender", "call", "inputs", "bytes", "us"]
-TIMEOUT, TIMED_OUT = 60, 124
+NAMES = ["preload", "heap", "control", "4-ranks", "8-ranks", "beside-a-busy-process", "tcp"]
+NAMES += ["floor", "16-bit", "reproducible"]
+CALLS = ["allreduce", "broadcast", "allgather", "alltoall", "reduce_scatter", "barrier", "iallreduce", "persistent"]
+FIELDS = ["case", "rival", "call", "bytes", "tutti_us", "rival_us"]
+TIMEOUT = 120
 
-Rows = Iterator[list[str]]
-
-
-class Entry(NamedTuple):
-    case: str
-    contender: str
-    command: Command
-    parse: Callable[[str], Rows]  # gives the last four fields
+Rows = list[list[str]]  # the last four fields
+Times = dict[str, str]  # by size
 
 
-def timing_rows(output: str) -> Rows:
-    return (row for row in csv.reader(output.splitlines()) if len(row) == 4 and row[0] in CALLS)
+class Match(NamedTuple):
+    rival: str
+    play: Callable[[], Rows]
 
 
-def bench_rows(output: str, inputs: str = "unchanged") -> Rows:
-    return (["allreduce", inputs, row["bytes"], row["avg_us"]] for row in csv.DictReader(output.splitlines()))
+def output_of(command: Command) -> list[str]:
+    bounded = ["timeout", "-k", "5", str(TIMEOUT), *command]
+    done = subprocess.run(bounded, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if done.returncode != 0 or not done.stdout or "tutti[" in done.stderr:
+        raise RuntimeError(f"this failed: {' '.join(command)}\n{done.stdout}{done.stderr}")
+    return done.stdout.splitlines()
 
 
-def floor_rows(output: str) -> Rows:
-    for line in output.splitlines()[1:]:
-        size, shared, private = line.split()
-        yield ["allreduce", "alloc", size, shared]
-        yield ["allreduce", "plain", size, private]
+def in_one_process(command: Command) -> Rows:
+    return [row for row in csv.reader(output_of(command)) if len(row) == 4 and row[0] in CALLS]
 
 
-def entries(programs: Programs, case: str, calls: list[str]) -> Iterator[Entry]:
+def beside_a_busy_process(command: Command) -> Rows:
+    with subprocess.Popen(["timeout", str(TIMEOUT), "sh", "-c", "while :; do :; done"]) as busy:
+        try:
+            return in_one_process(command)
+        finally:
+            busy.terminate()
+
+
+def bench_times(*commands: Command) -> Times:
+    return {row["bytes"]: row["avg_us"] for command in commands for row in csv.DictReader(output_of(command))}
+
+
+def floor_times(programs: Programs, column: int) -> Times:
+    return {row[0]: row[column] for row in map(str.split, output_of([f"{programs.folder}/floor"])[1:])}
+
+
+def in_turn(label: str, tutti: Callable[[], Times], rival: Callable[[], Times]) -> Rows:
+    """For sides that cannot share a process."""
+    times = {side: side() for side in random.sample([tutti, rival], 2)}
+    return [[label, size, own, times[rival][size]] for size, own in times[tutti].items() if size in times[rival]]
+
+
+def against_mpi(programs: Programs, case: str, calls: list[str]) -> Iterator[Match]:
+    wrapper = [] if case == "control" else programs.through_tutti(*["--heap"] * (case == "heap"))
+    ranks = int(case.partition("-")[0]) if case.endswith("-ranks") else 2
+    play = beside_a_busy_process if case == "beside-a-busy-process" else in_one_process
+    for rival, command in (programs.on_tcp() if case == "tcp" else programs.on_shared_memory(ranks, wrapper)).items():
+        possible = [call for call in calls if (call, rival) != ("persistent", "Open MPI 4")]
+        if possible:
+            yield Match(rival, partial(play, command + (possible if case in ("preload", "heap") else ["allreduce"])))
+
+
+def matches(programs: Programs, case: str, calls: list[str], baseline: Path | None) -> Iterator[Match]:
+    def bench(*options: str, ranks: int = 2, setting: str = "", build: Path | None = None) -> Callable[[], Times]:
+        commands = (["env", *setting.split(), *programs.tutti_bench(one, ranks, build)] for one in options)
+        return partial(bench_times, *commands)
+
     if case == "floor":
-        yield Entry(case, "floor", [f"{programs.folder}/floor"], floor_rows)
-        for buffers in ("plain", "alloc"):
-            for sizes in ("8", "64K:16M -f 16", "64M"):
-                command = programs.tutti_bench(f"--back-to-back -b {buffers} -m {sizes}")
-                yield Entry(case, "Tutti", command, partial(bench_rows, inputs=buffers))
+        for column, buffers in enumerate(("alloc", "plain"), 1):
+            own = bench(*(f"--back-to-back -b {buffers} -m {sizes}" for sizes in ("8", "64K:16M -f 16")))
+            yield Match("floor", partial(in_turn, buffers, own, partial(floor_times, programs, column)))
     elif case == "16-bit":
-        for name in ("float32", "bfloat16", "float16"):
-            yield Entry(case, name, programs.tutti_bench(f"-t {name} -m 1M:64M -f 4"), bench_rows)
+        for name in ("bfloat16", "float16"):
+            yield Match("float32", partial(in_turn, name, bench(f"-t {name} -m 1M:64M -f 4"), bench("-m 1M:64M -f 4")))
     elif case == "reproducible":
         for ranks in (2, 3, 6):
-            for name, value in (("default", 0), ("reproducible", 1)):
-                command = ["env", f"TUTTI_REPRODUCIBLE={value}", *programs.tutti_bench("-m 16:16M -f 32", ranks)]
-                yield Entry(case, name, command, partial(bench_rows, inputs=f"{ranks} ranks"))
+            sizes = partial(bench, "-m 16:16M -f 32", ranks=ranks)
+            yield Match("default", partial(in_turn, f"{ranks} ranks", sizes(setting="TUTTI_REPRODUCIBLE=1"), sizes()))
+    elif case == "baseline":
+        for buffers in ("plain", "alloc"):
+            sizes = partial(bench, f"-b {buffers} -m 8:32M -f 4")
+            yield Match("baseline", partial(in_turn, buffers, sizes(), sizes(build=baseline)))
     else:
-        ranks = int(case.partition("-")[0]) if case.endswith("-ranks") else 2
-        for name, command in (programs.on_tcp() if case == "tcp" else programs.on_shared_memory(ranks)).items():
-            if case == "shm" and name not in (NATIVE, CONTROL):
-                yield Entry(case, name, command + calls, timing_rows)
-            elif case == "shm" or name not in (NATIVE, CONTROL):
-                yield Entry(case, name, [*command, "allreduce"], timing_rows)
+        yield from against_mpi(programs, case, calls)
 
 
-def measure(programs: Programs, names: list[str], calls: list[str], rounds: int, file: TextIO) -> None:
+def measure(
+    programs: Programs, names: list[str], calls: list[str], baseline: Path | None, rounds: int, file: TextIO
+) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(FIELDS)
     for case in names:
-        runs = list(entries(programs, case, calls))
+        all_matches = list(matches(programs, case, calls, baseline))
         for number in range(rounds):
             print(f"{case}: round {number + 1} of {rounds}", file=sys.stderr)
-            for entry in list(runs):
-                command = ["timeout", "-k", "5", str(TIMEOUT), *entry.command]
-                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-                rows = list(entry.parse(done.stdout))
-                # Some peers spin while they share a core, and would take hours.
-                if done.returncode == TIMED_OUT and case.endswith("-ranks") and entry.contender != PRELOAD:
-                    print(f"{case}: leaving out {entry.contender}, which took over {TIMEOUT} s", file=sys.stderr)
-                    runs.remove(entry)
-                elif done.returncode != 0 or not rows or "tutti[" in done.stderr:
-                    raise RuntimeError(f"{entry.contender} failed: {' '.join(command)}\n{done.stdout}{done.stderr}")
-                writer.writerows([case, entry.contender, *row] for row in rows)
+            for match in random.sample(all_matches, len(all_matches)):
+                writer.writerows([case, match.rival, *row] for row in match.play())
                 file.flush()

@@ -1,4 +1,4 @@
-"""Builds the timing programs, and gives the command that runs each contender at its best."""
+"""Builds the timing programs, and gives the command that runs each rival at its best."""
 
 import os
 import subprocess
@@ -6,89 +6,64 @@ from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
 CONDA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tutti/conda"
-PRELOAD, NATIVE, CONTROL, CONTROLLED = "Tutti (preload)", "Tutti (tutti_alloc)", "control", "Intel MPI"
 
 Command = list[str]
 
 
 class Programs:
     def __init__(self, build: Path) -> None:
-        self.build, self.libraries, self.folder = build, build / ".libs", build / "compare"
+        self.build, self.folder = build, build / "compare"
         self.folder.mkdir(exist_ok=True)
         for name in ("openmpi5", "ucc", "mpich", "impi"):
             if not (CONDA / name / "bin").is_dir():
-                raise RuntimeError(f"the peer {name} is not installed; it needs micromamba")
-        self._timing("openmpi4", "mpicc.openmpi")
-        self._timing(
-            "native", "mpicc.openmpi", "-DNATIVE", f"-I{TOP}/include", *linked(self.libraries, "tutti-mpi", "tutti")
-        )
+                raise RuntimeError(f"the rival {name} is not installed; it needs micromamba")
+        self._paired("openmpi4", "mpicc.openmpi")
         for name in ("openmpi5", "ucc", "mpich"):
-            self._timing(name, "gcc", f"-I{CONDA / name}/include", *linked(CONDA / name / "lib", "mpi"))
-        self._timing("impi", "gcc", f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12"))
+            self._paired(name, "gcc", f"-I{CONDA / name}/include", *linked(CONDA / name / "lib", "mpi"))
+        self._paired("impi", "gcc", f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12"))
         flags = ["-std=c++20", "-O3", "-march=native"]
         subprocess.run(["g++", *flags, f"{TOP}/bench/floor.cc", "-o", f"{self.folder}/floor"], check=True)
 
-    def _timing(self, name: str, compiler: str, *flags: str) -> None:
-        subprocess.run([compiler, "-O3", f"{TOP}/bench/timing.c", "-o", f"{self.folder}/{name}", *flags], check=True)
+    def _paired(self, name: str, compiler: str, *flags: str) -> None:
+        subprocess.run([compiler, "-O3", f"{TOP}/bench/paired.c", "-o", f"{self.folder}/{name}", *flags], check=True)
 
-    def _open_mpi(self, name: str, ranks: int, options: str, *more: str) -> Command:
-        launcher = f"{CONDA / name}/bin/mpirun" if name in ("openmpi5", "ucc") else "mpirun.openmpi"
+    def through_tutti(self, *options: str) -> Command:
+        return [f"{self.build}/tutti-run", *options]
+
+    def _open_mpi(self, name: str, ranks: int, options: str, wrapper: Command) -> Command:
+        launcher = "mpirun.openmpi" if name == "openmpi4" else f"{CONDA / name}/bin/mpirun"
         placement = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1" if crowded(ranks) else "--bind-to core"
         words = f"--allow-run-as-root -np {ranks} {placement} {options}".split()
-        return [launcher, *words, *more, f"{self.folder}/{name}"]
+        return [launcher, *words, *wrapper, f"{self.folder}/{name}"]
 
-    def _preloaded(self, ranks: int, options: str) -> Command:
-        return self._open_mpi(
-            "openmpi4",
-            ranks,
-            options,
-            "-x",
-            f"LD_PRELOAD={self.libraries}/libtutti-pmpi.so",
-            "-x",
-            f"LD_LIBRARY_PATH={self.libraries}",
-        )
-
-    def on_shared_memory(self, ranks: int) -> dict[str, Command]:
-        vader = "--mca pml ob1 --mca btl self,vader"
+    def on_shared_memory(self, ranks: int, wrapper: Command) -> dict[str, Command]:
+        """`wrapper` goes between each launcher and the program."""
         ucc = "-x UCX_TLS=sm,self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-        intel = [
-            "env",
-            f"I_MPI_ROOT={CONDA}/impi",
-            f"PATH={CONDA}/impi/bin:{os.environ['PATH']}",
-            f"LD_LIBRARY_PATH={CONDA}/impi/lib",
-            "I_MPI_FABRICS=shm",
-        ]
-        intel += [f"{CONDA}/impi/bin/mpiexec", "-n", str(ranks), f"{self.folder}/impi"]
-        mpich = ["env", "UCX_TLS=sm,self", f"{CONDA}/mpich/bin/mpiexec", "-bind-to", "core", "-n", str(ranks)]
-        return {
-            PRELOAD: self._preloaded(ranks, vader),
-            CONTROLLED: intel,
-            "Open MPI 4": self._open_mpi("openmpi4", ranks, vader),
-            "Open MPI 5": self._open_mpi("openmpi5", ranks, "--mca pml ob1 --mca btl self,sm"),
-            NATIVE: self._open_mpi("native", ranks, vader),
-            "UCC": self._open_mpi("ucc", ranks, f"{ucc} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"),
-            "MPICH": [*mpich, f"{self.folder}/mpich"],
-            CONTROL: intel,
+        ucc += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
+        intel = ["env", f"I_MPI_ROOT={CONDA}/impi", f"PATH={CONDA}/impi/bin:{os.environ['PATH']}"]
+        intel += [f"LD_LIBRARY_PATH={CONDA}/impi/lib", "I_MPI_FABRICS=shm", f"{CONDA}/impi/bin/mpiexec"]
+        mpich = ["env", "UCX_TLS=sm,self", f"{CONDA}/mpich/bin/mpiexec", "-bind-to", "core"]
+        rivals = {
+            "Open MPI 4": self._open_mpi("openmpi4", ranks, "--mca pml ob1 --mca btl self,vader", wrapper),
+            "Open MPI 5": self._open_mpi("openmpi5", ranks, "--mca pml ob1 --mca btl self,sm", wrapper),
+            "UCC": self._open_mpi("ucc", ranks, ucc, wrapper),
+            "MPICH": [*mpich, "-n", str(ranks), *wrapper, f"{self.folder}/mpich"],
+            "Intel MPI": [*intel, "-n", str(ranks), *wrapper, f"{self.folder}/impi"],
         }
+        if crowded(ranks):
+            del rivals["MPICH"]  # it never yields its core, and would take hours
+        return rivals
 
     def on_tcp(self) -> dict[str, Command]:
-        tcp = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"
+        tcp = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo -x TUTTI_TRANSPORT=tcp"
         return {
-            PRELOAD: self._preloaded(2, f"{tcp} -x TUTTI_TRANSPORT=tcp"),
-            "Open MPI 4": self._open_mpi("openmpi4", 2, tcp),
-            "Open MPI 5": self._open_mpi("openmpi5", 2, tcp),
+            "Open MPI 4": self._open_mpi("openmpi4", 2, tcp, self.through_tutti()),
+            "Open MPI 5": self._open_mpi("openmpi5", 2, tcp, self.through_tutti()),
         }
 
-    def tutti_bench(self, options: str, ranks: int = 2) -> Command:
-        return [
-            f"{self.build}/tutti-bench",
-            "allreduce",
-            "--local",
-            str(ranks),
-            "--validate",
-            "--csv",
-            *options.split(),
-        ]
+    def tutti_bench(self, options: str, ranks: int = 2, build: Path | None = None) -> Command:
+        common = ["allreduce", "--local", str(ranks), "--validate", "--csv"]
+        return [f"{build or self.build}/tutti-bench", *common, *options.split()]
 
 
 def linked(folder: Path, *libraries: str) -> list[str]:
