@@ -107,6 +107,9 @@ class Link {
   // The peer's process has ended, so whatever it was lent can be used again.
   virtual void reclaim() {}
 
+  // For a rank that has been waiting for the peer: true if that last waited on this very core, and so may need it.
+  virtual bool shares_core() { return false; }
+
   // Before a sleep: asks the peer to make the transport's descriptor readable when it sends or makes room.
   virtual void arm() {}
   virtual void disarm() {}

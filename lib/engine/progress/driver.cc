@@ -110,7 +110,11 @@ void Driver::watch(Pace& pace, Time now) {
 }
 
 void Driver::rest(Pace& pace, Duration idle) {
-  if (idle < kSpin && !pace.background) return;
+  if (idle < kSpin && !pace.background) {
+    const Peer* peer = pace.focus && !manners_.yields ? pace.focus->awaited() : nullptr;
+    if (peer && peer->link && peer->link->shares_core()) sched_yield();
+    return;
+  }
   if (idle < (pace.background || manners_.sleeps_early ? kSpin : kYield) || (hooks_.never_sleep && !pace.background))
     return void(sched_yield());
   if (std::exchange(requests_.polling, false) || peers_.owing()) {

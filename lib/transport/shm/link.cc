@@ -1,5 +1,6 @@
 #include "lib/transport/shm/link.h"
 
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -166,6 +167,13 @@ void ShmLink::age() {
   constexpr unsigned kPatience = 256;  // polls
   if (++idle_polls_ == kPatience && polled_) arm();
   if (idle_polls_ == 2 * kPatience) among_watched_.leave();
+}
+
+bool ShmLink::shares_core() {
+  const int core = sched_getcpu();
+  std::atomic<int>& mine = host_.segment.home(host_.segment.self()).core;
+  if (mine.load(std::memory_order_relaxed) != core) mine.store(core, std::memory_order_relaxed);
+  return host_.segment.home(seat).core.load(std::memory_order_relaxed) == core;
 }
 
 // ---- Windows ----

@@ -36,6 +36,7 @@ class ShmLink final : public Link {
   void allow_attaching() override;
   bool attach(std::span<const std::byte> memory, Window& window) override;
   bool read(const Window& window, uint64_t offset, std::span<std::byte> block) override;
+  bool shares_core() override;
   void reclaim() override { loans_.settle(true); }
 
   // Of a link that is watched. arm() has its peer ring until the next arrival after the sleep.

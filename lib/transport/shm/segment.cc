@@ -48,8 +48,8 @@ Segment::Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const auto welcome = static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / kDescriptorsPerArena, 8, kPlenty));
-  new (&home(self_))
-      Home{false, false, welcome, this->courier.address(), alarm, getpid(), short_digest(bytes_of(random_key())) | 1};
+  new (&home(self_)) Home{
+      false, false, -1, welcome, this->courier.address(), alarm, getpid(), short_digest(bytes_of(random_key())) | 1};
 }
 
 Segment::~Segment() { home(self_).left = true; }

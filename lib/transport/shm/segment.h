@@ -40,6 +40,7 @@ struct Side {
 struct alignas(128) Home {
   std::atomic<bool> asleep;                      // cleared by whoever wakes it
   std::atomic<bool> left;                        // it reads no more slots
+  std::atomic<int> core;                         // where it last waited, or -1
   alignas(128) std::atomic<int> arenas_welcome;  // each takes one of its descriptors
   Address courier, alarm;
   pid_t pid;
