@@ -151,11 +151,12 @@ class Link {
 // best transport when it falls back to another.
 struct LinkTraits {
   const char* name;
-  unsigned depth;      // blocks of one call in flight; a link should have room for twice as many
-  unsigned burst;      // blocks that one step handles before the next has its turn
-  size_t direct_from;  // bytes from which a transfer is worth a window
-  bool maps;           // windows are mapped and not written to
-  bool grows;          // it finds more memory for arrivals when those that it has lent are kept
+  unsigned depth;              // blocks of one call in flight; a link should have room for twice as many
+  unsigned burst;              // blocks that one step handles before the next has its turn
+  size_t direct_from;          // bytes from which a transfer is worth a window
+  bool maps;                   // windows are mapped and not written to
+  bool grows;                  // it finds more memory for arrivals when those that it has lent are kept
+  unsigned pool = UINT32_MAX;  // blocks for which the links have room together, beyond one each
 };
 
 struct LinkRequest {

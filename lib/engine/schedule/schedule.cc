@@ -220,7 +220,9 @@ class Binder {
   void pace(Transfers::With& contact) {
     const LinkTraits& traits = placement_.traits(contact.rank);
     if (!traits.maps) schedule_.spins = 1;
-    schedule_.depth = std::max(schedule_.depth, traits.depth);
+    // Blocks that run ahead must not take the room that earlier ones need.
+    const auto share = static_cast<unsigned>(std::bit_floor(traits.pool / transfers_.contacts.size()));
+    schedule_.depth = std::max(schedule_.depth, std::min(traits.depth, share));
     schedule_.burst = std::max(schedule_.burst, traits.burst);
     transfers_.must_settle |= !traits.maps;
     size_t incoming = 0;
