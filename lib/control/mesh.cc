@@ -209,14 +209,18 @@ bool Mesh::redial(Call& call, int error, Time now) {
   call.channel.reset();
   call.due = now + kRedial;
   if (error == EAGAIN) return true;  // a Unix socket's queue is full
+  const bool relinks = call.purpose == Purpose::link && neighbours_[call.peer].relinking;  // the Linker tries again
+  // A port that is down for a moment gets as long as it would on a connection that was already there.
+  const bool outage = joined_ && !relinks && !call.doubt_until && (error == EHOSTUNREACH || error == ENETUNREACH);
+  if (outage && now - call.began < roster_.keepalive) return true;
   const bool own_fault = error == EMFILE || error == ENFILE || error == ENOBUFS || error == EADDRNOTAVAIL;
   const bool unreachable =
       error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == EACCES || error == EPERM;
   const bool refuted = call.doubt_until && error == ECONNREFUSED;
-  if (++call.failures < kAttempts && error != ETIMEDOUT && !refuted) return true;
+  if (++call.failures < kAttempts && error != ETIMEDOUT && !refuted && !outage) return true;
   if (call.purpose == Purpose::control) neighbours_[call.peer].calling = false;
   const std::string how = error ? system_text(error) : "the connection was closed";
-  if (call.purpose == Purpose::link && neighbours_[call.peer].relinking) {
+  if (relinks) {
     post({call.peer, LinkSocket{{}, true, text("cannot connect to ", address_of(call).text(), ": ", how)}});
   } else if (call.doubt_until && !unreachable) {
     if (neighbours_[call.peer].connections.empty()) note_death({call.peer, !own_fault, "exited"});

@@ -75,7 +75,7 @@ class Mesh {
     int peer;
     Purpose purpose;
     bool over_tcp;
-    Time due{};
+    Time began = Clock::now(), due{};
     int failures = 0;
     std::optional<Channel> channel{};
     std::optional<Time> doubt_until{};  // it follows a reset, and decides whether the peer lives

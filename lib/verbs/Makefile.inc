@@ -16,6 +16,6 @@ core_sources += \
   lib/transport/verbs/handshake.cc lib/transport/verbs/handshake.h lib/transport/verbs/host.cc \
   lib/transport/verbs/host.h lib/transport/verbs/lane.cc lib/transport/verbs/lane.h lib/transport/verbs/link.cc \
   lib/transport/verbs/link.h lib/transport/verbs/rings.cc lib/transport/verbs/rings.h lib/transport/verbs/transport.cc \
-  lib/transport/verbs/salvage.cc lib/transport/verbs/transport.h \
+  lib/transport/verbs/salvage.cc lib/transport/verbs/transition.h lib/transport/verbs/transport.h \
   lib/verbs/locked_memory.cc lib/verbs/locked_memory.h lib/verbs/rails.cc lib/verbs/rails.h lib/verbs/report.cc \
   lib/verbs/report.h lib/verbs/survey.cc lib/verbs/survey.h

@@ -120,6 +120,21 @@ def test_the_interface_can_be_named(transport: str) -> None:
                 answer.has(Status.SETTING, 'TUTTI_INTERFACE is "eth7".*: lo, main, spare$')
 
 
+@on("tcp")
+def test_the_only_port_is_down_for_a_moment(transport: str) -> None:
+    """Some of the ranks have links by then, and others have yet to call each other."""
+    with Hosts() as hosts, Job(transport, 6, RENDEZVOUS="192.0.2.1:7000") as job:
+        ranks = hosts.start(job)
+        succeed(ranks, "init", "call broadcast")
+        hosts.ip(1, "link set dev main down")
+        tell(ranks, "call alltoall count=100000")
+        assert not ranks[1].has_spoken(1.5)
+        hosts.ip(1, "link set dev main up")
+        for answer in answers(ranks):
+            answer.ok()
+        leave(ranks)
+
+
 def cut_link(transport: str, busy: bool) -> None:
     with Hosts() as hosts, Job(transport, 4, RENDEZVOUS="192.0.2.1:7000", KEEPALIVE="3s") as job:
         ranks = hosts.start(job)

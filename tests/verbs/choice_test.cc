@@ -1,4 +1,5 @@
 // How two hosts choose ports, GIDs and MTU, and what they say when they cannot.
+#include <condition_variable>
 #include <filesystem>
 #include <fstream>
 
@@ -116,6 +117,24 @@ TEST(Choice, TriesAgainWhileTheNextHopIsSlowToAnswer) {
     ASSERT_FALSE(pair.connect({.timeout = 100ms}, {.timeout = 100ms}));
     for (const LinkPair::End& end : pair.ends) EXPECT_THAT(end.error, HasSubstr("timed out"));
   }
+}
+
+// One thread drives both ends here, so the four can meet only if none holds it up.
+TEST(Choice, WaitsForAllNextHopsAtOnceAndHoldsUpNoCall) {
+  std::mutex mutex;
+  std::condition_variable arrival;
+  int waiting = 0;
+  const auto meet_the_others = [&] {
+    std::unique_lock lock(mutex);
+    ++waiting;
+    arrival.notify_all();
+    EXPECT_TRUE(arrival.wait_for(lock, 5s, [&] { return waiting == 4; }));
+  };
+  auto hosts = two_hosts(2);
+  for (HostSpec& host : hosts)
+    for (CardSpec& card : host.cards) card.finding_neighbour = meet_the_others;
+  EXPECT_TRUE(LinkPair(hosts).connect());
+  EXPECT_EQ(waiting, 4);
 }
 
 TEST(Choice, TakesTheSmallerMtu) {

@@ -93,7 +93,8 @@ TEST(Fallback, VerbsByNameRefusesTcp) {
   for (const int card : {0, 1}) job.fabric.set_cable(1, card, Cable::cut);
   const auto errors = job.run({kLarge}, 0);
   EXPECT_EQ(errors.size(), 2U);
-  for (const auto& [rank, error] : errors) EXPECT_THAT(error, AllOf(HasSubstr("card0:1"), HasSubstr("card1:1")));
+  for (const auto& [rank, error] : errors)
+    EXPECT_THAT(error, AllOf(HasSubstr("card0:1"), HasSubstr("card1:1"), HasSubstr(", and between")));
 }
 
 // ---- Healing ----
@@ -101,12 +102,13 @@ TEST(Fallback, VerbsByNameRefusesTcp) {
 constexpr std::array kLosses{Fault::failed_request, Fault::lost_notice, Fault::lost_acknowledgement};
 
 class EveryPoint : public testing::TestWithParam<std::tuple<Case, bool>> {};
-// In turn: one message each way; staged blocks; blocks from the caller's memory, and then placed ones; only those.
+// In turn: one message each way; staged blocks; blocks from the caller's memory, and then placed ones; only those;
+// fragments of large elements.
 INSTANTIATE_TEST_SUITE_P(
     Healing, EveryPoint,
     testing::Combine(testing::Values(Case{.count = 2}, Case{.count = 6000, .memory = Memory::plain, .rough = true},
-                                     kLarge,
-                                     Case{.call = Call::allgather, .count = 6000, .memory = Memory::registered}),
+                                     kLarge, Case{.call = Call::allgather, .count = 6000, .memory = Memory::registered},
+                                     Case{.count = 2, .dtype = TUTTI_OPAQUE(9001), .op = kOrdered}),
                      testing::Bool()));
 
 TEST_P(EveryPoint, OfATransferLosesNothing) {

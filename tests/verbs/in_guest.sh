@@ -130,6 +130,11 @@ two_guests() {
   together "no receiver-not-ready" never_not_ready
 }
 
+checked_on_a_fallback() {
+  job 1 ./tutti-bench check --output "$log.txt" && { [ "$RDMA_VM_INDEX" = 1 ] ||
+    { said '^FALLBACK: rank 0 .* reaches rank 1 .* by tcp.*rxe1:1' && said '^paths: 1 pairs use tcp'; }; }
+}
+
 # Two rails beside the network of the control plane. Every setting of the links is the default.
 outages() {
   local rail both='^verbs, [^;]*;[^;]*MTU [0-9]+$' drop='root netem loss 100%'
@@ -144,7 +149,10 @@ outages() {
     job 1 env TUTTI_REPRODUCIBLE=1 $rank outages true "$both" \
     'ip link set eth1 down' '^verbs, rxe2:1.*fallback' 'ip link set eth1 up' "$both" \
     "tc qdisc add dev eth1 $drop && tc qdisc add dev eth2 $drop" '^tcp' 'sleep 10' '^tcp'
-  cat "$log.0"
+  grep -Eo '^[0-9.]+ s after .* s: [a-z]+' "$log.0"
+  port=$((port + 1))
+  check "guest $RDMA_VM_INDEX: a job that starts with RoCE dropped uses TCP, and tutti-bench check says why" \
+    checked_on_a_fallback
 }
 
 case $1 in

@@ -111,10 +111,11 @@ void through_outages(tutti_comm* comm, std::span<char*> stages) {
       longest = std::max<decltype(longest)>(longest, Clock::now() - before);
       require(Clock::now() - began < 60s, std::string("the path has stayed ") + path.data());
     }
-    std::cout << "after \"" << stages[0] << "\" calls paused for " << longest.count() << " s; now " << path.data()
-              << "\n";
+    const std::chrono::duration<double> took = Clock::now() - began;
+    std::cout << took.count() << " s after \"" << stages[0] << "\", with a longest pause of " << longest.count()
+              << " s: " << path.data() << "\n";
     require(command.get() == 0, "the command failed");
-    require(longest < 15s, "that is more than 15 s");
+    require(took < 15s, "that is more than 15 s");
   }
 }
 

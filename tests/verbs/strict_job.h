@@ -56,6 +56,8 @@ class StrictJob {
         tutti_request_free(request);
       }
     });
+    // What the threads happened to leave unpolled would make one run differ from the next.
+    for (int rank = 0, sender = 0; rank < world->size(); ++rank) tutti_probe(comm(rank), 0, &sender);
     fabric.set_prompt(false);
   }
 

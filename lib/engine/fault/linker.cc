@@ -48,21 +48,14 @@ void Linker::close() noexcept {
 
 bool Linker::handing_over() const {
   return !peers_.broken.empty() || std::ranges::any_of(busy_, [this](int rank) {
-    const std::optional<Handover>& handover = pairs_.at(rank).handover;
-    return handover && !handover->done();
+    const Pair& pair = pairs_.at(rank);
+    return pair.handover ? !pair.handover->done() : pair.has_failed_link();
   });
 }
 
 void Linker::tend() {
-  for (; !peers_.broken.empty(); peers_.broken.pop_back()) {
-    Peer& peer = *peers_.broken.back();
-    Pair* pair = find(peer.rank);
-    if (!pair || !peer.link || peer.link->fault().empty()) continue;
-    if (peer.link->path().heals)
-      retire(*pair, peer.link->fault(), "");
-    else
-      give_up(*pair, TUTTI_ERR_TRANSPORT, peer.link->fault());
-  }
+  for (; !peers_.broken.empty(); peers_.broken.pop_back())
+    if (Pair* pair = find(peers_.broken.back()->rank)) check_link(*pair);
   const Time now = waiting_.empty() ? Time{} : Clock::now();
   std::erase_if(waiting_, [&](int rank) { return pairs_.at(rank).due <= now && (busy_.insert(rank), true); });
   peers_.handshaking = false;
@@ -73,6 +66,14 @@ void Linker::tend() {
   }
 }
 
+// Once this end has approved a better link, the peer may halt the old one, which is no failure. Its verdict will tell.
+void Linker::check_link(Pair& pair) {
+  if (!pair.has_failed_link()) return;
+  const Link& link = *pair.peer.link;
+  if (!link.path().heals) return give_up(pair, TUTTI_ERR_TRANSPORT, link.fault());
+  if (!pair.attempt || !pair.attempt->approved()) retire(pair, link.fault(), "");
+}
+
 void Linker::advance(Pair& pair) {
   if (pair.attempt) shake_hands(pair);
   if (pair.attempt && pair.attempt->succeeded()) {
@@ -80,6 +81,7 @@ void Linker::advance(Pair& pair) {
     if (!pair.handover || pair.handover->done()) install(pair);
   } else if (pair.attempt && pair.attempt->mine && pair.attempt->theirs) {
     reject(pair);
+    if (pair.peer.fault.empty()) check_link(pair);
   }
   if (!pair.peer.fault.empty() || pair.attempt || (pair.handover && !pair.handover->done())) return;
   if (pair.next && pair.due <= Clock::now()) {

@@ -79,7 +79,8 @@ class Linker {
     std::unique_ptr<Link> link;
     std::optional<message::Verdict> mine, theirs;
 
-    bool succeeded() const { return mine && theirs && mine->status == TUTTI_OK && theirs->status == TUTTI_OK; }
+    bool approved() const { return mine && mine->status == TUTTI_OK; }
+    bool succeeded() const { return approved() && theirs && theirs->status == TUTTI_OK; }
   };
   struct Pair {
     Peer& peer;
@@ -100,9 +101,11 @@ class Linker {
     bool was_best = false;
 
     bool has_working_link() const { return peer.link && !handover; }
+    bool has_failed_link() const { return peer.link && !peer.link->fault().empty(); }
   };
 
   Pair* find(int rank);
+  void check_link(Pair& pair);
   void advance(Pair& pair);
   void shake_hands(Pair& pair);
   void pronounce(Pair& pair, tutti_status status, const std::string& why);

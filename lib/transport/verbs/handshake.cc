@@ -10,6 +10,18 @@ constexpr Duration kHurry = 2s;
 
 void add_failure(std::string& all, const std::string& one) { all += text(all.empty() ? "" : ". Also ", one); }
 
+// Each cause once, after all the rails that it has struck.
+void describe_failures(const Connection& connection, std::string& all) {
+  std::map<std::string, std::string> rails;  // by cause
+  for (const auto& lane : connection.lanes) {
+    if (lane->failure().empty()) continue;
+    std::string& struck = rails[lane->failure()];
+    if (const std::string rail = lane->rail().text(); struck.find(rail) == std::string::npos)
+      struck += text(struck.empty() ? "between " : ", and between ", rail);
+  }
+  for (const auto& [cause, struck] : rails) add_failure(all, text(struck, ": ", cause));
+}
+
 std::string ports_text(std::span<const PortOffer> ports) {
   std::string all;
   for (const PortOffer& port : ports) all += text(all.empty() ? "" : ", ", port.text());
@@ -225,19 +237,21 @@ bool Handshake::advance_lanes(Connection& connection) {
   return settled;
 }
 
-// On RoCE the kernel must first find the next hop's MAC address. It gives up after a second, which a network that is
-// busy with the start of a job may well take.
+// The kernel gives up on a next hop after a second, which a network that is busy with the start of a job may well take.
 bool Handshake::exchange(Lane& lane, size_t index, const Connection& connection) {
   constexpr Duration kBetweenTries = 100ms;
-  if (lane.pair().raw()->state == IBV_QPS_RTS) return true;
-  if (Clock::now() < next_try_) return false;
-  verbs::Path path = lane.rail().path;
-  path.flow_label = flow_label(connection, index);
+  std::optional<Transition>& transition = lane.transition();
+  if (!transition) {
+    if (Clock::now() < next_try_ || host_.transitions >= Transition::kMostAtOnce) return false;
+    verbs::Path path = lane.rail().path;
+    path.flow_label = flow_label(connection, index);
+    transition.emplace(lane.pair(), path, theirs_.lanes[index].pair, lane.options(), host_.transitions);
+  }
   try {
-    lane.pair().connect(path, theirs_.lanes[index].pair, lane.options());
-    return true;
+    return transition->done();
   } catch (const verbs::Error& error) {
     if (error.code().value() != ETIMEDOUT || Clock::now() >= last_try_) throw;
+    transition.reset();
     next_try_ = Clock::now() + kBetweenTries;
     return false;
   }
@@ -270,8 +284,7 @@ bool Handshake::tested(Connection& connection) const {
 }
 
 void Handshake::keep_working_lanes(Connection& connection) {
-  for (const auto& lane : connection.lanes)
-    if (!lane->failure().empty()) add_failure(path_.shortfall, lane->failure_text());
+  describe_failures(connection, path_.shortfall);
   std::erase_if(connection.lanes, [](const auto& lane) { return !lane->failure().empty(); });
   refused_ = true;  // the peer comes to the same result, and reads no further record
   if (connection.lanes.empty()) fail(TUTTI_ERR_TRANSPORT, path_.shortfall);
@@ -280,9 +293,11 @@ void Handshake::keep_working_lanes(Connection& connection) {
     std::erase_if(connection.lanes, [&](const auto& lane) { return lane->rail().text() != best; });
     path_.shortfall.clear();
   }
-  for (const auto& lane : connection.lanes)
+  for (const auto& lane : connection.lanes) {
+    lane->transition().reset();
     if (const std::string rail = lane->rail().text(); path_.ends.find(rail) == std::string::npos)
       path_.ends += text(path_.ends.empty() ? "" : "; ", rail);
+  }
   path_.rails = connection.lanes.size();
   path_.heals = true;
   for (const auto& lane : connection.lanes)

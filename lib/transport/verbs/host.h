@@ -2,6 +2,7 @@
 // of regions.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 
@@ -44,6 +45,7 @@ class VerbsHost {
   Counters& counters;
   const std::shared_ptr<const PinBudget> budget;
   List<Feed> news;  // of links that have had a completion, a failure or work to flush since the engine last asked
+  std::atomic<int> transitions{0};  // that are running
 
  private:
   std::shared_ptr<void> make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card);

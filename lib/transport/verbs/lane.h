@@ -8,6 +8,7 @@
 
 #include "lib/transport/verbs/flow.h"
 #include "lib/transport/verbs/host.h"
+#include "lib/transport/verbs/transition.h"
 #include "lib/verbs/rails.h"
 
 namespace tutti::core {
@@ -38,7 +39,10 @@ class Lane {
 
   // Ready to connect, with its receives posted.
   Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Feed& feed);
-  ~Lane() { queues_->remove(*this); }
+  ~Lane() {
+    transition_.reset();
+    queues_->remove(*this);
+  }
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
 
@@ -48,6 +52,7 @@ class Lane {
   Queues& queues() const { return *queues_; }
   const verbs::ConnectionOptions& options() const { return options_; }
   std::optional<verbs::Connector>& connector() { return connector_; }
+  std::optional<Transition>& transition() { return transition_; }
 
   // The keys of the link's rings, which differ from card to card.
   uint32_t local_key = 0;
@@ -133,6 +138,7 @@ class Lane {
   std::unique_ptr<Receives> own_receives_;  // unless they are shared
   verbs::ConnectionOptions options_;
   Rail rail_;
+  std::optional<Transition> transition_;
 };
 
 }  // namespace tutti::core

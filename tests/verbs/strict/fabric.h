@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -50,7 +51,8 @@ struct CardSpec {
   int network = 0;             // cards on different networks cannot reach each other
   uint32_t switch_mtu = 4096;  // longer packets are dropped
   std::vector<uint16_t> partitions{0xffff};
-  int slow_neighbours = 0;  // so many moves to RTR time out
+  int slow_neighbours = 0;                  // so many moves to RTR time out
+  std::function<void()> finding_neighbour;  // runs in each move to RTR, and may block
   int most_completions = 4 << 20;
 };
 

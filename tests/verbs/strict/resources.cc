@@ -339,6 +339,8 @@ int ibv_destroy_qp(ibv_qp* raw) {
 }
 
 int ibv_modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) {
+  const auto& finding_neighbour = card_of(raw->context).spec.finding_neighbour;
+  if (attributes->qp_state == IBV_QPS_RTR && finding_neighbour) finding_neighbour();
   const std::lock_guard lock(mutex);
   auto& pair = *static_cast<QueuePair*>(raw);
   if (attributes->qp_state == IBV_QPS_ERR) {
