@@ -9,7 +9,6 @@ import argparse
 
 import torch
 import torch.distributed as dist
-import tutti_torch  # noqa: F401  (registers the backend)
 from torch import nn
 
 

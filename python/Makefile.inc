@@ -14,4 +14,4 @@ tutti_torch.so: unity_torch.o libcore.la
 
 CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
 EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py \
-  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/tests
+  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/conformance python/tests

@@ -81,6 +81,8 @@ class Backend : public c10d::Backend {
   // TORCH_DISTRIBUTED_DEBUG=DETAIL compares these between ranks.
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return collectives_; }
+  // As on Gloo, there is nothing to turn on.
+  void enableCollectivesTiming() override {}
 
   // For the buckets of DistributedDataParallel.
   bool supportsTensorAlloc(c10::DeviceIndex /*device*/) override { return true; }

@@ -40,6 +40,8 @@ class NamedGroup : public c10d::ProcessGroup {
  public:
   using ProcessGroup::ProcessGroup;
   const std::string getBackendName() const override { return "tutti"; }
+  // In PyTorch 2.10 the base class allows this only for PyTorch's own backends.
+  uint64_t getSequenceNumberForGroup() override { return getDefaultBackend()->getSequenceNumberForGroup(); }
 };
 
 c10::intrusive_ptr<c10d::ProcessGroup> named_group(const Backend::Store& store, int rank, int size) {

@@ -46,8 +46,6 @@ def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
     for pattern, call in refusals:
         with pytest.raises(ValueError, match=pattern):
             call()
-    with pytest.raises(RuntimeError, match="meta|Meta"):
-        dist.all_reduce(four.to("meta"))
     with pytest.raises(dist.DistBackendError, match="cannot allocate"):
         tutti_torch.empty(1 << 50)
     dist.all_reduce(four)

@@ -138,6 +138,8 @@ def test_a_death_at_start_up_does_not_spoil_the_restart(seed, tmp_path):
 def test_what_a_group_says_of_itself(rank, size):
     assert backend().options._timeout == timedelta(seconds=20)
     assert backend(dist.new_group(timeout=timedelta(seconds=7))).options._timeout == timedelta(seconds=7)
+    dist.barrier()
+    assert dist.group.WORLD._get_sequence_number_for_group() == 1
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
     assert model._get_ddp_logging_data()["backend_name"] == "tutti"
 

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # The PyTorch backend: builds a wheel, installs it outside the checkout, and checks that.
 #
-#   python/tests/run.sh BUILD_DIR
+#   python/tests/run.sh BUILD_DIR [PREFIX]
+#
+# PREFIX is a PyTorch of scripts/needs. If one is named, PyTorch's own tests run too.
 # shellcheck disable=SC2317  # functions are called through check
 set -uo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -9,7 +11,7 @@ build=$(cd "${1:?usage: run.sh BUILD_DIR}" && pwd) || exit
 # shellcheck source=tests/checks.sh
 . "$root/tests/checks.sh"
 
-python=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/conda/torch/bin/python
+python=${XDG_CACHE_HOME:-$HOME/.cache}/tutti/conda/${2:-torch}/bin/python
 if [ ! -x "$python" ]; then
   skip "the PyTorch backend" "there is no $python"
   all_passed
@@ -41,4 +43,5 @@ check "PyTorch: the wheel carries the library, and hides it" self_contained
 pytests 900 "$python" "$root/python/tests"
 check "PyTorch: the example under torchrun" prints 'step 100: loss 0\.0' timeout 300 \
   "$python" -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 "$root/examples/train_ddp.py"
+if [ -n "${2:-}" ]; then check "PyTorch: its own distributed_test" timeout 3600 "$python" "$root/python/conformance/run.py"; fi
 all_passed
