@@ -4,7 +4,8 @@ bench_model_LDADD = libcore.la
 
 bin_PROGRAMS += tutti-bench
 tutti_bench_SOURCES = \
-  bench/tool/check.cc bench/tool/commands.h bench/tool/main.cc bench/tool/new_file.cc bench/tool/options.cc \
+  bench/tool/check.cc bench/tool/commands.h bench/tool/cuda_memory.cc bench/tool/cuda_memory.h \
+  bench/tool/main.cc bench/tool/new_file.cc bench/tool/options.cc \
   bench/tool/options.h bench/tool/sweep.cc bench/tool/timing.cc bench/tool/timing.h bench/tool/tune.cc \
   bench/tool/workload.cc bench/tool/workload.h
 tutti_bench_LDADD = tools/libmachine.la libcore.la

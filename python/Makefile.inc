@@ -1,5 +1,5 @@
 # The PyTorch backend. Only setup.py builds it, in a copy of the tree, and it supplies TORCH_CPPFLAGS and TORCH_LIBS.
-torch_parts = backend call comm deadline errors futures group meeting memory sparse tensors work
+torch_parts = backend call comm deadline errors futures gpu group meeting memory sparse tensors work
 torch_sources = $(torch_parts:%=python/extension/%.cc) $(torch_parts:%=python/extension/%.h) \
   python/extension/calls.cc python/extension/module.cc
 
@@ -13,5 +13,6 @@ tutti_torch.so: unity_torch.o libcore.la
 	  unity_torch.o .libs/libcore.a $(libcore_la_LIBADD) $(TORCH_LIBS)
 
 CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
-EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_gloo.py examples/train_ddp.py \
-  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/conformance python/tests
+EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_cuda.py bench/torch_gloo.py examples/train_ddp.py \
+  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/conformance \
+  python/tests

@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 import torch.distributed as dist
+from torch.version import cuda
 
 
 class _Plugins(dict[str, Any]):
@@ -31,4 +32,4 @@ def register() -> None:
         return
     if not hasattr(dist.Backend, "_ensure_backend_registered"):
         dist.Backend._plugins = _Plugins(dist.Backend._plugins)
-    dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu"])
+    dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"] if cuda else ["cpu"])

@@ -10,6 +10,7 @@
 #include "lib/settings/tuning.h"
 #include "lib/topology/topology.h"
 #include "lib/verbs/report.h"
+#include "tools/gpus.h"
 
 namespace tutti::tools {
 namespace {
@@ -51,7 +52,7 @@ std::string describe_machine() {
                             "\nTCP address:    ", finding(address, ""), "\nDescriptors:    ", descriptor_limit(), "\n");
   if (!settings.tuning.empty())
     report += "Tuning file:    " + finding([&] { return load_tuning(settings.tuning), "loads"s; }, "") + "\n";
-  report += "\n" + verbs_report(settings.verbs) + "\nSettings\n";
+  report += "\n" + verbs_report(settings.verbs) + "\n" + describe_gpus() + "\nSettings\n";
   for (const Setting& setting : all_settings()) {
     const auto given = settings.given.find(setting.name);
     const bool set = given != settings.given.end();

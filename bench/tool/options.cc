@@ -27,7 +27,7 @@ Options:
   -t, --type TYPE       int8 ... int64, uint8 ... uint64, float16, bfloat16, float32 (default), float64, bool,
                         complex64, complex128, int32_index, int64_index, float32_index, float64_index
   -o, --op OP           sum (default), prod, min, max, avg, band, bor, bxor, land, lor, lxor, minloc, maxloc
-  -b, --buffers KIND    plain (default), registered, alloc
+  -b, --buffers KIND    plain (default), registered, alloc, cuda
   -i, --iterations N    timed calls at each size (default: about 0.2 s of them)
   -c, --validate        check the results at each size
   -w, --rewrite         write the input again before each call, as training does
@@ -104,7 +104,7 @@ Options parse_options(int argc, char** argv) {
       case 't': options.dtype = choice("--type", optarg, names(tutti_dtype_name)); break;
       case 'o': options.op = choice("--op", optarg, names(tutti_op_name)); break;
       case 'b':
-        options.memory = static_cast<Memory>(choice("--buffers", optarg, {"plain", "registered", "alloc"}));
+        options.memory = static_cast<Memory>(choice("--buffers", optarg, {"plain", "registered", "alloc", "cuda"}));
         break;
       case 'i': options.iterations = number("--iterations", optarg, 1); break;
       case 'c': options.validate = true; break;
@@ -128,6 +128,8 @@ Options parse_options(int argc, char** argv) {
   std::vector<std::string> commands = Workload::names();
   commands.insert(commands.end(), {"latency", "bandwidth", "check", "tune"});
   options.command = commands[choice("the command", argv[optind], commands)];
+  if (options.memory == Memory::cuda && (options.command == "check" || options.command == "tune"))
+    refuse("--buffers cuda is not for " + options.command);
   if (options.in_place && options.command != "allreduce") refuse("--in-place is for allreduce");
   if (options.back_to_back && options.rewrite)
     refuse("--back-to-back would time the rewriting too; give one of the two");

@@ -8,7 +8,7 @@
 
 namespace tutti::bench {
 
-enum class Memory { plain, registered, alloc };
+enum class Memory { plain, registered, alloc, cuda };
 enum class Format { table, csv, json };
 
 struct Options {

@@ -65,16 +65,18 @@ std::vector<Cell> time_link(Communicator& comm, const Options& options, size_t b
   const int rounds = options.iterations
                          ? options.iterations
                          : static_cast<int>(std::clamp<size_t>((size_t{1} << 28) / (bytes + 1), 10, 10000));
-  const Storage storage(bytes, options.memory);
+  const Storage storage(bytes, options.memory, comm.rank());
   const auto pattern = [](size_t index) { return static_cast<std::byte>(index % 251); };
-  for (size_t index = 0; comm.rank() == 0 && index < bytes; ++index) storage.data()[index] = pattern(index);
+  for (size_t index = 0; comm.rank() == 0 && index < bytes; ++index) storage.on_host()[index] = pattern(index);
+  storage.upload();
   double time = 1;
   std::array wrong{false};
   if (comm.rank() == 0 || comm.rank() == options.peer) {
     time = (options.command == "latency" ? ping_pong : stream)(comm, options.peer - comm.rank(), storage.data(), bytes,
                                                                rounds);
+    storage.download();
     for (size_t index = 0; options.validate && index < bytes; ++index)
-      wrong[0] |= storage.data()[index] != pattern(index);
+      wrong[0] |= storage.on_host()[index] != pattern(index);
   }
   comm.allreduce(wrong, TUTTI_LOR);
   if (wrong[0]) throw std::runtime_error("a message of " + std::to_string(bytes) + " bytes arrived changed");
@@ -88,7 +90,8 @@ std::vector<Cell> time_link(Communicator& comm, const Options& options, size_t b
 }  // namespace
 
 void sweep(Communicator& comm, const Options& options) {
-  static constexpr std::array kMemory{"plain", "registered", "alloc"};
+  static constexpr std::array kMemory{"plain", "registered", "alloc", "cuda"};
+  if (options.memory == Memory::cuda) comm.set_stream(nullptr);
   if (comm.rank() == 0 && options.format == Format::table)
     std::printf("# Tutti %s: %s, %d ranks, %s %s, %s buffers%s\n", tutti_version(), options.command.c_str(),
                 comm.size(), tutti_dtype_name(options.dtype), tutti_op_name(options.op),

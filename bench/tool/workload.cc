@@ -37,7 +37,8 @@ void repeat(std::byte* to, size_t bytes, const std::byte* pattern, size_t period
 
 }  // namespace
 
-Storage::Storage(size_t bytes, Memory memory) : plain_(nullptr, std::free) {
+Storage::Storage(size_t bytes, Memory memory, int rank) : plain_(nullptr, std::free) {
+  if (memory == Memory::cuda) on_gpu_.emplace(bytes, rank);
   if (memory == Memory::alloc) {
     data_ = allocated_.emplace(bytes).data();
     return;
@@ -66,9 +67,10 @@ Workload::Workload(Communicator& comm, const Options& options, const std::string
       bytes_(bytes),
       count_(bytes / tutti_dtype_size(options.dtype)),
       counts_(comm.size(), count_),
-      out_storage_(bytes * (splits_output() ? comm.size() : 1), options.memory),
-      in_storage_(bytes * (splits_input() ? comm.size() : 1), options.memory),
-      in_(kind_ == Kind::broadcast || options.in_place ? out_storage_.data() : in_storage_.data()),
+      out_storage_(bytes * (splits_output() ? comm.size() : 1), options.memory, comm.rank()),
+      in_storage_(bytes * (splits_input() ? comm.size() : 1), options.memory, comm.rank()),
+      input_(kind_ == Kind::broadcast || options.in_place ? out_storage_ : in_storage_),
+      in_(input_.data()),
       out_(out_storage_.data()) {
   const size_t width = tutti_dtype_size(options.dtype), parts = splits_input() ? comm.size() : 1;
   pattern_.resize(parts * kPeriod * width);
@@ -104,7 +106,8 @@ void Workload::write_input() {
   if (kind_ == Kind::broadcast && comm_.rank() != options_.root) return;
   const size_t period = kPeriod * tutti_dtype_size(options_.dtype);
   for (size_t part = 0; part < pattern_.size() / period; ++part)
-    repeat(in_ + part * bytes_, bytes_, &pattern_[part * period], period);
+    repeat(input_.on_host() + part * bytes_, bytes_, &pattern_[part * period], period);
+  input_.upload();
 }
 
 template <bool kBlocking>
@@ -146,9 +149,12 @@ Request Workload::start() {
 
 void Workload::validate() {
   const size_t width = tutti_dtype_size(options_.dtype), parts = splits_output() ? comm_.size() : 1;
-  std::memset(out_, 0x5a, parts * bytes_);
+  std::byte* const out = out_storage_.on_host();
+  std::memset(out, 0x5a, parts * bytes_);
+  out_storage_.upload();
   write_input();
   call();
+  out_storage_.download();
   std::array wrong_rank{comm_.size()};
   const bool rooted = kind_ == Kind::reduce || kind_ == Kind::gather;
   const bool has_result =
@@ -158,7 +164,7 @@ void Workload::validate() {
     for (size_t index = 0; index * width < period.size(); ++index)
       put(&period[index * width], options_.dtype, expected(part, index));
     for (size_t at = 0; at < bytes_; at += period.size())
-      if (std::memcmp(out_ + part * bytes_ + at, period.data(), std::min(period.size(), bytes_ - at)) != 0)
+      if (std::memcmp(out + part * bytes_ + at, period.data(), std::min(period.size(), bytes_ - at)) != 0)
         wrong_rank[0] = comm_.rank();
   }
   comm_.allreduce(wrong_rank, TUTTI_MIN);

@@ -3,19 +3,30 @@
 
 #include <tutti/tutti.hpp>
 
+#include "bench/tool/cuda_memory.h"
 #include "bench/tool/options.h"
 
 namespace tutti::bench {
 
 class Storage {
  public:
-  Storage(size_t bytes, Memory memory);
-  std::byte* data() const { return data_; }
+  Storage(size_t bytes, Memory memory, int rank = 0);
+  std::byte* data() const { return on_gpu_ ? on_gpu_->data() : data_; }
+
+  // What the CPU writes and reads. For memory on a GPU it is a copy, which the other two bring up to date.
+  std::byte* on_host() const { return data_; }
+  void upload() const {
+    if (on_gpu_) on_gpu_->upload(data_);
+  }
+  void download() const {
+    if (on_gpu_) on_gpu_->download(data_);
+  }
 
  private:
   std::unique_ptr<std::byte, void (*)(void*)> plain_;
   std::optional<Buffer<std::byte>> allocated_;
   std::optional<Registration> registration_;
+  std::optional<CudaMemory> on_gpu_;
   std::byte* data_;
 };
 
@@ -67,6 +78,7 @@ class Workload {
   size_t bytes_, count_;
   std::vector<size_t> counts_;
   Storage out_storage_, in_storage_;
+  const Storage& input_;  // either of those
   std::byte *in_, *out_;
   std::vector<std::byte> pattern_;  // the start of each part of the input
 };

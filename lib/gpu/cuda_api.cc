@@ -49,6 +49,12 @@ void Api::check_age() const {
     fail(TUTTI_ERR_RESOURCE, "the CUDA driver lacks ", missing, "; GPU buffers need one for CUDA 12 or later");
 }
 
+int Api::count_devices() const {
+  int count = 0;
+  check(device_count(&count), "the CUDA driver", "count its GPUs");
+  return count;
+}
+
 std::string Api::bus(int ordinal) const {
   int handle = 0;
   std::array<char, 32> id{};

@@ -28,7 +28,7 @@ using Handle = void*;  // of a context, a stream or an event
   X(kNotCapturing,     CU_STREAM_CAPTURE_STATUS_NONE,         0)      \
   X(kRelaxedCapture,   CU_STREAM_CAPTURE_MODE_RELAXED,        2)
 
-// The name here, the driver's symbol, and the parameters. The last five serve only the tools.
+// The name here, the driver's symbol, and the parameters. The last four serve only the tools.
 #define TUTTI_CUDA_FUNCTIONS(X)                                                                     \
   X(pointer_attributes,    cuPointerGetAttributes,            unsigned, int*, void**, Address)      \
   X(error_name,            cuGetErrorName,                    Result, const char**)                 \
@@ -53,7 +53,6 @@ using Handle = void*;  // of a context, a stream or an event
   X(query_event,           cuEventQuery,                      Handle)                               \
   X(init,                  cuInit,                            unsigned)                             \
   X(device_count,          cuDeviceGetCount,                  int*)                                 \
-  X(device_memory,         cuDeviceTotalMem_v2,               size_t*, int)                         \
   X(allocate,              cuMemAlloc_v2,                     Address*, size_t)                     \
   X(free,                  cuMemFree_v2,                      Address)
 // clang-format on
@@ -68,6 +67,7 @@ struct Api {
   void check(Result result, const std::string& who, const char* action) const;
   // Throws if the driver is too old to have every function.
   void check_age() const;
+  int count_devices() const;
   std::string bus(int ordinal) const;       // "0000:3b:00.0"
   std::string describe(int ordinal) const;  // "GPU 0 (NVIDIA H100, 0000:3b:00.0)"
 

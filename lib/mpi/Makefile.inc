@@ -26,7 +26,7 @@ preload_sources = \
   lib/mpi/preload/requests.cc lib/mpi/preload/requests.h lib/mpi/preload/roll_call.cc lib/mpi/preload/roll_call.h \
   lib/mpi/preload/session.cc lib/mpi/preload/tally.cc lib/mpi/preload/tally.h \
   lib/mpi/preload/user_op.cc lib/mpi/preload/user_op.h lib/mpi/preload/wrappers.cc lib/mpi/preload/wrappers.h \
-  lib/settings/values.cc
+  lib/base/error.cc lib/gpu/cuda_api.cc lib/settings/values.cc
 EXTRA_DIST += lib/mpi/preload/backend.map lib/mpi/preload/front.map lib/mpi/tutti-mpi.map
 unity_preload = $(preload_sources)
 

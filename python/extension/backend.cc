@@ -90,6 +90,7 @@ void Backend::setGroupUid(const std::string& name) {
 }
 
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
+  if (!options.device().is_cpu()) return at::empty({count}, options);
   return allocate(count * static_cast<int64_t>(options.dtype().itemsize())).view(options.dtype().toScalarType());
 }
 

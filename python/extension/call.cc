@@ -7,12 +7,13 @@ namespace {
 
 constexpr size_t kWidestBuffer = size_t{1} << 39;  // Tutti takes offsets of 40 bits
 
-// The lowest address of the tensors, if they can all be named by offsets from it and share no memory.
+// The lowest address of the tensors, if they can all be named by offsets from it and share no memory. On a GPU they
+// are always packed, since one copy must not span two allocations.
 std::byte* common_base(at::TensorList tensors, at::TensorList others) {
   std::vector<Flat> parts;
   size_t total = 0;
   for (const at::Tensor& tensor : tensors) {
-    if (!is_flat(tensor)) return nullptr;
+    if (!is_flat(tensor) || !tensor.is_cpu()) return nullptr;
     if (tensor.numel()) total += parts.emplace_back(flat_of(tensor)).bytes();
   }
   if (total < kLargePart * tensors.size()) return nullptr;
@@ -35,7 +36,22 @@ std::byte* common_base(at::TensorList tensors, at::TensorList others) {
 
 }  // namespace
 
-Flat Call::hold(const at::Tensor& flat) { return flat_of(held_.emplace_back(flat)); }
+Flat Call::hold(const at::Tensor& flat) {
+  gpu_.note(flat);
+  return flat_of(held_.emplace_back(flat));
+}
+
+void Call::add(Start start) {
+  if (!gpu_) return unstarted_.push_back(std::move(start));
+  gpu_.follow_current_stream();
+  Start ordered = [this, start = std::move(start)](tutti_comm* comm, tutti_request** request) {
+    return gpu_.start(comm, [&] { return start(comm, request); });
+  };
+  if (!blocking_) return unstarted_.push_back(std::move(ordered));
+  tutti_request* request = nullptr;
+  check(ordered(comm_.get(), &request));
+  check(tutti_wait(requests_.emplace_back(request, tutti_request_free).get()));
+}
 
 Flat Call::read(const at::Tensor& tensor) { return is_flat(tensor) ? hold(tensor) : read({tensor}, tensor); }
 
@@ -76,13 +92,16 @@ Parts Call::spread(at::TensorList tensors, at::TensorList others, bool written) 
 
 Flat Call::apart(Flat in, Flat out) {
   if (!in.overlaps(out)) return in;
-  std::byte* copy = hold(at::empty({static_cast<int64_t>(in.bytes())}, at::kByte)).data;
-  std::copy_n(in.data, in.bytes(), copy);
-  return {copy, in.count, in.dtype};
+  const auto is_input = [&](const at::Tensor& held) {
+    return held.data_ptr() == in.data && held.nbytes() == in.bytes();
+  };
+  const at::Tensor input = *std::ranges::find_if(held_, is_input);
+  return {read({input}, input).data, in.count, in.dtype};
 }
 
 void Call::copy_afterwards(const at::Tensor& to, const at::Tensor& from) {
   if (!to.is_sparse()) require_dense(to), require_writable(to);
+  gpu_.note(to);
   deliveries_.push_back({to, from});
 }
 
@@ -128,7 +147,10 @@ std::shared_ptr<Call> Call::deliver() {
   if (start_error_) std::rethrow_exception(start_error_);
   if (deliveries_.empty() && !sequel_) return nullptr;
   const Unrecorded unrecorded;
-  for (const Delivery& delivery : deliveries_) delivery.to.copy_(delivery.from);
+  const auto fill_outputs = [&] {
+    for (const Delivery& delivery : deliveries_) delivery.to.copy_(delivery.from);
+  };
+  gpu_ ? gpu_.finish(fill_outputs) : fill_outputs();
   if (!sequel_) return nullptr;
   auto next = std::make_shared<Call>(sequel_comm_, false);
   next->sequel_comm_ = sequel_comm_;

@@ -8,6 +8,7 @@
 
 #include "python/extension/comm.h"
 #include "python/extension/errors.h"
+#include "python/extension/gpu.h"
 #include "python/extension/tensors.h"
 
 namespace tutti::pytorch {
@@ -44,9 +45,8 @@ class Call {
   // Makes a call of Tutti's, in one form or the other.
   template <class Blocking, class Nonblocking, class... Arguments>
   void run(Blocking blocking, Nonblocking nonblocking, Arguments... arguments) {
-    if (blocking_) return check(blocking(comm_.get(), arguments...));
-    unstarted_.push_back(
-        [=](tutti_comm* comm, tutti_request** request) { return nonblocking(comm, arguments..., request); });
+    if (blocking_ && !gpu_) return check(blocking(comm_.get(), arguments...));
+    add([=](tutti_comm* comm, tutti_request** request) { return nonblocking(comm, arguments..., request); });
   }
   void receive(Flat into, int source, int tag);
   // What is to follow once this has been delivered. Ranks come to that at different times, so it has a communicator of
@@ -70,6 +70,9 @@ class Call {
   std::atomic_flag claimed;  // by the thread that delivers it
 
  private:
+  using Start = std::function<tutti_status(tutti_comm*, tutti_request**)>;
+
+  void add(Start start);
   Flat hold(const at::Tensor& flat);
   Flat expose(const at::Tensor& tensor, bool filled);
   Flat pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered);
@@ -81,13 +84,14 @@ class Call {
 
   Comm comm_, sequel_comm_;
   const bool blocking_;
+  GpuOrder gpu_;
   c10::SmallVector<at::Tensor, 2> held_;
   std::list<std::vector<size_t>> arrays_;
   std::shared_ptr<const tutti_op> op_;
   tutti_envelope envelope_{-1, 0, 0};
   std::vector<Delivery> deliveries_;
   std::function<void(Call&)> sequel_;
-  std::vector<std::function<tutti_status(tutti_comm*, tutti_request**)>> unstarted_;
+  std::vector<Start> unstarted_;
   std::exception_ptr start_error_;
   std::vector<Request> requests_;  // last, so that they end before their buffers go
 };

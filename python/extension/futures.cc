@@ -18,7 +18,12 @@ template struct Peek<&c10::ivalue::Future::mutex_, &c10::ivalue::Future::callbac
 
 }  // namespace
 
-Future make_future() { return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors()); }
+Future make_future(at::TensorList results) {
+  std::vector<c10::Device> gpus;
+  for (const at::Tensor& result : results)
+    if (result.is_cuda()) gpus = {result.device()};
+  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(gpus));
+}
 
 bool may_call_back(const Future& future) { return peek(*future); }
 

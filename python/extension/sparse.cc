@@ -37,6 +37,8 @@ void exchange(Call& call, const at::Tensor& mine, const at::Tensor& headers, con
 }  // namespace
 
 void sum_sparse(Call& call, at::TensorList tensors) {
+  TORCH_CHECK_VALUE(std::ranges::none_of(tensors, &at::Tensor::is_cuda),
+                    "tutti: sparse tensors can only be summed on the CPU; move them with .cpu()");
   const Unrecorded unrecorded;
   at::Tensor mine = tensors[0];
   for (const at::Tensor& other : tensors.slice(1)) mine = mine + other;

@@ -72,8 +72,8 @@ size_t count_of(const at::Tensor& tensor) {
 }
 
 void require_dense(const at::Tensor& tensor) {
-  TORCH_CHECK_VALUE(tensor.is_cpu(), "tutti: a tensor is on ", tensor.device(),
-                    ", and the backend takes only CPU tensors; move it with .cpu()");
+  TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(), "tutti: a tensor is on ", tensor.device(),
+                    ", and the backend takes only CPU and CUDA tensors; move it with .cpu()");
   TORCH_CHECK_VALUE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
                     "tutti: this call takes only dense tensors, and was given a ", tensor.toString());
   if (tensor._is_zerotensor()) return;

@@ -33,7 +33,7 @@ bool FinishedWork::wait(Timeout /*limit*/) {
 }
 
 Future FinishedWork::getFuture() {
-  Future future = make_future();
+  Future future = make_future(results_);
   future->markCompleted(results_);
   return future;
 }
@@ -131,7 +131,7 @@ std::vector<at::Tensor> Work::result() {
 Future Work::getFuture() {
   const CtrlC from_now;
   std::unique_lock lock(mutex_);
-  if (!future_) future_ = make_future(), future_due_ = true;
+  if (!future_) future_ = make_future(FinishedWork::result()), future_due_ = true;
   Future future = future_;
   lock.unlock();
   // A callback that waits for this future, as PowerSGD's do, would hold up the very thread that has to complete it.

@@ -22,8 +22,8 @@ def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
     four, backend = torch.ones(4), dist.group.WORLD._get_backend(torch.device("cpu"))
     (freed := torch.ones(4)).untyped_storage().resize_(0)
     refusals: list[tuple[str, Callable[[], object]]] = [
-        ("is on meta.*only CPU tensors", lambda: backend.allreduce([four.to("meta")])),
-        ("is on meta.*only CPU tensors", lambda: dist.all_gather([four, four.to("meta")], four)),
+        ("is on meta.*only CPU and CUDA tensors", lambda: backend.allreduce([four.to("meta")])),
+        ("is on meta.*only CPU and CUDA tensors", lambda: dist.all_gather([four, four.to("meta")], four)),
         ("only dense tensors", lambda: backend.broadcast([four.to_sparse()])),
         ("can only be summed", lambda: dist.all_reduce(four.to_sparse(), Op.MAX)),
         ("avg has no meaning for int64", lambda: dist.all_reduce(four.long(), Op.AVG)),

@@ -4,7 +4,7 @@ CUDA_INCLUDE ?= $(firstword $(wildcard $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tu
   /usr/local/cuda/include))
 tests/gpu/%.o: CPPFLAGS += -isystem $(CUDA_INCLUDE)
 cuda-header:
-	@test -f "$(CUDA_INCLUDE)/cuda.h"
+	@test -f "$(CUDA_INCLUDE)/cuda.h" && echo "$(CUDA_INCLUDE)"
 
 STRICT_CUDA = tests/gpu/strict/contexts.cc tests/gpu/strict/memory.cc tests/gpu/strict/streams.cc
 tests/gpu/strict/libcuda.so.1: $(STRICT_CUDA) tests/gpu/strict/control.h tests/gpu/strict/model.h
@@ -13,10 +13,12 @@ tests/gpu/strict/libcuda.so.1: $(STRICT_CUDA) tests/gpu/strict/control.h tests/g
 CLEANFILES += tests/gpu/strict/all.cc tests/gpu/strict/libcuda.so.1
 
 EXTRA_PROGRAMS += tests/gpu/gpu_test
-tests_gpu_gpu_test_SOURCES = tests/gpu/calls_test.cc tests/gpu/declarations.cc tests/gpu/memory.h tests/gpu/numbers.h \
+tests_gpu_gpu_test_SOURCES = tests/gpu/calls_test.cc tests/gpu/cards_test.cc \
+  tests/gpu/declarations.cc tests/gpu/memory.h tests/gpu/numbers.h \
   tests/gpu/stand_in_test.cc $(STRICT_DEVICE)
 tests_gpu_gpu_test_LDFLAGS = $(STRICT_WRAP) -Ltests/gpu/strict -Wl,--no-as-needed,-l:libcuda.so.1
-tests_gpu_gpu_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)
+tests_gpu_gpu_test_LDADD = tests/libsupport.la tools/libmachine.la libcore.la $(GTEST_LIBS)
 EXTRA_tests_gpu_gpu_test_DEPENDENCIES = tests/gpu/strict/libcuda.so.1
 
-EXTRA_DIST += $(STRICT_CUDA) tests/gpu/strict/control.h tests/gpu/strict/model.h tests/gpu/run.sh
+EXTRA_DIST += $(STRICT_CUDA) tests/gpu/strict/control.h tests/gpu/strict/model.h tests/gpu/run.sh \
+  tests/gpu/mpi tests/gpu/torch

@@ -2,6 +2,7 @@
 # GPU buffers, on the stand-in for the CUDA driver or, with --real, on this machine's own.
 #
 #   tests/gpu/run.sh BUILD_DIR [--real]
+# shellcheck disable=SC2317  # functions are called through check
 set -uo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "${1:?usage: run.sh BUILD_DIR [--real]}" && pwd) || exit
@@ -9,7 +10,7 @@ build=$(cd "${1:?usage: run.sh BUILD_DIR [--real]}" && pwd) || exit
 . "$root/tests/checks.sh"
 cd "$build" || exit
 
-if ! make -s cuda-header; then
+if ! header=$(make -s cuda-header); then
   skip "GPU buffers" "there is no cuda.h; run scripts/needs test, or set CUDA_INCLUDE to its folder"
   all_passed
   exit
@@ -23,4 +24,30 @@ if [ "${2:-}" != --real ]; then
   filter='*'
 fi
 gtests GPU timeout 900 tests/gpu/gpu_test --gtest_filter="$filter"
+
+bench() { timeout 120 ./tutti-bench --local 2 --buffers cuda --iterations 1 --validate "$@"; }
+for command in allreduce broadcast gatherv latency; do
+  check "GPU: tutti-bench $command" prints '1048576 .* pass' bench $command --sizes 16:1M --factor 256
+done
+check "GPU: tutti-info lists them" prints '^GPU 0 \(.*\): nearest card: ' ./tutti-info
+CUDA_VISIBLE_DEVICES='' check "GPU: tutti-bench says that there is none" refuses CUDA_ERROR_NO_DEVICE bench allreduce
+if [ "${2:-}" != --real ]; then
+  check "GPU: tutti-bench names the one that is full" refuses 'GPU 0 .* cannot allocate 2 GiB: out of memory' \
+    bench allreduce --sizes 2G
+fi
+
+# under_preload MPI. The setting stands in for a GPU's device files.
+under_preload() {
+  local folder=tests/gpu/$1 flags=(-std=c99 -D_GNU_SOURCE -I"$root" -isystem "$header")
+  mkdir -p "$folder" && "mpicc.$1" "${flags[@]}" -shared -fPIC "$root/tests/gpu/mpi/aware.c" -o "$folder/aware.so" &&
+    "mpicc.$1" "${flags[@]}" "$root/tests/gpu/mpi/program.c" "$PWD/$folder/aware.so" -o "$folder/program" &&
+    TUTTI_GPU_BUFFERS=1 prints 'all is right, with 0 packs' timeout 120 "mpirun.$1" -np 2 ./tutti-run "$folder/program"
+}
+for mpi in openmpi mpich; do
+  if command -v mpicc.$mpi >/dev/null; then
+    check "GPU: the preload under $mpi" under_preload $mpi
+  else
+    skip "GPU: the preload under $mpi" "it is not installed"
+  fi
+done
 all_passed

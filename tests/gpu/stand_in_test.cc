@@ -98,7 +98,7 @@ TEST_F(StandIn, EveryRankHearsOfADriverErrorAndNothingWritesAfterIt) {
            Trouble{"cuEventCreate", 3, CUDA_ERROR_OUT_OF_MEMORY, "create an event: out of memory"},
            Trouble{"cuEventRecord", 12, CUDA_ERROR_INVALID_VALUE, "record an event: CUDA error 1"},
            Trouble{"cuMemcpyAsync", 0, CUDA_ERROR_INVALID_VALUE, "copy from the buffer: CUDA error 1"},
-           Trouble{"cuMemcpyAsync", 11, CUDA_ERROR_INVALID_VALUE, "copy to the buffer: CUDA error 1"},
+           Trouble{"cuMemcpyAsync", 8, CUDA_ERROR_INVALID_VALUE, "copy to the buffer: CUDA error 1"},
            Trouble{"cuEventQuery", 9, CUDA_ERROR_INVALID_VALUE, "finish its work: CUDA error 1"},
        }) {
     reset();

@@ -1,34 +1,12 @@
 #include "lib/mpi/preload/device.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
-#include <atomic>
-
+#include "lib/gpu/cuda_api.h"
 #include "lib/mpi/preload/errors.h"
 
 namespace tutti::preload {
 namespace {
 
-using GetAttribute = int(void* value, int attribute, uintptr_t address);
-constexpr int kMemoryType = 2, kDeviceMemory = 2;  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_MEMORYTYPE_DEVICE
-constexpr size_t kMostPacked = 1 << 30;            // MPI_Pack counts in ints
-
-// CUDA's runtime loads the driver at its first call. Looking for it is slow, and counting the libraries is not.
-GetAttribute* cuda_query() {
-  static std::atomic<GetAttribute*> query{nullptr};
-  static std::atomic<uint64_t> searched{0};
-  uint64_t loaded = 0;
-  dl_iterate_phdr(
-      [](dl_phdr_info* first, size_t, void* count) { return *static_cast<uint64_t*>(count) = first->dlpi_adds, 1; },
-      &loaded);
-  if (searched != loaded && !query) {
-    if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))
-      query = reinterpret_cast<GetAttribute*>(dlsym(driver, "cuPointerGetAttribute"));
-    searched = loaded;
-  }
-  return query;
-}
+constexpr size_t kMostPacked = 1 << 30;  // MPI_Pack counts in ints
 
 // From a repeat's address to its first byte.
 ptrdiff_t lead(const Run& run) { return run.inner ? run.inner->runs[0].offset + lead(run.inner->runs[0]) : 0; }
@@ -83,10 +61,11 @@ void copy_by_mpi(MpiCopier copier, const Run& run, const char* base, size_t from
 }  // namespace
 
 bool on_device(const Run& run, const char* base) {
-  GetAttribute* const query = cuda_query();
-  unsigned type = 0;
-  return query && query(&type, kMemoryType, reinterpret_cast<uintptr_t>(base) + run.offset + lead(run)) == 0 &&
-         type == kDeviceMemory;
+  const core::cuda::Api* api = core::cuda::loaded_driver();
+  int question = core::cuda::kTypeAttribute, type = 0;
+  void* answer = &type;
+  if (api) api->pointer_attributes(1, &question, &answer, reinterpret_cast<uintptr_t>(base) + run.offset + lead(run));
+  return type == core::cuda::kDeviceMemory;
 }
 
 void pack_by_mpi(const Run& run, const char* base, size_t from, size_t bytes, char* packed) {

@@ -100,7 +100,7 @@ static int host_is(const char* marker, const char* const* versions) {
 static void start(void) {
   static const char* const kOpenMpi[] = {"Open MPI v3.", "Open MPI v4.", "Open MPI v5.", NULL};
   static const char* const kMpich[] = {"MPICH", "MVAPICH", "Intel(R) MPI", NULL};
-  static const char* const kGpuDrivers[] = {"libcuda.so", "libamdhip64.so", "libze_loader.so", NULL};
+  static const char* const kGpuDrivers[] = {"libamdhip64.so", "libze_loader.so", NULL};
   const Front front = {
       ROUTES, routes, find_symbol, find_next, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi), has_library(kGpuDrivers)};
   if (!front.open_mpi && !host_is("MPIR_Dup_fn", kMpich)) {

@@ -41,7 +41,8 @@ bool agree(const std::string& trouble) {
 std::string check_process(std::string trouble) {
   if (!trouble.empty()) return trouble;
   if (host.front.uses_gpu && !options.host_buffers)
-    return "a GPU driver is loaded, and Tutti cannot read device memory; if collectives get only host memory, set "
+    return "the driver of an AMD or Intel GPU is loaded, whose memory Tutti cannot read; if collectives get only host "
+           "memory, set "
            "TUTTI_MPI_HOST_BUFFERS=1";
   return reserve_descriptors();
 }

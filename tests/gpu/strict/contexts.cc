@@ -109,10 +109,6 @@ CUresult cuDeviceGetPCIBusId(char* id, int room, CUdevice device) {
   return on_device(device, [&](CUctx_st&) { std::snprintf(id, room, "0000:%02X:00.0", 0xFA + device); });
 }
 
-CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
-  return on_device(device, [&](CUctx_st&) { *bytes = size_t{1} << 30; });
-}
-
 CUresult cuDevicePrimaryCtxRetain(CUcontext* result, CUdevice device) {
   return on_device(device, [&](CUctx_st& context) {
     if (!context.id) open(context, device);

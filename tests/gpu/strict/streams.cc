@@ -177,6 +177,12 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  const Call call(__func__);
+  if (!call.error) enqueue(call.stream(stream), {.after = {event_of(call, event).point}});
+  return call.error;
+}
+
 CUresult cuEventQuery(CUevent event) {
   const Call call(__func__);
   if (call.error) return call.error;
