@@ -160,9 +160,9 @@ TEST(UserOps, RanksThatDifferInSizeOrKindOfOpAreTold) {
   differ({Case{.op = kScaledSum}, {}}, ", scaled sum)", ", sum)");
   differ({Case{Call::allgather, 5, TUTTI_OPAQUE(70001)}, {Call::allgather, 5, TUTTI_OPAQUE(70002)}},
          "allgather(5 x opaque(70001))", "allgather(5 x opaque(70002))");
-  differ({Case{.call = Call::alltoall, .count = 0, .dtype = TUTTI_OPAQUE(6), .varied = true},
-          {.call = Call::alltoall, .count = 0, .dtype = TUTTI_OPAQUE(5), .varied = true}},
-         "alltoallv(opaque(6))", "alltoallv(opaque(5))");
+  differ({Case{.call = Call::allgather, .count = 0, .dtype = TUTTI_OPAQUE(6), .varied = true},
+          {.call = Call::allgather, .count = 0, .dtype = TUTTI_OPAQUE(5), .varied = true}},
+         "allgatherv(opaque(6))", "allgatherv(opaque(5))");
 }
 
 // The second broadcast has as many elements as the first has bytes.

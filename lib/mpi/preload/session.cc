@@ -42,8 +42,7 @@ std::string check_process(std::string trouble) {
   if (!trouble.empty()) return trouble;
   if (host.front.uses_gpu && !options.host_buffers)
     return "the driver of an AMD or Intel GPU is loaded, whose memory Tutti cannot read; if collectives get only host "
-           "memory, set "
-           "TUTTI_MPI_HOST_BUFFERS=1";
+           "memory, set TUTTI_MPI_HOST_BUFFERS=1";
   return reserve_descriptors();
 }
 
