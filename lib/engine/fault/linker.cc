@@ -74,7 +74,8 @@ void Linker::check_link(Pair& pair) {
   if (!pair.attempt || !pair.attempt->approved()) retire(pair, link.fault(), "");
 }
 
-void Linker::advance(Pair& pair) {
+// A step that runs out of memory half way cannot be taken again.
+void Linker::advance(Pair& pair) try {
   if (pair.attempt) shake_hands(pair);
   if (pair.attempt && pair.attempt->succeeded()) {
     if (pair.has_working_link()) retire(pair, "", "");
@@ -93,6 +94,9 @@ void Linker::advance(Pair& pair) {
     busy_.erase(pair.peer.rank);
     peers_.handshaking &= !busy_.empty();
   }
+} catch (...) {
+  forget(pair.peer.rank);
+  throw;
 }
 
 // ---- Attempts ----

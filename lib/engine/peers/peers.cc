@@ -1,5 +1,7 @@
 #include "lib/engine/peers/peers.h"
 
+#include <bit>
+
 namespace tutti::core {
 
 Peer& Peers::add(int rank) {
@@ -26,6 +28,7 @@ void Peers::note_fault(Peer& peer, const Error& error) {
 
 void Peers::install(Peer& peer, std::unique_ptr<Link> link, Transport* transport) {
   if (transport) listen(*transport);
+  for (auto* list : {&linked_, &polled_}) list->reserve(std::bit_ceil(list->size() + 1));
   if (peer.link)
     std::erase(polled_, &peer);
   else
