@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
-from torch_gloo import KIB, MIB, Trial, race
+from torch_gloo import KIB, MIB, Trial, medians
 
 TIMES_GLOO, SHARE_OF_LINK = 2, 0.8  # from 1 MiB, and at the largest size
 SIZES = [KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB]
@@ -64,7 +64,7 @@ def main() -> int:
     all_met = True
     for size in SIZES:
         trials = [*(allreduce_trial(group, size) for group in groups), link_trial(size)]
-        gloo, again, tutti, link = race(trials, 9, 3 if size > MIB else 40)
+        gloo, again, tutti, link = medians(trials, 27 if size > MIB else 360)
         met = (size < MIB or gloo / tutti >= TIMES_GLOO) and (size < SIZES[-1] or link / tutti >= SHARE_OF_LINK)
         all_met &= met
         times = " | ".join(f"{seconds * 1e6:,.0f}" for seconds in (gloo, again, tutti))

@@ -27,6 +27,7 @@ CONTENDERS = [("Gloo", "gloo", False), ("Gloo again", "gloo", False), ("Tutti", 
 CONTENDERS += [("Tutti, heap", "tutti", True)]
 
 Work = Callable[[], object]
+Trial = Callable[[], float]  # gives seconds
 
 
 class Race(NamedTuple):
@@ -98,6 +99,16 @@ def training_races() -> Iterator[Race]:
 RACES = {"all_reduce": all_reduce_races, "others": other_races, "training": training_races}
 
 
+def medians(trials: list[Trial], rounds: int) -> list[float]:
+    """Gives each trial's median over shuffled rounds, of the slowest rank's seconds."""
+    seconds, order = torch.zeros(rounds, len(trials)), random.Random(0)
+    for row in seconds:
+        for index in order.sample(range(len(trials)), len(trials)):
+            row[index] = trials[index]()
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return [statistics.median(column) for column in seconds.t().tolist()]
+
+
 def run(race: Race, groups: list[dist.ProcessGroup], rounds: int) -> list[float]:
     """Gives each contender's seconds."""
     works = []
@@ -107,17 +118,15 @@ def run(race: Race, groups: list[dist.ProcessGroup], rounds: int) -> list[float]
         works[-1]()
     time.sleep(1)  # the heap gives its blocks huge pages once they have lasted this long
 
-    seconds, order = torch.zeros(rounds, len(works)), random.Random(0)
-    for row in seconds:
-        for index in order.sample(range(len(works)), len(works)):
-            tutti_torch.use_heap(CONTENDERS[index][2])
-            dist.barrier()
-            start = time.perf_counter()
-            for _ in range(race.repeats):
-                works[index]()
-            row[index] = (time.perf_counter() - start) / race.repeats
-    dist.all_reduce(seconds, dist.ReduceOp.MAX)
-    return [statistics.median(column) for column in seconds.t().tolist()]
+    def trial(index: int) -> float:
+        tutti_torch.use_heap(CONTENDERS[index][2])
+        dist.barrier()
+        start = time.perf_counter()
+        for _ in range(race.repeats):
+            works[index]()
+        return (time.perf_counter() - start) / race.repeats
+
+    return medians([functools.partial(trial, index) for index in range(len(works))], rounds)
 
 
 def report(race: Race, seconds: list[float]) -> bool:

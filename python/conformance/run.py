@@ -59,7 +59,8 @@ def main(names: list[str]) -> int:
     wanted = [name for name in names or unittest.TestLoader().getTestCaseNames(Test) if passes("gloo", name)]
     failed = [name for name in wanted if not passes("tutti", name)]
     for name in failed:
-        print(f"Tutti fails {name}" + (f", which is tied to Gloo: {TIED_TO_GLOO[name]}" if name in TIED_TO_GLOO else ""))
+        excuse = f", which is tied to Gloo: {TIED_TO_GLOO[name]}" if name in TIED_TO_GLOO else ""
+        print(f"Tutti fails {name}{excuse}")
     print(f"Gloo passes {len(wanted)} tests, and Tutti {len(wanted) - len(failed)} of those")
     return not wanted or any(name not in TIED_TO_GLOO for name in failed)
 

@@ -101,7 +101,7 @@ class Backend : public c10d::Backend {
   Handle collective(Summary summary, bool async, Describe describe);
   template <class Describe>
   Handle message(c10d::OpType type, const char* title, Tensors& tensors, int tag, Describe describe);
-  Handle submit(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary);
+  Handle submit(const std::shared_ptr<Group>& group, std::shared_ptr<Call> call, const Summary& summary);
   std::shared_ptr<Group> group_or_null() const;
   std::shared_ptr<Group> group() const;
   c10::intrusive_ptr<Backend> part(const std::vector<int>& ranks, Store store, const Options& options) const;

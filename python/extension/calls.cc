@@ -98,7 +98,7 @@ void reduce_scatter_tensor(Call& call, const at::Tensor& output, const at::Tenso
 
 }  // namespace
 
-Handle Backend::submit(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary) {
+Handle Backend::submit(const std::shared_ptr<Group>& group, std::shared_ptr<Call> call, const Summary& summary) {
   auto work = c10::make_intrusive<Work>(group, std::move(call), summary, at::hasCallbacks());
   if (const Recorder record = recorder; record && !work->is_message()) record(*this, summary, *work);
   group->submit(work);
@@ -119,7 +119,7 @@ Handle Backend::collective(Summary summary, bool async, Describe describe) {
   auto call = std::make_shared<Call>(group->comm(), false);
   describe(*call);
   summary.sequence = ++collectives_;
-  Handle work = submit(std::move(group), std::move(call), summary);
+  Handle work = submit(group, std::move(call), summary);
   if (!async) work->wait();
   return work;
 }
@@ -130,7 +130,7 @@ Handle Backend::message(OpType type, const char* title, Tensors& tensors, int ta
   auto group = this->group();
   auto call = std::make_shared<Call>(group->comm(), false);
   describe(*call, only(tensors));
-  return submit(std::move(group), std::move(call), {type, title, tensors, tensors, kNoTimeout, collectives_});
+  return submit(group, std::move(call), {type, title, tensors, tensors, kNoTimeout, collectives_});
 }
 
 Handle Backend::barrier(const c10d::BarrierOptions& options) {

@@ -55,7 +55,7 @@ class End final : public Task {
     advance();
   }
 
-  bool advance() noexcept override {
+  bool advance() noexcept override {  // NOLINT(bugprone-exception-escape): which ends the test
     if (done || (!session_.linked() && !session_.link_up())) return false;
     if (!std::exchange(opened_, true)) session_.open<true>(data_, data_);
     const bool moved = next_ < transfer_.blocks && (sends_ ? send(*session_.sends()) : receive(*session_.receives()));

@@ -52,7 +52,7 @@ class Warnings {
 
   std::string only() {
     taken_ = true;
-    const std::string all = testing::internal::GetCapturedStderr();
+    std::string all = testing::internal::GetCapturedStderr();
     EXPECT_EQ(std::ranges::count(all, '\n'), 1) << all;
     return all;
   }

@@ -17,7 +17,7 @@ class Receive {
   Receive(const Transfer& transfer, Contact& contact, std::span<Payload> slots)
       : end_(transfer, contact), staged_(slots) {}
   // Only before its first call.
-  Receive(Receive&& other) noexcept : end_(other.end_), staged_(other.staged_) {}
+  Receive(Receive&& other) noexcept : end_(std::move(other.end_)), staged_(std::move(other.staged_)) {}
 
   // Reads the link until the block is there, or `spins` looks have found nothing. The message that is expected next
   // skips the inbox.

@@ -81,7 +81,7 @@ class TcpLink final : public Link {
 
   bool receive(Arrival& arrival) override {
     size_t needed = whole_size();
-    if (end_ - start_ < needed && (!read(needed) || end_ - start_ < (needed = whole_size()))) return false;
+    if (end_ - start_ < needed && (!read_more(needed) || end_ - start_ < (needed = whole_size()))) return false;
     ReceiveBuffer& buffer = buffers_[current_];
     const std::byte* message = buffer.memory.get() + start_;
     arrival = {reinterpret_cast<const Header*>(message), message + sizeof(Header), current_};
@@ -213,7 +213,7 @@ class TcpLink final : public Link {
     return SIZE_MAX;
   }
 
-  bool read(size_t needed) {
+  bool read_more(size_t needed) {
     if (needed == SIZE_MAX) return false;
     if (closed_) return discard_input(), false;
     if (start_ + needed > buffer_size() || (buffers_[current_].lent == 0 && start_ > 0)) {
@@ -227,7 +227,7 @@ class TcpLink final : public Link {
     const size_t stop = needed > kLookAhead ? start_ + needed + sizeof(Header) : start_ + kLookAhead;
     const size_t got = read_into(buffers_[current_].memory.get() + end_, std::min(stop, buffer_size()) - end_);
     end_ += got;
-    return got > 0 && (drained_ || end_ - start_ >= whole_size() || read(whole_size()));
+    return got > 0 && (drained_ || end_ - start_ >= whole_size() || read_more(whole_size()));
   }
 
   static constexpr size_t kLookAhead = 68 << 10;
