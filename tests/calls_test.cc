@@ -340,12 +340,12 @@ TEST(SharedMemory, AllocatedBuffersAreReducedWithoutACopy) {
   });
 }
 
-TEST(SharedMemory, LargeExchangesAreReadByTheKernelUnlessThatIsOff) {
+TEST(SharedMemory, LargeExchangesAreReadByTheKernelAsTheSettingSays) {
   int probe = 0;
   if (const iovec word{&probe, sizeof probe}; process_vm_readv(getpid(), &word, 1, &word, 1, 0) < 0)
     GTEST_SKIP() << "the kernel denies cross-memory attach";
   for (const bool attaches : {true, false}) {
-    World(2, attaches ? "" : "TUTTI_ATTACH=0").run([&](tutti_comm* comm, int /*rank*/) {
+    World(2, attaches ? "TUTTI_ATTACH=1" : "TUTTI_ATTACH=0").run([&](tutti_comm* comm, int /*rank*/) {
       const auto copied = [&] {
         const uint64_t before = counter(comm, "bytes_copied");
         EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 18, .memory = Memory::plain}).run(), "");
@@ -355,6 +355,11 @@ TEST(SharedMemory, LargeExchangesAreReadByTheKernelUnlessThatIsOff) {
       EXPECT_EQ(copied(), attaches ? 0 : 2 << 20);
     });
   }
+  World(2).run([](tutti_comm* comm, int /*rank*/) {
+    for (int call = 0; call < 20; ++call)
+      EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 16, .memory = Memory::plain}).run(), "");
+    EXPECT_EQ(counter(comm, "bytes_copied"), 18 << 19) << "two of them are trials";
+  });
 }
 
 TEST(SharedMemory, ABroadcastIsWrittenOnceForAllChildren) {

@@ -25,8 +25,7 @@ struct Settings {
   TransportChoice transport = TransportChoice::automatic;
   Duration timeout = 30min, stall_warning = 60s, keepalive = 10s;
   bool progress_thread = false;
-  std::optional<bool> gpu_buffers;
-  bool attach = true;
+  std::optional<bool> gpu_buffers, attach;
   Level log = Level::warn;
   plan::Preferences preferences;
   size_t chunk = 0;

@@ -149,4 +149,24 @@ INSTANTIATE_TEST_SUITE_P(
                     Route{"fragmented", kWriting, Memory::plain, Memory::plain, false, 5 * kChunk / 2}),
     [](const auto& info) { return info.param.way; });
 
+// Of the calls, how many attach.
+int attached(AttachTrials& trials, int calls, Duration staging, Duration attaching) {
+  int count = 0;
+  for (const Time start = Time{} + 1s; calls-- > 0;) {
+    const bool attaches = trials.begin();
+    if (trials.awaits_peers()) trials.hear_peers(start);
+    if (trials.timing()) trials.end(start + (attaches ? attaching : staging));
+    count += attaches;
+  }
+  return count;
+}
+
+TEST(AttachTrials, FollowTheClearlyFasterWayAsThatChanges) {
+  AttachTrials trials;
+  EXPECT_EQ(attached(trials, 16, 200us, 100us), 0);
+  EXPECT_EQ(attached(trials, 256, 200us, 100us), 254);
+  EXPECT_EQ(attached(trials, 256, 100us, 200us), 2);
+  EXPECT_EQ(attached(trials, 256, 100us, 95us), 2);
+}
+
 }  // namespace

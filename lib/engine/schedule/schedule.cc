@@ -75,11 +75,11 @@ class Binder {
     bool sends = false, receives = false;  // this rank, to and from it
   };
 
-  // One copy by the kernel beats two by the ranks, unless the sender's core has nothing else to do.
+  // One copy by the kernel can beat two by the ranks, unless the sender's core has nothing else to do.
   bool worth_attaching(const Known& contact, const Transfer& transfer) const {
-    static const size_t least = getenv("ATT") ? atol(getenv("ATT")) : 256 << 10;
-    return placement_.attaches && !call_.reduces() && transfer.total() >= least &&
-           ((contact.sends && contact.receives) || placement_.crowded || getenv("ATT1"));
+    constexpr size_t kLeastBytes = 256 << 10;
+    return placement_.attaches.value_or(true) && !call_.reduces() && transfer.total() >= kLeastBytes && contact.sends &&
+           contact.receives;
   }
 
   // Finds the peers, and the parts that pass through scratch.
@@ -143,6 +143,7 @@ class Binder {
       transfer.offerable = sends && step.offerable;
       transfer.placeable = !sends && step.placeable;
       transfer.attachable = traits.maps && worth_attaching(contacts_[member], transfer);
+      transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
       // Only finished data has a place waiting for it.
       transfer.awaits_grant = transfer.lendable && !traits.maps &&
                               (!call_.reduces() || (!place.partial && home->buffer == plan::Buffer::output));

@@ -57,10 +57,10 @@ struct Placement {
   int rank;
   const plan::Preferences& preferences;
   std::function<const LinkTraits&(int member)> traits;
-  size_t cache_share;     // of the last-level cache, for this rank
-  size_t eager_limit;     // towards one peer
-  bool crowded;           // ranks outnumber cores
-  bool attaches = false;  // the kernel may be asked to copy between processes
+  size_t cache_share;                    // of the last-level cache, for this rank
+  size_t eager_limit;                    // towards one peer
+  bool crowded;                          // ranks outnumber cores
+  std::optional<bool> attaches = false;  // large exchanges; if unset, where that proves faster
 };
 
 struct Schedule {

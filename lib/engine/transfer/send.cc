@@ -2,14 +2,14 @@
 
 namespace tutti::core {
 
-void Send::open() {
+void Send::open(bool attaches) {
   end_.credited = 0;
   end_.room = nullptr;
   if (end_.transfer.fragment) return void(way_ = FragmentedSend(end_.transfer));
   way_ = StagedSend{};
   if (OfferedSend::offer(end_))
     way_ = OfferedSend{};
-  else if (AttachedSend::offer(end_))
+  else if (attaches && AttachedSend::offer(end_))
     way_ = AttachedSend{};
 }
 

@@ -51,7 +51,7 @@ class Send {
  private:
   friend class Session;
 
-  void open();
+  void open(bool attaches);
   void take_grant(const Grant& grant);
   void take_credit(uint32_t consumed, bool refused);
   // No block will follow for now.

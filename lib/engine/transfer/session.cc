@@ -44,6 +44,7 @@ bool Session::link_up() {
 void Session::open_windows(std::span<std::byte> in, std::span<std::byte> out) {
   call_.buffers[0].take(in.data(), in.size());
   call_.buffers[1].take(out.data(), out.size());
+  const bool attaches = !plan_.tries_attaching || trials_.begin();
   for (Contact& contact : contacts_) {
     grants_.clear();
     for (const uint32_t index : contact.plan.receives) {
@@ -52,7 +53,7 @@ void Session::open_windows(std::span<std::byte> in, std::span<std::byte> out) {
     }
     if (contact.plan.must_clear || !grants_.empty())
       contact.note(Kind::clear_to_send, 0, std::as_bytes(std::span(grants_)));
-    for (const uint32_t index : contact.plan.sends) sends_[index].open();
+    for (const uint32_t index : contact.plan.sends) sends_[index].open(attaches);
   }
 }
 
@@ -108,6 +109,8 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
 void Session::flush(bool moved) {
   if (!moved && std::exchange(call_.unannounced, false))
     for (Send& send : sends_) send.pause();
+  const auto started = [](const Contact& contact) { return contact.heard() || contact.plan.receives.empty(); };
+  if (trials_.awaits_peers() && std::ranges::all_of(contacts_, started)) trials_.hear_peers(Clock::now());
   if (!plan_.must_settle) return;
   for (Contact& contact : contacts_) {
     Link& link = *contact.peer.link;
@@ -156,6 +159,7 @@ void Session::withdraw_buffers() {
 }
 
 void Session::close_in_full() noexcept {
+  if (trials_.timing()) trials_.end(Clock::now());
   for (Receive& receive : receives_) receive.close();
   for (Contact& contact : contacts_) contact.close();
   for (Buffer& buffer : call_.buffers) buffer.let_go();

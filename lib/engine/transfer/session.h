@@ -6,6 +6,7 @@
 #pragma once
 
 #include "lib/engine/transfer/send.h"
+#include "lib/engine/transfer/trials.h"
 
 namespace tutti::core {
 
@@ -90,6 +91,7 @@ class Session final : Recipient {
   Peers& peers_;
   std::vector<Payload> slots_;
   std::vector<Grant> grants_;
+  AttachTrials trials_;
 };
 
 }  // namespace tutti::core

@@ -1,7 +1,7 @@
 // What a call sends and receives, as far as that is the same each time that it runs.
 //
 // A transfer is a row of blocks from one rank to another. Both ends number their transfers alike, and settle between
-// themselves in which way the blocks travel: see staged.h, placed.h, offered.h and fragmented.h.
+// themselves in which way the blocks travel: see staged.h, placed.h, offered.h, attached.h and fragmented.h.
 #pragma once
 
 #include <vector>
@@ -51,8 +51,9 @@ struct Transfers {
   std::vector<With> contacts;  // by rank
   std::vector<Transfer> sends, receives;
   size_t max_payload = 0;
-  bool bulk = false;         // else every transfer is one staged block
-  bool must_settle = false;  // a link may be unfinished when the sends are
+  bool bulk = false;             // else every transfer is one staged block
+  bool tries_attaching = false;  // else all that are attachable are attached
+  bool must_settle = false;      // a link may be unfinished when the sends are
 };
 
 }  // namespace tutti::core
