@@ -1,6 +1,7 @@
 // For benchmarks whose ranks are child processes, and that watch their own memory.
 #pragma once
 
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,6 +24,15 @@ inline double status_mib(const std::string& field, const std::string& file = "st
 
 inline double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// To the n-th of those that this process may use.
+inline void bind_to_core(int number) {
+  cpu_set_t cores;
+  sched_getaffinity(0, sizeof cores, &cores);
+  for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core)
+    if (CPU_ISSET(core, &cores) && seen++ != number) CPU_CLR(core, &cores);
+  sched_setaffinity(0, sizeof cores, &cores);
 }
 
 // Runs `rank` in that many processes, whose environment makes them one job. True if it threw in none.

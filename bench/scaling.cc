@@ -4,7 +4,6 @@
 //
 //   [TUTTI_TRANSPORT=tcp] scaling [THING]
 #include <malloc.h>
-#include <sched.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -167,15 +166,6 @@ void measure(Communicator& comm, const Thing& thing, int count) {
     std::printf("%-20s %7d %9.2f %13.2f %9.1f %9.1f\n", thing.name, count, worst[0], worst[1], worst[2], worst[3]);
 }
 
-// To the n-th of those that this process may use.
-void bind_to_core(int number) {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
-  for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core)
-    if (CPU_ISSET(core, &cores) && seen++ != number) CPU_CLR(core, &cores);
-  sched_setaffinity(0, sizeof cores, &cores);
-}
-
 void run_rank(const Thing& thing, int count) {
   Communicator job;
   std::array<int, 1> word{};
@@ -184,7 +174,7 @@ void run_rank(const Thing& thing, int count) {
     return job.recv(word, 0);
   }
   for (int rank = 2; rank < job.size(); ++rank) job.recv(word, rank);
-  bind_to_core(job.rank());
+  bench::bind_to_core(job.rank());
   Communicator pair = job.subset(kPair);
   usleep(job.size() * 5000);  // until the others sleep
   measure(pair, thing, count);

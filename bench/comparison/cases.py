@@ -35,7 +35,7 @@ def output_of(command: Command) -> list[str]:
 
 
 def in_one_process(command: Command) -> Rows:
-    return [row for row in csv.reader(output_of(command)) if len(row) == 4 and row[0] in CALLS]
+    return [row for row in csv.reader(output_of(command)) if len(row) == 4 and row[1].isdigit()]
 
 
 def beside_a_busy_process(command: Command) -> Rows:
@@ -71,8 +71,8 @@ def against_mpi(programs: Programs, case: str, calls: list[str]) -> Iterator[Mat
 
 
 def matches(programs: Programs, case: str, calls: list[str], baseline: Path | None) -> Iterator[Match]:
-    def bench(*options: str, ranks: int = 2, setting: str = "", build: Path | None = None) -> Callable[[], Times]:
-        commands = (["env", *setting.split(), *programs.tutti_bench(one, ranks, build)] for one in options)
+    def bench(*options: str, ranks: int = 2, setting: str = "") -> Callable[[], Times]:
+        commands = (["env", *setting.split(), *programs.tutti_bench(one, ranks)] for one in options)
         return partial(bench_times, *commands)
 
     if case == "floor":
@@ -86,10 +86,8 @@ def matches(programs: Programs, case: str, calls: list[str], baseline: Path | No
         for ranks in (2, 3, 6):
             sizes = partial(bench, "-m 16:16M -f 32", ranks=ranks)
             yield Match("default", partial(in_turn, f"{ranks} ranks", sizes(setting="TUTTI_REPRODUCIBLE=1"), sizes()))
-    elif case == "baseline":
-        for buffers in ("plain", "alloc"):
-            sizes = partial(bench, f"-b {buffers} -m 8:32M -f 4")
-            yield Match("baseline", partial(in_turn, buffers, sizes(), sizes(build=baseline)))
+    elif baseline:
+        yield Match("baseline", partial(in_one_process, programs.beside(baseline)))
     else:
         yield from against_mpi(programs, case, calls)
 

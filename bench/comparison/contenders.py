@@ -21,8 +21,9 @@ class Programs:
         for name in ("openmpi5", "ucc", "mpich"):
             self._paired(name, "gcc", f"-I{CONDA / name}/include", *linked(CONDA / name / "lib", "mpi"))
         self._paired("impi", "gcc", f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12"))
-        flags = ["-std=c++20", "-O3", "-march=native"]
-        subprocess.run(["g++", *flags, f"{TOP}/bench/floor.cc", "-o", f"{self.folder}/floor"], check=True)
+        flags = ["-std=c++20", "-O3", "-march=native", f"-I{TOP}", f"-I{TOP}/include"]
+        for name in ("floor", "two_builds"):
+            subprocess.run(["g++", *flags, f"{TOP}/bench/{name}.cc", "-o", f"{self.folder}/{name}"], check=True)
 
     def _paired(self, name: str, compiler: str, *flags: str) -> None:
         subprocess.run([compiler, "-O3", f"{TOP}/bench/paired.c", "-o", f"{self.folder}/{name}", *flags], check=True)
@@ -61,9 +62,12 @@ class Programs:
             "Open MPI 5": self._open_mpi("openmpi5", 2, tcp, self.through_tutti()),
         }
 
-    def tutti_bench(self, options: str, ranks: int = 2, build: Path | None = None) -> Command:
+    def tutti_bench(self, options: str, ranks: int) -> Command:
         common = ["allreduce", "--local", str(ranks), "--validate", "--csv"]
-        return [f"{build or self.build}/tutti-bench", *common, *options.split()]
+        return [f"{self.build}/tutti-bench", *common, *options.split()]
+
+    def beside(self, baseline: Path) -> Command:
+        return [f"{self.folder}/two_builds", *(f"{build}/.libs/libtutti.so" for build in (self.build, baseline))]
 
 
 def linked(folder: Path, *libraries: str) -> list[str]:
