@@ -81,7 +81,8 @@ std::vector<Rail> choose_rails(std::span<const PortOffer> local, std::span<const
       return tried.local.name() == pair.local.name() && tried.remote.name() == pair.remote.name();
     });
   });
-  std::ranges::stable_partition(pairs, [](const Rail& pair) { return pair.local.name() == pair.remote.name(); });
+  std::stable_partition(pairs.begin(), pairs.end(),
+                        [](const Rail& pair) { return pair.local.name() == pair.remote.name(); });
   const size_t begin = round < kRounds ? std::min(pairs.size(), (round - 1) * kMaxRails) : pairs.size();
   const auto batch = std::span(pairs).subspan(begin, std::min(kMaxRails, pairs.size() - begin));
   return {batch.begin(), batch.end()};

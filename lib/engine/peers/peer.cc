@@ -35,8 +35,8 @@ uint64_t Peer::note(Header header, std::span<const std::byte> payload) {
 }
 
 void Peer::send_refunds() noexcept {
-  for (uint16_t index = 0; index < budgets_.size(); ++index) {
-    EagerBudget& budget = budgets_[index];
+  for (EagerBudget& budget : budgets_) {
+    const uint16_t index = &budget - budgets_.data();
     if (!budget.refund_due() || !link) continue;
     if (try_note({.shape = budget.owed(), .transfer = index, .kind = Kind::refund}, {})) budget.refunded();
     mark_busy();

@@ -75,7 +75,9 @@ void Receive::close() {
   staged_.close();
   end_.arrived = 0;
   fragments_ = {};
-  rest_.emplace<AllStaged>();
+  // emplace() ends in a checked get, and closing must not throw.
+  std::destroy_at(&rest_);
+  std::construct_at(&rest_);
 }
 
 }  // namespace tutti::core
