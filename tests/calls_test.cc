@@ -231,7 +231,10 @@ TEST_P(Calls, LooseReceivesTakeAnySourceTagAndSize) {
       ASSERT_EQ(got.bytes, kSizes.at(got.tag));
       EXPECT_TRUE(room == content(got.source, got.bytes) + std::string(room.size() - got.bytes, '-'));
     }
-    for (tutti_request* send : sends) EXPECT_EQ(tutti_wait(send), TUTTI_OK), tutti_request_free(send);
+    for (tutti_request* send : sends) {
+      EXPECT_EQ(tutti_wait(send), TUTTI_OK);
+      tutti_request_free(send);
+    }
   });
 }
 
@@ -245,7 +248,10 @@ TEST_P(Calls, ReceivesMatchInTheOrderPosted) {
     tutti_irecv(comm, &got[3], 1, TUTTI_INT32, 1 - rank, 5, &receives[3]);
     for (int number = 0; const int tag : {5, 5, 7, 5})
       ASSERT_EQ(tutti_send(comm, &++number, 1, TUTTI_INT32, 1 - rank, tag), TUTTI_OK);
-    for (tutti_request* receive : receives) EXPECT_EQ(tutti_wait(receive), TUTTI_OK), tutti_request_free(receive);
+    for (tutti_request* receive : receives) {
+      EXPECT_EQ(tutti_wait(receive), TUTTI_OK);
+      tutti_request_free(receive);
+    }
     EXPECT_EQ(got, (std::array{3, 1, 2, 4}));
   });
 }

@@ -79,6 +79,8 @@ void fuzz::run(std::string_view bytes) {
   }
   context->driver.poll();
   peers = {};
+  // No control plane will say so, and closing would wait for them to heal their links.
+  for (int peer = 1; peer < kRanks; ++peer) context->peers[peer].state = Peer::State::dead;
   tutti_destroy(comm);
   for (const Call& call : calls) tutti_request_free(call.request);
 }
