@@ -91,7 +91,7 @@ class Fetcher {
     if (hints & (kClaimFirst | kFar)) add(hints & kClaimFirst ? written_ : read_, a);
     if (hints & (kClaimSecond | kFar)) add(hints & kClaimSecond ? written_ : read_, b);
     if ((hints & (kFar | kStream)) == kFar) add(written_, out);
-    if (hints && also != a && also != b) add(written_, also);
+    if (also != a && also != b) add(written_, also);
   }
 
   HWY_INLINE void fetch_strip(size_t offset) const {
@@ -125,12 +125,12 @@ HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, H
 #pragma GCC unroll 2
     for (size_t lane = 0; lane < kStrip / sizeof(T); lane += hn::Lanes(d)) store(compute(d, i + lane), i + lane);
   };
-  if (also || hints) {
+  if (hints) {
     for (; hints & kStream && i < count && reinterpret_cast<uintptr_t>(out + i) % kLine; ++i) put(one, i);
     const Fetcher fetcher(out, also, a, b, hints);
     const size_t end = count * sizeof(T);
     for (size_t fetched = i * sizeof(T); i * sizeof(T) + kStrip <= end; i += kStrip / sizeof(T)) {
-      for (; hints && fetched <= std::min(i * sizeof(T) + kAhead, end - kStrip); fetched += kStrip)
+      for (; fetched <= std::min(i * sizeof(T) + kAhead, end - kStrip); fetched += kStrip)
         fetcher.fetch_strip(fetched);
       if (hints & kStream)
         strip([&](auto result, size_t at) HWY_ATTR {
@@ -144,6 +144,7 @@ HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, H
         strip([&](auto result, size_t at) HWY_ATTR { hn::StoreU(result, d, out + at); });
     }
   }
+  for (; also && i + 2 * hn::Lanes(d) <= count; i += 2 * hn::Lanes(d)) put(d, i), put(d, i + hn::Lanes(d));
   for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) put(d, i);
   for (; i < count; ++i) put(one, i);
   if (hints & kStream) hwy::FlushStream();
