@@ -11,12 +11,12 @@ enum class Kind : uint8_t {
   // Of the call numbered `sequence`:
   data,             // one block of a transfer
   fragment,         // part of one, if it is too large for a message
-  offer,            // a Window from which the receiver reads a whole transfer
+  offer,            // any Grants, in place of a clear-to-send; then a Window from which a whole transfer is read
   attachment,       // the same, of memory that only the kernel can read for it
-  refusal,          // of an attachment, from the block whose number follows as a uint32_t
+  refusal,          // of an attachment: a Credit for the blocks before the one that cannot be read
   request_to_send,  // the sender has spent its eager budget, and waits for a clear-to-send
   clear_to_send,    // the receiver has started the call; carries its Grants
-  credit,           // how many blocks of a transfer have been consumed, as a uint32_t
+  credit,           // a Credit
   no_more,          // to a rank that has asked: the sender has no further data for it
   // Of a point-to-point message, whose tag is `sequence`:
   message,       // the whole of it
@@ -56,6 +56,17 @@ struct Grant {
   Window window;
   uint16_t transfer, ticket;
   uint32_t epoch;  // of the link that the window's keys are for
+};
+
+static_assert(sizeof(Window) < sizeof(Grant), "an offer's size tells how many Grants it has");
+
+struct Placed {
+  uint16_t ticket, blocks;
+};
+
+struct Credit {
+  uint32_t consumed;  // blocks of the transfer
+  Placed placed;      // of the reply to them, in place of a message of its own
 };
 
 struct Announcement {

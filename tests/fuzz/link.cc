@@ -45,7 +45,7 @@ std::string message_for(const Call& call, FuzzedDataProvider& input) {
   header.transfer = input.ConsumeIntegralInRange(0, 3);
   header.kind = static_cast<Kind>(input.ConsumeIntegralInRange(0, 11));
   header.charged = input.ConsumeBool();
-  header.bytes = input.PickValueInArray<size_t>({whole % kChunk, kChunk, whole / kRanks % kChunk, 0, sizeof(uint32_t),
+  header.bytes = input.PickValueInArray<size_t>({whole % kChunk, kChunk, whole / kRanks % kChunk, 0, sizeof(Credit),
                                                  sizeof(Window), sizeof(Grant), sizeof(Announcement),
                                                  input.ConsumeIntegral<uint16_t>()});
   std::string payload = header.kind == Kind::data ? "" : input.ConsumeRandomLengthString(sizeof(Grant));

@@ -103,6 +103,7 @@ template <bool kBulk>
   if (sink && !receives) copy_bytes(sink, value, bytes, hints);
   for (const Step::Source& source : step.sources)
     if (source.remote()) receives_[source.receive].release<kBulk>(block);
+  if constexpr (kBulk) std::ranges::for_each(sends, &Send::announce);
   if (kBulk && trace_) [[unlikely]]
     trace_->chunk(verb(step), block, bytes, began);
   return true;

@@ -21,7 +21,7 @@ class AttachedSend {
   static bool reserve(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/, const std::byte* /*spent*/) {
     return true;
   }
-  static bool post(SendEnd& /*end*/, uint32_t /*block*/, const std::byte* /*value*/, size_t /*bytes*/) { return true; }
+  static void post(SendEnd& /*end*/, uint32_t /*block*/, const std::byte* /*value*/, size_t /*bytes*/) {}
   static void pause(SendEnd& /*end*/) {}
   bool finished(const SendEnd& end) const {
     return end.credited == end.transfer.blocks || next_ == end.transfer.blocks;
@@ -54,7 +54,7 @@ class AttachedReceive {
       end_.arrived = block + 1;
       return true;
     }
-    end_.contact.note(Kind::refusal, end_.transfer.number, as_payload(block));
+    end_.credit(block, Kind::refusal);
     return false;
   }
 

@@ -43,6 +43,7 @@ void Contact::close() {
   hear();
   peer.for_room.leave(for_room_);
   delivery.reset(peer);
+  notice = {};
   heard_ = requested_ = exposed_ = lacks_room_ = false;
 }
 

@@ -47,6 +47,7 @@ struct CallState {
   bool unannounced = false;              // blocks have been placed, and their receiver not told
   uint32_t offers = 0;                   // that their readers have not finished with
   std::array<Buffer, 2> buffers;         // input and output, of a bulk call
+  std::vector<Grant> grants;             // for the contact that is being opened, until they are sent
 };
 
 class Contact {
@@ -78,6 +79,12 @@ class Contact {
     note({call.stream_id, call.signature.shape, call.id.sequence, call.signature.call, transfer, 0, 0, kind}, payload);
   }
 
+  // Sends `notice`, unless a credit has taken it along.
+  void announce() {
+    if (notice.blocks)
+      note({.sequence = std::exchange(notice.blocks, 0), .transfer = notice.ticket, .kind = Kind::placed});
+  }
+
   // Opens a transfer's place in the caller's buffer to the peer, if its kind and the link allow.
   bool expose(const Transfer& transfer, Window& window);
   bool attach(const Transfer& transfer, Window& window);
@@ -102,6 +109,7 @@ class Contact {
   Peer& peer;
   const Transfers::With& plan;
   Delivery delivery;
+  Placed notice{};  // only within one step
 
  private:
   bool request_to_send(size_t bytes);
@@ -144,7 +152,10 @@ struct SendEnd : TransferEnd {
     ++call.counters.data_messages;
   }
   void offer(Kind kind, const Window& window) const {
-    contact.note(header_of(kind), as_payload(window));
+    call.grants.push_back({window});
+    const auto all = std::as_bytes(std::span(call.grants));
+    contact.note(header_of(kind), all.first(all.size() - sizeof(Grant) + sizeof window));
+    call.grants.clear();
     call.counters.bytes_sent += transfer.total();
     ++call.offers;
   }
@@ -155,7 +166,9 @@ struct SendEnd : TransferEnd {
 
 struct ReceiveEnd : TransferEnd {
   using TransferEnd::TransferEnd;
-  void credit(uint32_t consumed) const { contact.note(Kind::credit, transfer.number, as_payload(consumed)); }
+  void credit(uint32_t consumed, Kind kind = Kind::credit) const {
+    contact.note(kind, transfer.number, as_payload(Credit{consumed, std::exchange(contact.notice, {})}));
+  }
 
   uint32_t arrived = 0;  // blocks
 };

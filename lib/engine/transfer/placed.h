@@ -22,18 +22,21 @@ class MappedSend {
     end.count(bytes);
     if (end.room != value) copy_bytes(end.room, value, bytes, end.transfer.hints & kFar);
     end.call.unannounced = true;
-    if (++unannounced_ == kBlocksPerNotice || block + 1 == end.transfer.blocks) pause(end);
+    if (++unannounced_ < kBlocksPerNotice && block + 1 < end.transfer.blocks) return;
+    // The step of a reply is about to release the block that it answers, which may send a credit.
+    end.transfer.reply_to < 0 ? pause(end) : prepare_notice(end);
   }
   void pause(SendEnd& end) {
-    if (unannounced_)
-      end.contact.note({.sequence = std::exchange(unannounced_, 0), .transfer = ticket_, .kind = Kind::placed});
+    prepare_notice(end);
+    end.contact.announce();
   }
   static bool finished(const SendEnd& /*end*/) { return true; }
 
  private:
+  void prepare_notice(SendEnd& end) { end.contact.notice = {ticket_, std::exchange(unannounced_, 0)}; }
+
   std::byte* window_;
-  uint16_t ticket_;
-  uint32_t unannounced_ = 0;
+  uint16_t ticket_, unannounced_ = 0;
 };
 
 // Where a card writes to the window, from a buffer that it can pin: a write with immediate is block and notice at once.

@@ -48,21 +48,23 @@ bool Receive::take_fragment(const Payload& payload) {
   return true;
 }
 
+std::optional<Window> Receive::offered(const Payload& payload) const {
+  if (!end_.transfer.large || end_.arrived || payload.bytes % sizeof(Grant) != sizeof(Window)) return {};
+  const auto window = Payload{payload.data + payload.bytes - sizeof(Window)}.read<Window>();
+  return window.bytes == end_.transfer.window() ? std::optional(window) : std::nullopt;
+}
+
 bool Receive::take_offer(const Payload& payload) {
-  if (!end_.transfer.large || end_.arrived || payload.bytes != sizeof(Window)) return false;
-  const auto window = payload.read<Window>();
-  if (window.bytes != end_.transfer.window()) return false;
-  const std::byte* mapped = end_.link->map(window, mapping_);
+  const std::optional<Window> window = offered(payload);
+  const std::byte* mapped = window ? end_.link->map(*window, mapping_) : nullptr;
   if (mapped) rest_.emplace<OfferedReceive>(end_, mapped, *mapping_);
   return mapped != nullptr;
 }
 
 bool Receive::take_attachment(const Payload& payload) {
-  if (!end_.transfer.large || end_.arrived || payload.bytes != sizeof(Window)) return false;
-  const auto window = payload.read<Window>();
-  if (window.bytes != end_.transfer.window()) return false;
-  rest_.emplace<AttachedReceive>(end_, window);
-  return true;
+  const std::optional<Window> window = offered(payload);
+  if (window) rest_.emplace<AttachedReceive>(end_, *window);
+  return window.has_value();
 }
 
 void Receive::park() {

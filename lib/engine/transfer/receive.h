@@ -81,6 +81,7 @@ class Receive {
   bool fetch(uint32_t block);
   bool pass_on(const Arrival& arrival);
   std::optional<Grant> open();
+  std::optional<Window> offered(const Payload& payload) const;
   // These are false if it is not what this end expects.
   bool take_data(const Payload& payload);
   bool take_fragment(const Payload& payload);

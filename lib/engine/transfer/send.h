@@ -1,6 +1,6 @@
-// The sending end of a transfer, whichever way its blocks go. For each block in turn: permitted(), reserve(), post().
-// Asking for permission may make this rank speak, which would undo a reservation, so a step that has several sends
-// gets all its permissions first.
+// The sending end of a transfer, whichever way its blocks go. For each block in turn: permitted(), reserve(), post(),
+// and announce() once the step has released its operands. Asking for permission may make this rank speak, which would
+// undo a reservation, so a step that has several sends gets all its permissions first.
 #pragma once
 
 #include <variant>
@@ -42,6 +42,8 @@ class Send {
     if constexpr (!kBulk) return StagedSend::post<false>(end_, block, value, bytes);
     std::visit([&](auto& way) { way.post(end_, block, value, bytes); }, way_);
   }
+
+  void announce() { end_.contact.announce(); }
 
   // Whether the blocks go with no work at this end.
   bool passive() const {

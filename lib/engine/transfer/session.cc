@@ -45,16 +45,31 @@ void Session::open_windows(std::span<std::byte> in, std::span<std::byte> out) {
   call_.buffers[0].take(in.data(), in.size());
   call_.buffers[1].take(out.data(), out.size());
   const bool attaches = !plan_.tries_attaching || trials_.begin();
+  std::vector<Grant>& grants = call_.grants;
   for (Contact& contact : contacts_) {
-    grants_.clear();
+    grants.clear();
     for (const uint32_t index : contact.plan.receives) {
-      if ((grants_.size() + 1) * sizeof(Grant) > plan_.max_payload) break;
-      if (const auto grant = receives_[index].open()) grants_.push_back(*grant);
+      if ((grants.size() + 1) * sizeof(Grant) + sizeof(Window) > plan_.max_payload) break;
+      if (const auto grant = receives_[index].open()) grants.push_back(*grant);
     }
-    if (contact.plan.must_clear || !grants_.empty())
-      contact.note(Kind::clear_to_send, 0, std::as_bytes(std::span(grants_)));
+    const uint32_t offers = call_.offers;
     for (const uint32_t index : contact.plan.sends) sends_[index].open(attaches);
+    if (call_.offers == offers && (contact.plan.must_clear || !grants.empty()))
+      contact.note(Kind::clear_to_send, 0, std::as_bytes(std::span(grants)));
   }
+}
+
+void Session::take_grants(const Contact& contact, const Payload& payload) {
+  for (size_t index = 0; plan_.bulk && index < payload.bytes / sizeof(Grant); ++index)
+    if (const auto grant = payload.read<Grant>(index); grant.transfer < contact.plan.sends.size())
+      sends_[contact.plan.sends[grant.transfer]].take_grant(grant);
+}
+
+void Session::take_credit(Contact& contact, const Header& header, const Credit& credit) {
+  if (header.transfer < contact.plan.sends.size())
+    sends_[contact.plan.sends[header.transfer]].take_credit(credit.consumed, header.kind == Kind::refusal);
+  if (Tickets::Holder* holder = credit.placed.blocks ? contact.peer.tickets.holder(credit.placed.ticket) : nullptr)
+    holder->count_placed(credit.placed.blocks);
 }
 
 bool Session::differs(const Peer& peer, const Header& header, const Signature& mine) const {
@@ -66,7 +81,7 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
   const auto contact =
       std::ranges::lower_bound(contacts_, peer.rank, {}, [](const auto& one) { return one.peer.rank; });
   if (contact == contacts_.end() || &contact->peer != &peer) return differs(peer, header, call_.signature);
-  const std::vector<uint32_t>&sends = contact->plan.sends, &receives = contact->plan.receives;
+  const std::vector<uint32_t>& receives = contact->plan.receives;
   contact->hear();
   call_.wake();
 
@@ -74,25 +89,20 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
     case Kind::request_to_send:
       if (!contact->plan.must_clear) contact->note(Kind::clear_to_send, 0);
       return false;
-    case Kind::clear_to_send:
-      for (size_t index = 0; plan_.bulk && index < payload.bytes / sizeof(Grant); ++index)
-        if (const auto grant = payload.read<Grant>(index); grant.transfer < sends.size())
-          sends_[sends[grant.transfer]].take_grant(grant);
-      return false;
+    case Kind::clear_to_send: return take_grants(*contact, payload), false;
     case Kind::credit:
     case Kind::refusal:
-      if (header.transfer < sends.size() && payload.bytes == sizeof(uint32_t))
-        sends_[sends[header.transfer]].take_credit(payload.read<uint32_t>(), header.kind == Kind::refusal);
+      if (payload.bytes == sizeof(Credit)) take_credit(*contact, header, payload.read<Credit>());
       return false;
     case Kind::no_more:
       if (receives.empty() || call_.awaited != &*contact || delivering_) return false;
       if (const ReceiveEnd& end = receives_[receives[0]].end_; end.arrived == 0)
         differs(peer, header, {end.header.shape, call_.signature.call});
       return false;
-    case Kind::data:
-    case Kind::fragment:
     case Kind::attachment:
-    case Kind::offer: break;
+    case Kind::offer: take_grants(*contact, payload); break;
+    case Kind::data:
+    case Kind::fragment: break;
     default: return false;
   }
   if (header.transfer >= receives.size()) return differs(peer, header, call_.signature);

@@ -77,6 +77,8 @@ class Session final : Recipient {
   bool accept(Peer& peer, const Header& header, const Payload& payload) override;
   bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
   void open_windows(std::span<std::byte> in, std::span<std::byte> out);
+  void take_grants(const Contact& contact, const Payload& payload);
+  void take_credit(Contact& contact, const Header& header, const Credit& credit);
   bool await_delivery();
   void close_in_full() noexcept;
 
@@ -90,7 +92,6 @@ class Session final : Recipient {
   const Transfers& plan_;
   Peers& peers_;
   std::vector<Payload> slots_;
-  std::vector<Grant> grants_;
   AttachTrials trials_;
 };
 
