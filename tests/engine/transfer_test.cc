@@ -62,7 +62,7 @@ class End final : public Task {
     next_ += moved;
     session_.flush(moved);
     if ((done = next_ == transfer_.blocks && session_.settle())) {
-      session_.close();
+      session_.close<true>();
       if (sends_) std::ranges::fill(data_, std::byte{0});
       return true;
     }

@@ -147,7 +147,7 @@ template <bool kBulk>
 }
 
 // Each step takes a turn, on the blocks that the step before it has finished. True if any did one.
-bool Execution::advance_bulk() {
+bool Execution::advance_bulk(unsigned spins) {
   const uint32_t blocks = schedule_.blocks, retired = step_ == end_step_ ? blocks : done_.back();
   uint32_t limit = step_ == first_step_ ? std::min(blocks, retired + window_) : blocks;
   if (mirror_) limit = std::min(limit, mirror_->fetched());
@@ -157,7 +157,7 @@ bool Execution::advance_bulk() {
     const uint32_t before = done, stop = std::min(limit, step->blocks);
     if (!step->sink && std::ranges::all_of(std::span(sends_ + step->first_send, step->sends), &Send::passive))
       done = std::max(done, stop);
-    while (done < stop && done - before < schedule_.burst && try_step<true>(*step, done)) ++done;
+    while (done < stop && done - before < schedule_.burst && try_step<true>(*step, done, spins)) ++done;
     if (done >= step->blocks) done = limit;
     moved |= done != before;
     limit = done;
@@ -190,7 +190,7 @@ template <bool kBulk>
   if constexpr (kBulk) session_.check_buffers();
   if (untidy_) tidy();
   if constexpr (kBulk) stop_mirror();
-  session_.close();
+  session_.close<kBulk>();
   return true;
 }
 
@@ -211,9 +211,18 @@ void Execution::stop_mirror() noexcept {
   if (mirror_) std::exchange(mirror_, nullptr)->stop();
 }
 
+// With one block the steps can only go in turn, so spinning in one holds up no other.
+[[gnu::noinline]] bool Execution::try_bulk_at_once(unsigned spins) {
+  begin<true>();
+  return !session_.failed() && advance_bulk(spins) && step_ == end_step_ && conclude<true>();
+}
+
 bool Execution::try_at_once(bool patient) {
+  const unsigned spins = patient ? schedule_.spins : 1;
+  if (schedule_.transfers.bulk) [[unlikely]]
+    return try_bulk_at_once(spins);
   begin<false>();
-  return !session_.failed() && advance_single(shortcuts_.data(), patient ? schedule_.spins : 1) && conclude<false>();
+  return !session_.failed() && advance_single(shortcuts_.data(), spins) && conclude<false>();
 }
 
 Execution::Outcome Execution::advance(Task& task) {
@@ -222,7 +231,7 @@ Execution::Outcome Execution::advance(Task& task) {
   bool moved = !begun_;
   if (!begun_) {
     if (!session_.linked() && !session_.link_up()) return Outcome::blocked;
-    quick_ = !bulk && !trace_;
+    quick_ = !trace_ && (!bulk || (schedule_.blocks == 1 && !mirror_));
     bulk ? begin<true>() : begin<false>();
     shortcut_ = shortcuts_.data();
     if (session_.failed()) return Outcome::blocked;

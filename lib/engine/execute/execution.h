@@ -75,7 +75,8 @@ class Execution {
   std::byte* address(const Local& local, uint32_t block) const;
   bool try_any_step(const Step& step, unsigned spins);
   bool advance_single(const Shortcut* next, unsigned spins);
-  bool advance_bulk();
+  bool advance_bulk(unsigned spins = 1);
+  bool try_bulk_at_once(unsigned spins);
   template <bool kBulk>
   bool conclude();
   void tidy();

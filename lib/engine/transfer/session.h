@@ -63,8 +63,9 @@ class Session final : Recipient {
   }
   // Throws if the call's results may have been spoilt.
   void check_buffers() const;
+  template <bool kBulk>
   [[gnu::always_inline]] void close() noexcept {
-    if (call_.known || call_.noted || call_.task) close_in_full();
+    if (kBulk || call_.known || call_.noted || call_.task) close_in_full();
   }
 
   // After a failure: stop(), wait until no contact can touch the buffers, and abandon().
