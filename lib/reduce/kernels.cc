@@ -130,8 +130,7 @@ HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, H
     const Fetcher fetcher(out, also, a, b, hints);
     const size_t end = count * sizeof(T);
     for (size_t fetched = i * sizeof(T); i * sizeof(T) + kStrip <= end; i += kStrip / sizeof(T)) {
-      for (; fetched <= std::min(i * sizeof(T) + kAhead, end - kStrip); fetched += kStrip)
-        fetcher.fetch_strip(fetched);
+      for (; fetched <= std::min(i * sizeof(T) + kAhead, end - kStrip); fetched += kStrip) fetcher.fetch_strip(fetched);
       if (hints & kStream)
         strip([&](auto result, size_t at) HWY_ATTR {
           hn::Stream(result, d, out + at);

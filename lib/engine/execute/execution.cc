@@ -126,13 +126,14 @@ template <bool kBulk>
     return copy_bytes(address<false>(step.sink, 0), address<false>(shortcut.source, 0), shortcut.bytes, step.hints),
            true;
   }
-  if (!from->arrived<false>(0, spins)) return false;
   if (shortcut.form == Form::combine) {
+    const StandardFloats standard;  // while the operand is on its way
+    if (!from->arrived<false>(0, spins)) return false;
     const std::byte *first = address<false>(shortcut.source, 0), *second = from->data<false>(0);
     if (shortcut.remote_first) std::swap(first, second);
-    const StandardFloats standard;
     step.kernel(address<false>(step.sink, 0), nullptr, first, second, step.last, step.hints);
   } else {
+    if (!from->arrived<false>(0, spins)) return false;
     copy_bytes(address<false>(step.sink, 0), from->data<false>(0), shortcut.bytes, step.hints);
     counters_.bytes_copied += shortcut.bytes;
   }

@@ -31,9 +31,10 @@ struct StagedSend {
   template <bool kBulk = true>
   [[gnu::always_inline]] static void post(SendEnd& end, uint32_t block, const std::byte* value, size_t bytes) {
     end.count(bytes);
-    end.header.stream = end.call.stream_id;
+    // The link's loads are wider than these stores, and would wait for each to reach the cache.
+    if (end.header.stream != end.call.stream_id) end.header.stream = end.call.stream_id;
+    if (const bool charged = end.contact.charge(bytes); end.header.charged != charged) end.header.charged = charged;
     end.header.sequence = end.call.id.sequence;
-    end.header.charged = end.contact.charge(bytes);
     Region* lent = nullptr;
     if constexpr (kBulk) {
       end.header.bytes = bytes;

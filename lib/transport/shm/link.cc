@@ -86,7 +86,10 @@ void ShmLink::send(const Header& header) {
     reserved_.slot == kOwnSlot ? loans_.lend(reserved_.start, sent_) : pair_.send(reserved_, header.bytes);
     std::memcpy(cell.payload, &reserved_.start, sizeof reserved_.start);
   }
-  std::memcpy(&cell.header, &header, offsetof(Header, link_word));
+  // `sequence` has just been stored, so it is loaded alone.
+  std::memcpy(&cell.header, &header, offsetof(Header, sequence));
+  std::memcpy(&cell.header.call, &header.call, offsetof(Header, link_word) - offsetof(Header, call));
+  cell.header.sequence = header.sequence;
   std::atomic_ref(cell.header.link_word).store(++sent_ << 8 | reserved_.slot, std::memory_order_release);
   // The next message then need not wait for its line, unless the peer has begun to look at it.
   fetch_for_writing(&out_[sent_ & mask_]);
