@@ -346,6 +346,30 @@ TEST(SharedMemory, AllocatedBuffersAreReducedWithoutACopy) {
   });
 }
 
+TEST(SharedMemory, AnAllreduceOnSharedBuffersIsOneMessageAtEachEnd) {
+  World(2).run([](tutti_comm* comm, int /*rank*/) {
+    const auto notes_of_a_call = [&] {
+      const uint64_t before = counter(comm, "control_messages");
+      EXPECT_EQ(Trial(comm, {.count = 1 << 14, .memory = Memory::allocated}).run(), "");
+      return counter(comm, "control_messages") - before;
+    };
+    notes_of_a_call();
+    for (int call = 0; call < 50; ++call) EXPECT_EQ(notes_of_a_call(), 2);
+  });
+}
+
+// One that never has to wait ends without a request, and must leave nothing behind for the next.
+TEST(SharedMemory, WarmCallsOfOneLargeBlockAreRight) {
+  World(2).run([](tutti_comm* comm, int rank) {
+    std::vector<int> in(1 << 13), out = in;
+    for (int call = 0; call < 2000; ++call) {
+      in.front() = in.back() = call + rank;
+      ASSERT_EQ(tutti_allreduce(comm, in.data(), out.data(), in.size(), TUTTI_INT32, TUTTI_SUM), TUTTI_OK);
+      ASSERT_EQ(std::pair(out.front(), out.back()), std::pair(2 * call + 1, 2 * call + 1));
+    }
+  });
+}
+
 TEST(SharedMemory, LargeExchangesAreReadByTheKernelAsTheSettingSays) {
   int probe = 0;
   if (const iovec word{&probe, sizeof probe}; process_vm_readv(getpid(), &word, 1, &word, 1, 0) < 0)
