@@ -160,6 +160,26 @@ TEST(Budget, LinksToEveryRankOfEveryJobFit) {
   EXPECT_LE(total({}, {1000}), 512 << 20);
 }
 
+// The kernel pins whole pages.
+TEST(Budget, NoLimitLetsBuffersOrEarlierLinksTakeALinksRoom) {
+  using namespace support;
+  constexpr int kRanks = 6;
+  for (uint64_t limit = 400 << 10; limit < 800 << 10; limit += 20 << 10) {
+    StrictJob job(strict::kProfiles[0],
+                  {.ranks = kRanks, .cards = 2, .locked_limit = limit, .settings = "TUTTI_LOG=error"});
+    job.fabric.set_prompt(true);
+    job.in_threads([&](tutti_comm* comm, int /*rank*/) {
+      std::deque<Trial> held;
+      for (int call = 0; call < 8; ++call)
+        ASSERT_EQ(
+            held.emplace_back(comm, Case{.call = Call::broadcast, .count = 4200, .memory = Memory::registered}).run(),
+            "")
+            << limit;
+      ASSERT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 12, .memory = Memory::plain}).run(), "") << limit;
+    });
+  }
+}
+
 // The buffers would fit beside the first job's links, and leave the second's no room.
 TEST(Budget, OneJobsBuffersLeaveRoomForAnothersLinks) {
   using namespace support;

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "lib/base/error.h"
+#include "lib/memory/arena.h"
 
 namespace tutti::core {
 
@@ -49,12 +50,19 @@ size_t first_ring_bytes(int ranks, size_t max_payload) {
   return std::max(std::bit_floor(std::min(kFirstRings / ranks, max_payload / 2)), kLeastFirstRing);
 }
 
+size_t both_rings(size_t one_way) { return round_up(2 * one_way, page_size()); }
+
 size_t least_link_bytes(int ranks, size_t max_payload, size_t cards = 1, size_t lanes = 1) {
-  const size_t one_way = first_ring_bytes(ranks, max_payload) + kLeastRing * record_bytes(max_payload);
-  return cards * 2 * one_way + lanes * kQueueBytes;
+  const size_t rings =
+      both_rings(first_ring_bytes(ranks, max_payload)) + both_rings(kLeastRing * record_bytes(max_payload));
+  return cards * rings + lanes * kQueueBytes;
 }
 
 }  // namespace
+
+size_t pinned_bytes(std::span<const std::byte> memory) {
+  return round_up(reinterpret_cast<uintptr_t>(memory.data()) % page_size() + memory.size(), page_size());
+}
 
 size_t affordable_payload(const LockedMemory& locked, int ranks) {
   if (!locked.limit) return kLongestPayload;
@@ -89,7 +97,7 @@ size_t PinBudget::least_link(size_t cards, size_t lanes) const {
 }
 
 int64_t PinBudget::ring_bytes(size_t cards, size_t records) const {
-  return static_cast<int64_t>(cards * 2 * records * record_bytes(max_payload_));
+  return static_cast<int64_t>(cards * both_rings(records * record_bytes(max_payload_)));
 }
 
 PinBudget::Sums PinBudget::new_link(size_t cards, size_t lanes) const {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "lib/transport/verbs/flow.h"
 #include "lib/verbs/locked_memory.h"
@@ -14,6 +15,9 @@ namespace tutti::core {
 inline constexpr size_t kQueueBytes = 48 << 10;
 // Sizes of a ring that has grown, in longest records.
 inline constexpr size_t kLeastRing = 2, kFullRing = 40;
+
+// The kernel counts every page that a region touches.
+size_t pinned_bytes(std::span<const std::byte> memory);
 
 // The longest payload for which the links of a new job fit. Throws if even the few that an allreduce needs do not.
 size_t affordable_payload(const LockedMemory& locked, int ranks);

@@ -11,7 +11,7 @@ namespace {
 struct Pin {
   Pin(const PinBudget& budget, std::shared_ptr<Card> owner, std::span<std::byte> memory)
       : card(std::move(owner)),
-        charge(budget, {.pinned = std::ssize(memory)}),
+        charge(budget, {.pinned = static_cast<int64_t>(pinned_bytes(memory))}),
         region(card->domain, memory, kWritableByPeer) {}
 
   std::shared_ptr<Card> card;
@@ -91,7 +91,7 @@ std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std
   const LockedMemory locked = LockedMemory::now();
   std::string reason = locked.advice();
   try {
-    if (memory.size() <= budget->spare(locked)) {
+    if (pinned_bytes(memory) <= budget->spare(locked)) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
       const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory), [born = fork_depth.load()](Pin* ended) {
         if (born == fork_depth) delete ended;
