@@ -34,7 +34,7 @@ struct Function {
   F(Pack) F(Type_create_keyval) F(Type_free) F(Type_get_attr) F(Type_set_attr) F(Type_size_x)                        \
   F(Type_get_contents) F(Type_get_contents_c) F(Type_get_envelope) F(Type_get_envelope_c) F(Type_get_extent_x)       \
   F(Type_get_true_extent_x) F(Type_commit) F(Type_create_hvector) F(Type_create_struct) F(Unpack)                    \
-  F(Barrier) F(Barrier_init) F(Free_mem)
+  F(Allgather_init) F(Barrier) F(Free_mem)
 // clang-format on
 
 struct Abi {

@@ -29,12 +29,15 @@ void count_passed_start(Handle handle) {
 }
 
 // Open MPI 5's Fortran bindings store their arrays in the request of a collective, so there it has to be one.
-bool handles_hold_arrays() { return host.front.open_mpi && host.Barrier_init.address; }
+// And one with work to do, since a barrier of one rank gets a plain request.
+bool handles_hold_arrays() { return host.front.open_mpi && host.Allgather_init.address; }
 
 Handle new_handle() {
+  static char from, to;
   Handle handle = 0;
-  const int code = handles_hold_arrays() ? host.Barrier_init(host.self, host.null_info, &handle)
-                                         : host.Recv_init(nullptr, 0, host.byte, 0, 0, host.self, &handle);
+  const int code = handles_hold_arrays()
+                       ? host.Allgather_init(&from, 1, host.byte, &to, 1, host.byte, host.self, host.null_info, &handle)
+                       : host.Recv_init(nullptr, 0, host.byte, 0, 0, host.self, &handle);
   if (code != kSuccess) throw Refusal{code};
   return handle;
 }
