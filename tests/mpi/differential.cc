@@ -293,8 +293,7 @@ void across_groups(Step& step) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  TRAP_FLOATING_POINT();
-  MPI_Init(&argc, &argv);
+  WITH_TRAPS(MPI_Init(&argc, &argv));
   if (argc != 4) return MPI_Abort(MPI_COMM_WORLD, 2);
   int rank = 0, handled = 0, passed = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -14,5 +14,10 @@
     abort();                                                                 \
   } while (0)
 
-/* As Fortran programs are often built to. */
+/* As Fortran programs are often built to, from before MPI_Init. MPICH 5's UCX divides 0 by 0 in there. */
 #define TRAP_FLOATING_POINT() feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW)
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION >= 50000000
+#define WITH_TRAPS(init) ((init), TRAP_FLOATING_POINT())
+#else
+#define WITH_TRAPS(init) (TRAP_FLOATING_POINT(), (init))
+#endif

@@ -515,8 +515,7 @@ int main(int argc, char** argv) {
                                                  CHECK(unusual_types)};
   int level = 0;
   const int wanted = argc > 1 && argv[1] == std::string("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-  TRAP_FLOATING_POINT();
-  MPI_Init_thread(&argc, &argv, wanted, &level);
+  WITH_TRAPS(MPI_Init_thread(&argc, &argv, wanted, &level));
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   EXPECT(level >= wanted && size > 1 && argc > 1);
