@@ -160,7 +160,7 @@ TEST(Budget, LinksToEveryRankOfEveryJobFit) {
   EXPECT_LE(total({}, {1000}), 512 << 20);
 }
 
-// The kernel pins whole pages.
+// The kernel pins whole pages, and several links open at once.
 TEST(Budget, NoLimitLetsBuffersOrEarlierLinksTakeALinksRoom) {
   using namespace support;
   constexpr int kRanks = 6;

@@ -126,12 +126,16 @@ bool Handshake::step(Connection& connection) {
 }
 
 void Handshake::offer() {
-  mine_.allowance = host_.budget->least_link() + host_.budget->link_bonus(LockedMemory::now());
   mine_.queue_pairs = host_.settings.queue_pairs;
   mine_.managed = host_.settings.connection_manager;
   if (request_.again) host_.survey_again();
   mine_.port_count = host_.offers().size();
   std::copy(host_.offers().begin(), host_.offers().end(), mine_.ports.begin());
+
+  const PinBudget& budget = *host_.budget;
+  const size_t widest = budget.least_link(std::min<size_t>(mine_.port_count, kMaxRails), kMaxRails);
+  mine_.allowance = std::min(budget.least_link() + budget.link_bonus(LockedMemory::now()), widest);
+  bonus_.emplace(budget, PinBudget::Sums{.promised = static_cast<int64_t>(mine_.allowance - budget.least_link())});
 }
 
 // Routers spread traffic over their paths by flow, so a single queue pair would keep to one. A further one is cheap
@@ -183,6 +187,7 @@ void Handshake::set_up(Connection& connection) {
   }
   connection.rings = std::make_unique<Rings>(budget.first_ring(), connection.lanes, budget,
                                              budget.new_link(rails.size(), connection.lanes.size()));
+  bonus_.reset();
   const auto start = RingCursor::first(connection.rings->bytes() - kOfferBytes);
   connection.feed.rank = request_.rank;
   connection.feed.outflow = Outflow(start);

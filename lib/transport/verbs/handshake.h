@@ -74,6 +74,7 @@ class Handshake {
   Time next_try_{}, last_try_{};  // to connect a lane that has timed out
   Time tested_by_{};
   Record mine_{}, theirs_{};
+  std::optional<PinBudget::Charge> bonus_;  // set aside from the offer until the set-up, as other links open meanwhile
 };
 
 }  // namespace tutti::core
