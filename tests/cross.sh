@@ -23,7 +23,7 @@ unpack() {
 
 compile() {
   export PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG=pkg-config
-  "$top/scripts/build" . --host=aarch64-linux-gnu --without-mpi --disable-static --enable-werror CXXFLAGS=-O1 \
+  "$top/scripts/build" . --host=aarch64-linux-gnu --without-mpi --disable-static --enable-werror CXXFLAGS=-O2 \
     CPPFLAGS="-isystem $root/usr/include -isystem $root/usr/include/aarch64-linux-gnu" \
     LDFLAGS="-Wl,-rpath-link,$libraries" -- all tests/unit_test
 }

@@ -63,13 +63,15 @@ void expect_reference(tutti_dtype dtype, tutti_op op, const std::vector<std::vec
 TEST(Kernels, EveryTypeAndOpAtEveryPosition) {
   on_every_target([] {
     std::mt19937_64 random(1);
+    std::vector<size_t> counts{0, 7, 65, 1100};
+    counts.resize(44, 1);  // the end of a buffer has code of its own
     for (tutti_dtype dtype = 0; dtype <= TUTTI_BOOL; ++dtype) {
       for (tutti_op op = 0; op <= TUTTI_MAXLOC; ++op) {
         if (!has_meaning(dtype, op)) {
           EXPECT_THROW(Reducer(dtype, op, width_of(dtype), false), std::runtime_error);
           continue;
         }
-        for (const size_t count : {0, 1, 7, 65, 1100}) {
+        for (const size_t count : counts) {
           for (const size_t operands : {2, 3, 7}) {
             std::vector inputs(operands, std::vector<uint64_t>(count));
             for (auto& input : inputs) std::ranges::generate(input, [&] { return any_element(random, dtype); });

@@ -67,25 +67,29 @@ void pairs(std::byte* out, std::byte* also, const std::byte* a_bytes, const std:
     if (also) hn::StoreU(result, tag, reinterpret_cast<T*>(also) + at);
   };
   size_t i = 0;
-#if HWY_TARGET != HWY_SCALAR
-  // Two vectors of pairs become one of first lanes and one of second lanes, by shuffles within each pair.
-  const hn::ScalableTag<T> d;
-  const auto firsts = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(hn::DupEven(y), x); };
-  const auto seconds = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(y, hn::DupOdd(x)); };
-  for (const size_t lanes = hn::Lanes(d); i + 2 * lanes <= 2 * count; i += 2 * lanes) {
-    const auto a0 = hn::LoadU(d, a + i), a1 = hn::LoadU(d, a + i + lanes);
-    const auto b0 = hn::LoadU(d, b + i), b1 = hn::LoadU(d, b + i + lanes);
-    auto first = hn::Zero(d), second = first;
-    Op::apply(d, firsts(a0, a1), seconds(a0, a1), firsts(b0, b1), seconds(b0, b1), first, second);
-    put(d, firsts(first, second), i), put(d, seconds(first, second), i + lanes);
-  }
-#endif
+#if HWY_TARGET == HWY_SCALAR
   for (const hn::CappedTag<T, 1> one; i < 2 * count; i += 2) {
     const auto lane = [&](const T* from) HWY_ATTR { return hn::LoadU(one, from + i); };
     auto first = hn::Zero(one), second = first;
     Op::apply(one, lane(a), lane(a + 1), lane(b), lane(b + 1), first, second);
     put(one, first, i), put(one, second, i + 1);
   }
+#else
+  // Two vectors of pairs become one of first lanes and one of second lanes, by shuffles within each pair.
+  const auto firsts = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(hn::DupEven(y), x); };
+  const auto seconds = [&](auto x, auto y) HWY_ATTR { return hn::OddEven(y, hn::DupOdd(x)); };
+  const auto step = [&](auto d, size_t one, size_t other) HWY_ATTR {
+    const auto a0 = hn::LoadU(d, a + one), a1 = hn::LoadU(d, a + other);
+    const auto b0 = hn::LoadU(d, b + one), b1 = hn::LoadU(d, b + other);
+    auto first = hn::Zero(d), second = first;
+    Op::apply(d, firsts(a0, a1), seconds(a0, a1), firsts(b0, b1), seconds(b0, b1), first, second);
+    put(d, firsts(first, second), one), put(d, seconds(first, second), other);
+  };
+  const hn::ScalableTag<T> d;
+  for (const size_t lanes = hn::Lanes(d); i + 2 * lanes <= 2 * count; i += 2 * lanes) step(d, i, i + lanes);
+  // Not lane by lane: for aarch64, g++ 12 miscompiles the masks of a vector with one 64-bit lane.
+  for (; i < 2 * count; i += 2) step(hn::CappedTag<T, 2>(), i, i);
+#endif
 }
 
 }  // namespace tutti::core::HWY_NAMESPACE
