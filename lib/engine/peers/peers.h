@@ -1,6 +1,8 @@
 // The ranks that this one has dealings with, and their links, which are made on first use.
 #pragma once
 
+#include <poll.h>
+
 #include "lib/base/error.h"
 #include "lib/engine/peers/peer.h"
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/options.h"
