@@ -82,14 +82,22 @@ class Running final : public Task {
   Execution execution_;
 };
 
+// As thousands of calls in flight do. Every sender then has to ask.
+void spend_eager_budgets(Job& job) {
+  for (Rank& rank : job.ranks)
+    for (const int peer : rank.group.members)
+      for (EagerBudget& budget = rank.peers[peer].budget(Traffic::collectives); budget.affords(0);) budget.charge(0);
+}
+
 class OnFakeLinks : public testing::TestWithParam<const LinkTraits*> {};
 
 TEST_P(OnFakeLinks, OverlappingCallsEndWithTheRightResults) {
   static constexpr size_t kCalls = 8;
-  for (unsigned seed = 0; seed < 40 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     const int size = 2 + static_cast<int>(seed % 7);
     Job job(size, *GetParam(), seed);
+    if (seed % 3 == 2) spend_eager_budgets(job);
     const plan::Costs costs;
     std::vector<plan::Locality> localities(size);
     for (plan::Locality& locality : localities)

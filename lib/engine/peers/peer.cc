@@ -38,7 +38,7 @@ void Peer::send_refunds() noexcept {
   for (EagerBudget& budget : budgets_) {
     const uint16_t index = &budget - budgets_.data();
     if (!budget.refund_due() || !link) continue;
-    if (try_note({.shape = budget.owed(), .transfer = index, .kind = Kind::refund}, {})) budget.refunded();
+    if (try_note({.shape = budget.owed(), .transfer = index, .kind = Kind::refund})) budget.refunded();
     mark_busy();
   }
 }

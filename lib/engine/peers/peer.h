@@ -41,6 +41,8 @@ class Peer {
 
   // Sends what needs no leave from the receiver: now if there is room, and else from a backlog. Gives its number.
   uint64_t note(Header header, std::span<const std::byte> payload = {});
+  // Now or not at all, and so ahead of the backlog.
+  bool try_note(const Header& header, std::span<const std::byte> payload = {});
   bool has_sent(uint64_t note) const { return note <= notes_ - backlog_.size(); }
 
   EagerBudget& budget(Traffic traffic) { return budgets_[static_cast<size_t>(traffic)]; }
@@ -105,7 +107,6 @@ class Peer {
     std::vector<std::byte> payload;
   };
 
-  bool try_note(const Header& header, std::span<const std::byte> payload);
   void send_refunds() noexcept;
 
   Counters& counters_;

@@ -11,8 +11,9 @@ void Contact::note(Header header, std::span<const std::byte> payload) {
 bool Contact::request_to_send(size_t bytes) {
   call.drain(peer);
   if (heard_ || budget_.affords(bytes)) return true;
-  if (!std::exchange(requested_, true)) note(Kind::request_to_send, 0);
-  return await();
+  // Data would overtake it in the backlog, and a request that comes after its call has ended shows a mismatch.
+  requested_ = requested_ || peer.try_note(header_of(Kind::request_to_send, 0));
+  return requested_ ? await() : await_room();
 }
 
 bool Contact::expose(const Transfer& transfer, Window& window) {

@@ -76,7 +76,7 @@ class Contact {
 
   void note(Header header, std::span<const std::byte> payload = {});
   void note(Kind kind, uint16_t transfer, std::span<const std::byte> payload = {}) {
-    note({call.stream_id, call.signature.shape, call.id.sequence, call.signature.call, transfer, 0, 0, kind}, payload);
+    note(header_of(kind, transfer), payload);
   }
 
   // Sends `notice`, unless a credit has taken it along.
@@ -112,6 +112,9 @@ class Contact {
   Placed notice{};  // only within one step
 
  private:
+  Header header_of(Kind kind, uint16_t transfer) const {
+    return {call.stream_id, call.signature.shape, call.id.sequence, call.signature.call, transfer, 0, 0, kind};
+  }
   bool request_to_send(size_t bytes);
 
   EagerBudget& budget_;
