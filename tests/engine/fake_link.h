@@ -40,7 +40,9 @@ class FakeLink final : public Link {
   bool establish() override { return obliges(); }
 
   std::byte* reserve(size_t bytes, const std::byte* /*spent*/) override {
-    if (out_.size() - (traits_.grows ? out_.lent.size() : 0) >= capacity() || !obliges()) return nullptr;
+    if (out_.size() - (traits_.grows ? out_.lent.size() : 0) >= capacity()) return nullptr;
+    // Room lasts until it is used, or a block for many peers would hardly ever find it in all their links at once.
+    if (!has_room_ && !(has_room_ = obliges())) return nullptr;
     room_ = std::vector<std::byte>(std::max<size_t>(bytes, 1), std::byte{0xee});
     return room_.data();
   }
@@ -105,6 +107,7 @@ class FakeLink final : public Link {
   bool obliges() { return random_() % reluctance_ == 0; }
   void queue(Wire::Message message) {
     out_.queued.push_back(std::move(message));
+    has_room_ = false;
     ++issued_;
     flush();
   }
@@ -114,6 +117,7 @@ class FakeLink final : public Link {
   std::mt19937& random_;
   const unsigned reluctance_;
   std::vector<std::byte> room_;
+  bool has_room_ = false;
   uint32_t token_ = 0;
   MappedRanges mapped_;
 };
