@@ -22,6 +22,7 @@ import tutti_torch
 from torch import nn
 
 KIB, MIB = 1 << 10, 1 << 20
+LEAST_TRIAL = 0.03  # seconds; a shorter one mostly times the ranks' uneven start
 # A name, its backend, and whether the heap is on. The first is what the others are compared with.
 CONTENDERS = [("Gloo", "gloo", False), ("Gloo again", "gloo", False), ("Tutti", "tutti", False)]
 CONTENDERS += [("Tutti, heap", "tutti", True)]
@@ -118,15 +119,17 @@ def run(race: Race, groups: list[dist.ProcessGroup], rounds: int) -> list[float]
         works[-1]()
     time.sleep(1)  # the heap gives its blocks huge pages once they have lasted this long
 
-    def trial(index: int) -> float:
+    def trial(index: int, repeats: int) -> float:
         tutti_torch.use_heap(CONTENDERS[index][2])
         dist.barrier()
         start = time.perf_counter()
-        for _ in range(race.repeats):
+        for _ in range(repeats):
             works[index]()
-        return (time.perf_counter() - start) / race.repeats
+        return (time.perf_counter() - start) / repeats
 
-    return medians([functools.partial(trial, index) for index in range(len(works))], rounds)
+    first = medians([functools.partial(trial, index, race.repeats) for index in range(len(works))], 1)
+    counts = [max(race.repeats, int(LEAST_TRIAL / seconds)) for seconds in first]
+    return medians([functools.partial(trial, index, count) for index, count in enumerate(counts)], rounds)
 
 
 def report(race: Race, seconds: list[float]) -> bool:
