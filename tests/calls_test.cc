@@ -376,13 +376,14 @@ TEST(SharedMemory, LargeExchangesAreReadByTheKernelAsTheSettingSays) {
     GTEST_SKIP() << "the kernel denies cross-memory attach";
   for (const bool attaches : {true, false}) {
     World(2, attaches ? "TUTTI_ATTACH=1" : "TUTTI_ATTACH=0").run([&](tutti_comm* comm, int /*rank*/) {
-      const auto copied = [&] {
+      const auto copied = [&](Call call) {
         const uint64_t before = counter(comm, "bytes_copied");
-        EXPECT_EQ(Trial(comm, {.call = Call::alltoall, .count = 1 << 18, .memory = Memory::plain}).run(), "");
+        EXPECT_EQ(Trial(comm, {.call = call, .count = 1 << 18, .memory = Memory::plain}).run(), "");
         return counter(comm, "bytes_copied") - before;
       };
-      copied(), copied();
-      EXPECT_EQ(copied(), attaches ? 0 : 2 << 20);
+      copied(Call::alltoall), copied(Call::alltoall);
+      EXPECT_EQ(copied(Call::alltoall), attaches ? 0 : 2 << 20);
+      EXPECT_EQ(copied(Call::scatter), attaches ? 0 : 1 << 20);
     });
   }
   World(2).run([](tutti_comm* comm, int /*rank*/) {

@@ -135,7 +135,7 @@ std::span<const Setting> all_settings() {
               "Whether calls look for buffers on a GPU. With 0, such a buffer crashes the program.",
               [](Settings& s, Value v) { return store(s.gpu_buffers, parse_switch(v)); }},
       Setting{"TUTTI_ATTACH", kSwitch, "where it proves faster",
-              "On one host, read large exchanges by cross-memory attach, if the kernel allows it.",
+              "On one host, read large exchanges and scatters by cross-memory attach, if the kernel allows it.",
               [](Settings& s, Value v) { return store(s.attach, parse_switch(v)); }},
       Setting{"TUTTI_ALGORITHM", algorithm_forms(), "by the cost model",
               "Forces algorithms, wherever they are possible and reproducible mode allows them.", parse_algorithms,

@@ -78,8 +78,8 @@ class Binder {
   // One copy by the kernel can beat two by the ranks, unless the sender's core has nothing else to do.
   bool worth_attaching(const Known& contact, const Transfer& transfer) const {
     constexpr size_t kLeastBytes = 256 << 10;
-    return placement_.attaches.value_or(true) && !call_.reduces() && transfer.total() >= kLeastBytes && contact.sends &&
-           contact.receives;
+    const bool sender_busy = (contact.sends && contact.receives) || call_.kind == plan::Collective::scatter;
+    return placement_.attaches.value_or(true) && !call_.reduces() && transfer.total() >= kLeastBytes && sender_busy;
   }
 
   // Finds the peers, and the parts that pass through scratch.

@@ -1,4 +1,4 @@
-// Decides whether an exchange is attached or staged.
+// Decides whether an exchange or a scatter is attached or staged.
 //
 // Either way can be twice as fast as the other, depending on the CPU, on what the kernel charges for pinning a page,
 // and on whether the cores share a cache. So a call that is often repeated times both now and then, in the same
