@@ -155,7 +155,10 @@ Survey survey_ports(const verbs::DeviceList& devices, const VerbsSettings& setti
           survey.problems.push_back(text(offer.name(), " ", problem));
       }
     } catch (const verbs::Error& error) {
-      survey.problems.push_back(text(error.what(), "; check the permissions of /dev/infiniband/", entry->dev_name));
+      survey.problems.push_back(text(error.what(), "; ",
+                                     error.code().value() == EMFILE
+                                         ? system_text(EMFILE)
+                                         : text("check the permissions of /dev/infiniband/", entry->dev_name)));
       std::erase_if(unmatched, [&](const std::string& name) { return name.starts_with(text(entry->name, ":")); });
     }
   }
