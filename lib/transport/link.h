@@ -92,12 +92,13 @@ class Link {
   virtual bool expose(Region& /*region*/, std::span<std::byte> /*memory*/, Window& /*window*/) { return false; }
   // Where links map: the address of a peer's window in this process, valid while `holder` is kept. Throws if it cannot.
   virtual std::byte* map(const Window& /*window*/, std::shared_ptr<Mapping>& /*holder*/) { return nullptr; }
-  // Where they do not, after reserve(): writes a block to `offset` in a peer's window, where it arrives, in order with
-  // other messages, as Kind::placed with a `sequence` of 1. False, having sent nothing, if `region` cannot be pinned.
-  virtual bool write(const Window& /*window*/, uint64_t /*offset*/, std::span<const std::byte> /*block*/,
-                     Region& /*region*/, uint16_t /*ticket*/) {
-    return false;
-  }
+  // Where they do not: when a block of `region` can be written. That takes no room, and `now` holds as room does.
+  enum class Writable { now, later, never };
+  virtual Writable reserve_write(size_t /*bytes*/, Region& /*region*/) { return Writable::never; }
+  // Writes it to `offset` in a peer's window, where it arrives, in order with other messages, as Kind::placed with a
+  // `sequence` of 1.
+  virtual void write(const Window& /*window*/, uint64_t /*offset*/, std::span<const std::byte> /*block*/,
+                     Region& /*region*/, uint16_t /*ticket*/) {}
 
   // Where the kernel may copy between the two processes. The first lets the peer's attach() succeed from then on, if
   // that works; the second opens memory of any kind to the peer's read(). That is false if it has failed.

@@ -51,13 +51,15 @@ class FakeLink final : public Link {
     if (!region) return Link::send_from(header, room, payload, region);
     queue({header, std::move(room_), {payload, header.bytes}});
   }
-  bool write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& /*region*/,
+  Writable reserve_write(size_t /*bytes*/, Region& /*region*/) override {
+    return reserve(0, nullptr) ? Writable::now : Writable::later;
+  }
+  void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& /*region*/,
              uint16_t ticket) override {
     queue({{.sequence = 1, .transfer = ticket, .kind = Kind::placed},
            {},
            block,
            std::bit_cast<std::byte*>(window.address) + offset});
-    return true;
   }
   void flush() override {
     for (; !out_.queued.empty() && (traits_.maps || obliges()); out_.queued.pop_front(), ++settled_) {

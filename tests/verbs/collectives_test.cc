@@ -97,6 +97,18 @@ TEST(Counters, DISABLED_TheSameHoldsWithMoreRanks) {
   for (const int ranks : {4, 8}) expect_efficient(ranks, false);
 }
 
+// The rings hold fewer blocks than a call has in flight, and fill in both directions.
+TEST(LockedMemory, ABufferWithinTheLimitIsNotCopied) {
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 6 << 20});
+  job.connect_all();
+  const Tally tally(job);
+  for (int seed = 0; seed < 5; ++seed) {
+    job.fabric.reseed(seed);
+    ASSERT_THAT(job.run({{.count = 3 << 18, .in_place = true, .memory = Memory::registered}}, seed), IsEmpty());
+  }
+  EXPECT_EQ(tally["bytes_copied"], 0);
+}
+
 TEST(LockedMemory, ABufferBeyondTheLimitIsStagedWithOneWarning) {
   CheckedJob job(strict::kProfiles[0], {.locked_limit = 8 << 20, .settings = "TUTTI_LOG=warn"});
   job.connect_all();

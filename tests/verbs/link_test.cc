@@ -78,19 +78,19 @@ class Stream {
     const auto message = static_cast<uint32_t>(sent_.size());
     const size_t limit = small_only_ ? 300 : random_() % 2 ? max_payload_ : size_t{1} << random_() % 13;
     const auto bytes = static_cast<uint32_t>(random_() % 8 == 0 ? limit : random_() % limit);
-    std::byte* room = link.reserve(bytes, nullptr);
-    if (!room) return false;
+    const uint64_t way = small_only_ || unsettled_.size() == kSlots ? 0 : random_() % 4;
+    const bool direct = way == 3 && exposed_ && written_ - placed_ < kSlots &&
+                        link.reserve_write(bytes, *source_) == Link::Writable::now;
+    std::byte* room = direct ? nullptr : link.reserve(bytes, nullptr);
+    if (!room && !direct) return false;
     Header header{};
     header.sequence = message;
     header.bytes = bytes;
 
-    const uint64_t way = small_only_ || unsettled_.size() == kSlots ? 0 : random_() % 4;
     const auto source =
         way == 0 ? std::span(room, bytes) : source_->memory().subspan(lent_++ % kSlots * max_payload_, bytes);
     for (size_t at = 0; at < bytes; ++at) source[at] = pattern(message, at);
-    const bool direct = way == 3 && exposed_ && written_ - placed_ < kSlots &&
-                        link.write(window_, written_ % kSlots * max_payload_, source, *source_, message % kTickets);
-    written_ += direct;
+    if (direct) link.write(window_, written_++ % kSlots * max_payload_, source, *source_, message % kTickets);
     if (way == 0) link.send(header);
     if (way != 0 && !direct) link.send_from(header, room, source.data(), way == 1 ? nullptr : source_.get());
     if (way == 1) std::ranges::fill(source, std::byte{0xee});

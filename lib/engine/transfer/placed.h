@@ -46,15 +46,17 @@ class WrittenSend {
   explicit WrittenSend(const Grant& grant) : grant_(grant) {}
 
   static bool permitted(SendEnd& /*end*/, uint32_t /*block*/, size_t /*bytes*/) { return true; }
-  static bool reserve(SendEnd& end, uint32_t /*block*/, size_t bytes, const std::byte* /*spent*/) {
-    end.room = end.link->reserve(bytes, nullptr);
-    return end.room || end.contact.await_room();
+  bool reserve(SendEnd& end, uint32_t /*block*/, size_t bytes, const std::byte* /*spent*/) const {
+    using enum Link::Writable;
+    const auto when = grant_.epoch == end.contact.peer.epoch ? end.link->reserve_write(bytes, *end.lent()) : never;
+    end.room = when == never ? end.link->reserve(bytes, nullptr) : nullptr;
+    return when == now || end.room || end.contact.await_room();
   }
   void post(SendEnd& end, uint32_t block, const std::byte* /*value*/, size_t bytes) const {
     end.count(bytes);
-    if (grant_.epoch == end.contact.peer.epoch && end.link->write(grant_.window, block * end.transfer.stride,
-                                                                  {end.home(block), bytes}, *end.lent(), grant_.ticket))
-      return;
+    if (!end.room)
+      return end.link->write(grant_.window, block * end.transfer.stride, {end.home(block), bytes}, *end.lent(),
+                             grant_.ticket);
     const Header header{.transfer = grant_.ticket, .bytes = static_cast<uint32_t>(bytes), .kind = Kind::carried};
     end.link->send_from(header, end.room, end.home(block), end.lent());
   }

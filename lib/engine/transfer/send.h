@@ -31,7 +31,7 @@ class Send {
     if constexpr (!kBulk) return StagedSend::reserve(end_, block, bytes, spent);
     return std::visit([&](auto& way) { return way.reserve(end_, block, bytes, spent); }, way_);
   }
-  // A block that is made here need not be copied. Null for a send that is passive.
+  // A block that is made here need not be copied. Null for a send that is passive, or that a card writes.
   std::byte* room() const { return end_.room; }
   // Whether sending from anywhere else is a copy to the room.
   bool copies_to_room() const { return end_.contact.peer.traits.maps; }

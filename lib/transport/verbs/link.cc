@@ -38,8 +38,10 @@ inline bool VerbsLink::can_post() const {
   return open_ && connection_.feed.outflow.has_notice() && first_->free_slots() > Lane::kSlotsForCredit;
 }
 
+inline bool VerbsLink::can_queue() const { return can_post() && issued_ - settled_ < work_.size(); }
+
 inline bool VerbsLink::has_room(size_t bytes) const {
-  return can_post() && connection_.feed.outflow.has_space(record_bytes(bytes)) && issued_ - settled_ < work_.size();
+  return can_queue() && connection_.feed.outflow.has_space(record_bytes(bytes));
 }
 
 std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
@@ -103,21 +105,25 @@ bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& wind
   return true;
 }
 
-bool VerbsLink::write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
-                      uint16_t ticket) {
-  const size_t at = bulk_lane();
-  Lane& lane = *connection_.lanes[at];
-  if (block.size() > std::min(lane.rail().local.max_message, lane.rail().remote.max_message)) return false;
-  auto source = host_.pin(region, lane.card());
-  if (!source) return false;
-  const verbs::Slice from = source->slice(block);
-  const verbs::RemotePointer to{window.address + offset, block.size(), window.keys[at]};
-  queue(lane, Lane::Request().write(to, number(Notice::Type::placed, lane, 0, ticket).raw()).add(from),
-        std::move(source), block, ticket);
-  return true;
+Link::Writable VerbsLink::reserve_write(size_t bytes, Region& region) {
+  if (!can_queue() && (poll(), !can_queue())) return Writable::later;
+  const Lane& lane = *connection_.lanes[write_lane_ = bulk_lane()];
+  const bool fits = bytes <= std::min(lane.rail().local.max_message, lane.rail().remote.max_message);
+  return fits && host_.pin(region, lane.card()) ? Writable::now : Writable::never;
 }
 
-// The lane whose turn it is, or else the first, on which reserve() made sure of a slot.
+void VerbsLink::write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
+                      uint16_t ticket) {
+  Lane& lane = *connection_.lanes[write_lane_];
+  auto source = host_.pin(region, lane.card());
+  if (!source) fail(TUTTI_ERR_RESOURCE, "a buffer's pages were replaced while it was being sent");
+  const verbs::Slice from = source->slice(block);
+  const verbs::RemotePointer to{window.address + offset, block.size(), window.keys[write_lane_]};
+  queue(lane, Lane::Request().write(to, number(Notice::Type::placed, lane, 0, ticket).raw()).add(from),
+        std::move(source), block, ticket);
+}
+
+// The lane whose turn it is, or else the first, on which can_post() made sure of a slot.
 size_t VerbsLink::bulk_lane() {
   if (!striped_) return 0;
   if (connection_.lanes[turn_]->queued() >= kWorthADoorbell) turn_ = (turn_ + 1) % connection_.lanes.size();

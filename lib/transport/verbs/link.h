@@ -23,7 +23,8 @@ class VerbsLink final : public Link {
   void flush() override;
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
-  bool write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
+  Writable reserve_write(size_t bytes, Region& region) override;
+  void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
              uint16_t ticket) override;
 
   void close(Time deadline) override;
@@ -53,6 +54,7 @@ class VerbsLink final : public Link {
 
   Feed& feed() { return connection_.feed; }
   bool can_post() const;
+  bool can_queue() const;
   bool has_room(size_t bytes) const;
   std::byte* make_room(size_t bytes);
   size_t bulk_lane();
@@ -89,7 +91,7 @@ class VerbsLink final : public Link {
   bool open_ = false, credit_owed_ = false, striped_ = false, leaving_ = false;
   const bool last_resort_;
   Growth growth_ = Growth::none;
-  size_t turn_ = 0;
+  size_t turn_ = 0, write_lane_ = 0;
   Header placed_{};
   std::array<Work, kNotices> work_{};
   // By notice: the record in the mirror, null for a direct write, or kNoMessage.
