@@ -11,6 +11,8 @@
 #include <string_view>
 #include <utility>
 
+#include "tests/verbs/strict/fabric.h"
+
 namespace support {
 namespace {
 
@@ -39,7 +41,7 @@ bool fails(Resource resource) {
 }
 
 void* allocate(size_t bytes, size_t alignment) {
-  void* block = fails(Resource::memory) ? nullptr : memalign(alignment, bytes);
+  void* block = !strict::Fabric::simulating() && fails(Resource::memory) ? nullptr : memalign(alignment, bytes);
   if (!block) throw std::bad_alloc();
   if (const size_t now = live += malloc_usable_size(block); now > peak) peak = now;
   ++made;

@@ -5,6 +5,7 @@
 
 #include "tests/engine/allocations.h"
 #include "tests/support/world.h"
+#include "tests/verbs/strict/fabric.h"
 
 namespace {
 
@@ -102,15 +103,17 @@ tutti_status init_exposed(const tutti_options* given, tutti_comm** comm) {
 }
 
 // True if the shortage struck.
-bool run(const Scenario& scenario, int64_t first) {
+bool run_job(const Scenario& scenario, int64_t first) {
   std::optional<Shortage> shortage;
   if (scenario.from_init) shortage.emplace(scenario.resource, first, scenario.failures);
-  World world(2, std::string("TUTTI_LOG=error;TUTTI_TIMEOUT=10s;") + scenario.settings, {}, init_exposed);
+  const auto on_its_host = [](int rank, auto&, auto&) { strict::Fabric::enter(rank); };
+  World world(2, std::string("TUTTI_LOG=error;TUTTI_TIMEOUT=10s;") + scenario.settings, on_its_host, init_exposed);
   if (!scenario.from_init) shortage.emplace(scenario.resource, first, scenario.failures);
   std::atomic<int> finished{0};
   in_threads(world.size(), [&](int rank) {
     EXPECT_THAT(world.init_error(rank), testing::Not(testing::HasSubstr("10 s")));
     if (!world.comm(rank)) return;
+    strict::Fabric::enter(rank);
     Program program(world.comm(rank));
     finished += program.collectives() && program.messages() && program.communicators();
     {
@@ -121,6 +124,14 @@ bool run(const Scenario& scenario, int64_t first) {
   });
   const bool struck = shortage && shortage->end();
   EXPECT_TRUE(struck || finished == world.size());
+  return struck;
+}
+
+bool run(const Scenario& scenario, int64_t first) {
+  const strict::Fabric fabric(strict::kProfiles[0], first, {strict::roce_host(0), strict::roce_host(1)});
+  const bool struck = run_job(scenario, first);
+  EXPECT_THAT(fabric.violations(), testing::IsEmpty());
+  EXPECT_EQ(fabric.open_objects(), 0U);
   return struck;
 }
 
@@ -143,7 +154,8 @@ INSTANTIATE_TEST_SUITE_P(
     , Shortages,
     testing::Values(Scenario{"memory_on_shm", "TUTTI_TRANSPORT=shm", Resource::memory, false, 1},
                     Scenario{"descriptors_on_shm", "TUTTI_TRANSPORT=shm", Resource::descriptors, true, 1},
-                    Scenario{"descriptors_on_tcp", "TUTTI_TRANSPORT=tcp", Resource::descriptors, true, 1}),
+                    Scenario{"descriptors_on_tcp", "TUTTI_TRANSPORT=tcp", Resource::descriptors, true, 1},
+                    Scenario{"descriptors_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::descriptors, true, 1}),
     name_of);
 
 // These take a minute, mostly asleep. scripts/test runs them.
@@ -151,6 +163,7 @@ INSTANTIATE_TEST_SUITE_P(DISABLED_Slow, Shortages,
                          testing::Values(Scenario{"memory_from_init", "TUTTI_TRANSPORT=shm", Resource::memory, true, 1},
                                          Scenario{"memory_on_tcp", "TUTTI_TRANSPORT=tcp;TUTTI_PROGRESS_THREAD=1",
                                                   Resource::memory, false, 1},
+                                         Scenario{"memory_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::memory, false, 1},
                                          Scenario{"memory_for_a_while", "TUTTI_TRANSPORT=shm", Resource::memory, false,
                                                   20}),
                          name_of);

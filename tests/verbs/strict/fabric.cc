@@ -73,6 +73,8 @@ void Fabric::enter(int host) {
   if (std::exchange(entered, host) != host) prctl(PR_SET_TIMERSLACK, kSlackOfFirstHost + host);
 }
 
+bool Fabric::simulating() { return Mutex::held; }
+
 Host& current_host() { return world->hosts.at(prctl(PR_GET_TIMERSLACK) - kSlackOfFirstHost); }
 
 void Fabric::reseed(uint64_t seed) {

@@ -101,6 +101,8 @@ class Fabric {
 
   // Makes the calling thread, and those that it starts, see this host's cards and locked memory.
   static void enter(int host);
+  // Whether the calling thread is doing the work of a card, and not that of the code under test.
+  static bool simulating();
 
   // Completes what is in flight and starts afresh. No thread may be asleep on a queue.
   void reseed(uint64_t seed);

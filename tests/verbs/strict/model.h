@@ -116,8 +116,26 @@ struct World {
   int violate(const std::string& rule, int code = EINVAL);
 };
 
+// Guards everything.
+class Mutex {
+ public:
+  void lock() {
+    mutex_.lock();
+    held = true;
+  }
+  void unlock() {
+    held = false;
+    mutex_.unlock();
+  }
+
+  static inline thread_local bool held = false;
+
+ private:
+  std::mutex mutex_;
+};
+
 inline constexpr uint32_t kMaxMessage = 1 << 30;
-inline std::mutex mutex;  // guards everything
+inline Mutex mutex;
 inline World* world = nullptr;
 
 inline Card& card_of(const ibv_context* context) { return *static_cast<Card*>(context->device); }

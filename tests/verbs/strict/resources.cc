@@ -105,9 +105,11 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 ibv_context* ibv_open_device(ibv_device* device) {
   const std::lock_guard lock(mutex);
   if (injected_failure()) return nullptr;
+  const int events = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (events < 0) return nullptr;
   auto* context = new Context{};
   context->device = device;
-  context->async_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  context->async_fd = events;
   context->ops.post_send = post_send;
   context->ops.post_recv = post_receive;
   context->ops.post_srq_recv = post_shared_receive;
@@ -226,8 +228,10 @@ int ibv_dereg_mr(ibv_mr* raw) {
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   const std::lock_guard lock(mutex);
   if (injected_failure()) return nullptr;
+  const int events = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (events < 0) return nullptr;
   auto* channel = create<Channel>(context);
-  channel->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  channel->fd = events;
   return channel;
 }
 
