@@ -159,13 +159,13 @@ INSTANTIATE_TEST_SUITE_P(
     name_of);
 
 // These take a minute, mostly asleep. scripts/test runs them.
-INSTANTIATE_TEST_SUITE_P(DISABLED_Slow, Shortages,
-                         testing::Values(Scenario{"memory_from_init", "TUTTI_TRANSPORT=shm", Resource::memory, true, 1},
-                                         Scenario{"memory_on_tcp", "TUTTI_TRANSPORT=tcp;TUTTI_PROGRESS_THREAD=1",
-                                                  Resource::memory, false, 1},
-                                         Scenario{"memory_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::memory, false, 1},
-                                         Scenario{"memory_for_a_while", "TUTTI_TRANSPORT=shm", Resource::memory, false,
-                                                  20}),
-                         name_of);
+INSTANTIATE_TEST_SUITE_P(
+    DISABLED_Slow, Shortages,
+    testing::Values(Scenario{"memory_from_init", "TUTTI_TRANSPORT=shm", Resource::memory, true, 1},
+                    Scenario{"memory_on_tcp", "TUTTI_TRANSPORT=tcp;TUTTI_PROGRESS_THREAD=1", Resource::memory, false,
+                             1},
+                    Scenario{"memory_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::memory, false, 1},
+                    Scenario{"memory_for_a_while", "TUTTI_TRANSPORT=shm", Resource::memory, false, 20}),
+    name_of);
 
 }  // namespace

@@ -135,6 +135,14 @@ checked_on_a_fallback() {
     { said '^FALLBACK: rank 0 .* reaches rank 1 .* by tcp.*rxe1:1' && said '^paths: 1 pairs use tcp'; }; }
 }
 
+# Soft-RoCE waits up to 50 s to destroy a queue pair while a driver holds one of its packets, and with napi_tx virtio_net
+# holds the last ones for as long as the interface is down. The option counts only when a device is bound.
+let_go_of_sent_packets() {
+  local device driver=/sys/bus/virtio/drivers/virtio_net
+  device=$(basename "$(readlink "/sys/class/net/$1/device")")
+  echo 0 >/sys/module/virtio_net/parameters/napi_tx && echo "$device" >$driver/unbind && echo "$device" >$driver/bind
+}
+
 # Two rails beside the network of the control plane. Every setting of the links is the default.
 outages() {
   local rail both='^verbs, [^;]*;[^;]*MTU [0-9]+$' drop='root netem loss 100%'
@@ -142,6 +150,7 @@ outages() {
   unset TUTTI_TRANSPORT
   rdma link delete rxe0
   for rail in 1 2; do
+    let_go_of_sent_packets eth$rail
     ip addr add "10.$rail.0.$((RDMA_VM_INDEX + 1))/24" dev eth$rail && ip link set eth$rail mtu 4200 up &&
       rdma link add rxe$rail type rxe netdev eth$rail
   done
