@@ -118,6 +118,8 @@ class Link {
   // Before an orderly end: waits, until the deadline at most, for what has been sent to reach the peer.
   virtual void close(Time /*deadline*/) {}
 
+  // When a call at either end has stalled on the other: fails now if it is known that the path does not carry.
+  virtual void diagnose() {}
   // Why the link stopped working, or empty.
   const std::string& fault() const { return fault_; }
   const LinkPath& path() const { return path_; }

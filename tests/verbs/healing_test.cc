@@ -217,6 +217,56 @@ TEST(Unattended, ASenderThatHasReturnedOrLeftStillDelivers) {
   }
 }
 
+TEST(PortDown, AStalledCallDoesNotWaitForTheCardToGiveUp) {
+  for (const int cards : {1, 2}) {
+    CheckedJob job(strict::kProfiles[0], {.cards = cards, .settings = text(kSettings, kAskSoon), .automatic = true});
+    job.connect_all();
+    job.fabric.set_cable(1, 0, Cable::retrying);
+    ASSERT_THAT(job.run({kLarge}, 0), IsEmpty());
+    EXPECT_THAT(path(job), testing::StartsWith(cards == 1 ? "tcp" : "verbs, card1:1"));
+  }
+}
+
+// The sender has returned from its call, so only the receiver stalls.
+TEST(PortDown, IsFoundAtEitherEnd) {
+  for (const int host : {0, 1}) {
+    CheckedJob job(strict::kProfiles[0], {.settings = text(kSettings, kAskSoon), .automatic = true});
+    job.connect_all();
+    job.fabric.set_cable(host, 0, Cable::retrying);
+    int64_t sent = 42, received = 0;
+    ASSERT_EQ(tutti_send_bytes(job.comm(0), &sent, sizeof sent, 1, 0), TUTTI_OK);
+    ASSERT_EQ(tutti_recv_bytes(job.comm(1), &received, sizeof received, 0, 0, nullptr), TUTTI_OK) << tutti_last_error();
+    EXPECT_EQ(received, sent);
+  }
+}
+
+TEST(PortDown, SparesALinkThatWasIdleMeanwhile) {
+  CheckedJob job(strict::kProfiles[0], {.settings = text(kSettings, kAskSoon), .automatic = true});
+  job.connect_all();
+  const Tally tally(job);
+  job.fabric.set_cable(0, 0, Cable::retrying);
+  for (int spin = 0, sender = 0; spin < 2000; ++spin) tutti_probe(job.comm(0), 0, &sender);
+  job.fabric.set_cable(0, 0, Cable::whole);
+  job.in_threads([](tutti_comm* comm, int rank) {
+    std::this_thread::sleep_for(rank * 100ms);
+    EXPECT_EQ(tutti_barrier(comm), TUTTI_OK) << tutti_last_error();
+  });
+  EXPECT_EQ(tally["links_healed"], 0);
+}
+
+TEST(PortDown, LeavesItToTheCardWhereTcpIsRefused) {
+  CheckedJob job(strict::kProfiles[0], {.settings = text(kSettings, kAskSoon)});
+  job.connect_all();
+  const Tally tally(job);
+  job.fabric.set_cable(0, 0, Cable::retrying);
+  const std::jthread repair([&] {
+    std::this_thread::sleep_for(100ms);
+    job.fabric.set_cable(0, 0, Cable::whole);
+  });
+  EXPECT_THAT(job.run({kLarge}, 0), IsEmpty());
+  EXPECT_EQ(tally["links_healed"], 0);
+}
+
 TEST(NoPath, AnOutageShorterThanTheKeepaliveIsWaitedOut) {
   CheckedJob job(strict::kProfiles[0], {.settings = kSettings});
   job.connect_all();

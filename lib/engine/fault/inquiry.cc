@@ -79,7 +79,7 @@ bool Inquiry::may_ask(const Request& request, Time now) {
 }
 
 // A stopped rank is asked once, so that questions do not pile up in its socket.
-void Inquiry::ask(Request& request, const Peer& peer, Time now, Duration period) {
+void Inquiry::ask(Request& request, Peer& peer, Time now, Duration period) {
   Stall& stall = *request.stall;
   stalled_.add(stall.among_stalled, request);
   if (stall.asked_whom == peer.rank && !(stall.answered && now - stall.asked >= period)) {
@@ -94,6 +94,7 @@ void Inquiry::ask(Request& request, const Peer& peer, Time now, Duration period)
   stall.asked = now;
   stall.asked_whom = peer.rank;
   stall.answered = false;
+  peers_.diagnose_link(peer);
 }
 
 void Inquiry::enforce(Request& request, Duration stalled, const std::string& verdict, int culprit) {
@@ -188,6 +189,7 @@ void Inquiry::on(int peer, const message::Inquiry& inquiry) {
   forget_old_askers();
   askers_[{peer, inquiry.question}] = {Clock::now(), inquiry};
   answer(peer, inquiry);
+  peers_.diagnose_link(peers_[peer]);
 }
 
 void Inquiry::on(int peer, const message::Answer& answer) {

@@ -3,7 +3,7 @@
 // A stalled rank asks the peer that it is waiting for, whose control thread answers even if the program is elsewhere.
 // The answer is a mismatch, or a culprit: the peer itself if it is late, or, if it is stalled too, whomever it blames.
 // A peer that does not answer is the culprit. Changes of blame are passed back at once, so a chain of any length soon
-// agrees on the rank at its end.
+// agrees on the rank at its end. With each question, both ends also diagnose their link.
 #pragma once
 
 #include "lib/engine/fault/failures.h"
@@ -29,7 +29,7 @@ class Inquiry {
 
  private:
   bool may_ask(const Request& request, Time now);
-  void ask(Request& request, const Peer& peer, Time now, Duration period);
+  void ask(Request& request, Peer& peer, Time now, Duration period);
   void enforce(Request& request, Duration stalled, const std::string& verdict, int culprit);
   void forget_old_askers();
   void blame(Request& request, int culprit, std::string what, bool circular = false);

@@ -45,6 +45,12 @@ void Peers::check_link(Peer& peer) {
   peer.broken = true;
 }
 
+void Peers::diagnose_link(Peer& peer) {
+  if (!peer.link) return;
+  peer.link->diagnose();
+  check_link(peer);
+}
+
 void Peers::drop_link(Peer& peer) {
   peer.drop_link();
   std::erase(linked_, &peer);

@@ -44,6 +44,7 @@ class Peers {
   void install(Peer& peer, std::unique_ptr<Link> link, Transport* transport);
   // There will be no link, or no other.
   void note_fault(Peer& peer, const Error& error);
+  void diagnose_link(Peer& peer);
   void drop_link(Peer& peer);
   // Lets what has been sent reach the peers, until the deadline at most.
   void flush(Time deadline) noexcept;

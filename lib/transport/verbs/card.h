@@ -1,6 +1,7 @@
 // An open RDMA device.
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <tutti/verbs/completion.hpp>
 #include <tutti/verbs/memory.hpp>
@@ -19,8 +20,9 @@ struct Card {
   verbs::Device device;
   verbs::ProtectionDomain domain;
   verbs::CompletionChannel channel;
-  int node;           // NUMA, or -1
-  bool dead = false;  // it has reported a fatal error
+  int node;                     // NUMA, or -1
+  bool dead = false;            // it has reported a fatal error
+  std::bitset<256> ports_down;  // by number, as its events tell
 };
 
 // Data is read only after its completion, so the bus may reorder the card's writes.

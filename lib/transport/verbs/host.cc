@@ -83,6 +83,22 @@ std::shared_ptr<Queues> VerbsHost::queues_for(const std::string& name, size_t la
       std::make_shared<Queues>(card(name), std::clamp<size_t>(affordable, 1, wanted), send_depth));
 }
 
+void VerbsHost::read_events() {
+  using enum verbs::EventType;
+  for (const auto& [device, card] : cards_) {
+    while (const auto event = card->device.next_event()) {
+      const verbs::EventType type = event->type();
+      const verbs::Event::Object object = event->object();
+      const auto* port = std::get_if<verbs::PortNumber>(&object);
+      card->dead |= type == device_fatal;
+      if (port && (type == port_error || type == port_active)) card->ports_down[port->value] = type == port_error;
+      for (const auto& queues : queues_)
+        if (queues->card() == card) queues->notify(*event);
+      log.info(device, port ? text(":", port->value) : "", " reports \"", name(type), "\"");
+    }
+  }
+}
+
 std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const std::shared_ptr<Card>& card) {
   const auto make = [&] { return make_pin(region.memory(), card); };
   // By reference, which spares std::function an allocation.

@@ -36,6 +36,8 @@ class VerbsHost {
   const std::vector<std::shared_ptr<Queues>>& queues() const { return queues_; }
   // Readable when an open card has a completion event or an asynchronous one.
   int descriptor() const { return events_.get(); }
+  // Handles the asynchronous ones, with a system call for each card.
+  void read_events();
 
   // Null if the region cannot be pinned, of which the first case is a warning.
   std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card);

@@ -312,6 +312,16 @@ void VerbsLink::break_down(const Lane& lane) {
   halt();
 }
 
+// The event alone fails no link: an idle one, or one with nowhere else to go, is safer waiting for its port.
+void VerbsLink::diagnose() {
+  if (!open_ || last_resort_) return;
+  host_.read_events();
+  for (const auto& lane : connection_.lanes) {
+    if (lane->card()->ports_down[lane->rail().path.port]) lane->note_failure("the port here is down");
+    check(*lane);
+  }
+}
+
 void VerbsLink::halt() {
   if (!std::exchange(open_, false)) return;
   for (const auto& each : connection_.lanes) each->pair().halt();

@@ -29,6 +29,7 @@ class VerbsLink final : public Link {
 
   void close(Time deadline) override;
 
+  void diagnose() override;
   void halt() override;
   // In salvage.cc.
   uint64_t tally() override;

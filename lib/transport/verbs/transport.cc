@@ -17,7 +17,7 @@ class VerbsTransport final : public Transport {
   // Reading events is a system call, and a failure shows in completions too, so a spinning rank reads them rarely.
   void poll() override {
     for (const auto& queues : host_.queues()) queues->poll();
-    if (++polls_ % 1024 == 0) drain_events();
+    if (++polls_ % 1024 == 0) host_.read_events();
   }
 
   bool tells_news() const override { return true; }
@@ -33,25 +33,10 @@ class VerbsTransport final : public Transport {
   void disarm() override {
     for (const auto& entry : host_.cards())
       while (entry.second->channel.next_event()) continue;
-    drain_events();
+    host_.read_events();
   }
 
  private:
-  void drain_events() {
-    for (const auto& [device, card] : host_.cards()) {
-      while (const auto event = card->device.next_event()) {
-        const verbs::Event::Object object = event->object();
-        const auto* port = std::get_if<verbs::PortNumber>(&object);
-        const std::string what =
-            text(device, port ? text(":", port->value) : "", " reports \"", name(event->type()), "\"");
-        host_.log.info(what);
-        card->dead |= event->type() == verbs::EventType::device_fatal;
-        for (const auto& queues : host_.queues())
-          if (queues->card() == card) queues->notify(*event);
-      }
-    }
-  }
-
   VerbsHost host_;
   unsigned polls_ = 0;
 };

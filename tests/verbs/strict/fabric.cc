@@ -42,6 +42,12 @@ void raise(ibv_context* context, const ibv_async_event& event) {
   eventfd_write(context->async_fd, 1);
 }
 
+static void raise_on_port(const Card& card, ibv_event_type type) {
+  ibv_async_event event{{}, type};
+  event.element.port_num = 1;
+  for (Context* context : card.contexts) raise(context, event);
+}
+
 Fabric::Fabric(const Profile& profile, uint64_t seed, const std::vector<HostSpec>& hosts)
     : world_(new World{profile, seed}) {
   for (const HostSpec& spec : hosts) {
@@ -114,14 +120,15 @@ void Fabric::set_cable(int host, int card, Cable cable) {
   const std::lock_guard lock(mutex);
   Card& plugged = *world_->hosts.at(host).cards.at(card);
   plugged.cable = cable;
-  plugged.spec.state = cable == Cable::unplugged ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+  const bool down = cable == Cable::unplugged || cable == Cable::retrying;
+  const ibv_port_state state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+  if (std::exchange(plugged.spec.state, state) != state)
+    raise_on_port(plugged, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
 void Fabric::raise(int host, int card, ibv_event_type type) {
   const std::lock_guard lock(mutex);
-  ibv_async_event event{{}, type};
-  event.element.port_num = 1;
-  for (Context* context : world_->hosts.at(host).cards.at(card)->contexts) strict::raise(context, event);
+  raise_on_port(*world_->hosts.at(host).cards.at(card), type);
 }
 
 std::vector<std::string> Fabric::violations() const {

@@ -78,6 +78,7 @@ enum class Cable {
   cut,        // requests fail at once, as if the retries had run out
   filtered,   // the same on a queue pair that has worked; on a new one they just wait
   unplugged,  // cut, and the port is down
+  retrying,   // the port is down and requests wait, as if the retries never ran out
 };
 
 struct Traffic {

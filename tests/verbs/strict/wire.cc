@@ -92,8 +92,9 @@ Cable cable_of(const QueuePair& pair, const QueuePair& peer) {
 }
 
 bool waits(const QueuePair& pair) {
-  const QueuePair* peer = pair.reaches_peer ? nullptr : peer_of(pair);
-  return peer && cable_of(pair, *peer) == Cable::filtered;
+  const QueuePair* peer = peer_of(pair);
+  const Cable cable = peer ? cable_of(pair, *peer) : Cable::whole;
+  return cable == Cable::retrying || (cable == Cable::filtered && !pair.reaches_peer);
 }
 
 // The responder, if packets get there and its answers get back.
