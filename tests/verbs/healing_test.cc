@@ -190,6 +190,20 @@ TEST(Return, ToBothRailsAndThenFromTcp) {
   EXPECT_EQ(counter(job.comm(0), "links_healed"), 2U);
 }
 
+TEST(Return, FromTcpIfTheNextHopWasSlowToAnswer) {
+  for (const bool automatic : {true, false}) {
+    CheckedJob job(strict::kProfiles[0], {.settings = text(kSettings, kAskSoon), .automatic = automatic});
+    job.connect_all();
+    const Tally tally(job);
+    job.fabric.set_slow_neighbours(0, 0, 1);
+    job.fabric.inject(Fault::failed_request, 0);
+    ASSERT_TRUE(heals_once(job, tally));
+    EXPECT_EQ(tally["link_fallbacks"], automatic ? 2 : 0);
+    EXPECT_TRUE(comes_true(
+        job, [&] { return path(job).starts_with("verbs"); }, kLarge));
+  }
+}
+
 TEST(Relapse, APathThatKeepsFailingIsLeftAlone) {
   CheckedJob job(strict::kProfiles[0], {.settings = kSettings, .automatic = true});
   job.connect_all();

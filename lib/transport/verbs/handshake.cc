@@ -7,6 +7,7 @@ namespace {
 
 // For connecting, and again for the test write, which can so be lost once.
 constexpr Duration kHurry = 2s;
+constexpr Duration kUrgentTest = 1250ms;  // by default a card repeats a packet after 1.07 s
 
 void add_failure(std::string& all, const std::string& one) { all += text(all.empty() ? "" : ". Also ", one); }
 
@@ -255,17 +256,19 @@ bool Handshake::exchange(Lane& lane, size_t index, const Connection& connection)
   try {
     return transition->done();
   } catch (const verbs::Error& error) {
-    if (error.code().value() != ETIMEDOUT || Clock::now() >= last_try_) throw;
+    if (error.code().value() != ETIMEDOUT || urgent() || Clock::now() >= last_try_) throw;
     transition.reset();
     next_try_ = Clock::now() + kBetweenTries;
     return false;
   }
 }
 
+Duration Handshake::test_time() const { return urgent() ? kUrgentTest : kHurry; }
+
 // A full packet, since a path can carry short ones and drop long ones. It lands in the peer's rings, which are not yet
 // in use, and takes no receive.
 void Handshake::test(Connection& connection) {
-  tested_by_ = Clock::now() + kHurry;
+  tested_by_ = Clock::now() + test_time();
   for (const auto& lane : connection.lanes) {
     if (!lane->failure().empty()) continue;
     const verbs::Slice packet(connection.rings->incoming(), lane->rail().path.mtu, lane->local_key);
@@ -282,7 +285,7 @@ bool Handshake::tested(Connection& connection) const {
   if (late && (hurried() || std::ranges::any_of(connection.lanes, passed)))
     for (const auto& lane : connection.lanes)
       if (unanswered(lane))
-        lane->note_failure(text("a test write got no answer within ", duration_text(kHurry),
+        lane->note_failure(text("a test write got no answer within ", duration_text(test_time()),
                                 ": check that the two addresses reach each other, that no filter drops RDMA traffic, "
                                 "and that the network carries this MTU (TUTTI_VERBS_MTU)"));
   return std::ranges::none_of(connection.lanes, unanswered);

@@ -55,6 +55,9 @@ class Handshake {
   size_t lanes_for_each(std::span<const Rail> rails) const;
   std::vector<Rail> rails_to_try();
   bool hurried() const { return path_.other_ports || !request_.last_resort; }
+  // Calls may be waiting for a link that has failed. TCP serves them sooner, and the link comes back from there.
+  bool urgent() const { return request_.again && !request_.last_resort; }
+  Duration test_time() const;
   void set_up(Connection& connection);
   void connect(Connection& connection);
   bool advance_lanes(Connection& connection);

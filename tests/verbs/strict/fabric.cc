@@ -126,6 +126,11 @@ void Fabric::set_cable(int host, int card, Cable cable) {
     raise_on_port(plugged, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
+void Fabric::set_slow_neighbours(int host, int card, int count) {
+  const std::lock_guard lock(mutex);
+  world_->hosts.at(host).cards.at(card)->spec.slow_neighbours = count;
+}
+
 void Fabric::raise(int host, int card, ibv_event_type type) {
   const std::lock_guard lock(mutex);
   raise_on_port(*world_->hosts.at(host).cards.at(card), type);

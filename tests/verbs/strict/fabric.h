@@ -115,6 +115,7 @@ class Fabric {
   void inject_setup_failure(uint64_t skipped);
   bool injection_pending() const;
   void set_cable(int host, int card, Cable cable);
+  void set_slow_neighbours(int host, int card, int count);
   void raise(int host, int card, ibv_event_type type);
 
   // Rules broken so far. A correct program breaks none, whatever faults it meets.
