@@ -14,23 +14,24 @@ using namespace support;
 // One rank's way through a scenario, which it leaves at the first error.
 class Program {
  public:
-  explicit Program(tutti_comm* comm) : comm_(comm), rank_(tutti_rank(comm)), size_(tutti_size(comm)) {}
+  Program(tutti_comm* comm, size_t large)
+      : comm_(comm), rank_(tutti_rank(comm)), size_(tutti_size(comm)), large_(large) {}
 
   // Nothing may write to a buffer once its call has returned.
   void check_after_the_end() const { EXPECT_TRUE(!failed_ || std::ranges::count(out_, -1) == std::ssize(out_)); }
 
-  bool collectives() { return sum(comm_, 3) && sum(comm_, kLarge); }
+  bool collectives() { return sum(comm_, 3) && sum(comm_, large_); }
 
   bool messages() {
     const int next = (rank_ + 1) % size_, previous = (rank_ + size_ - 1) % size_;
     std::array<tutti_request*, 2> sends{};
     tutti_envelope envelope{};
     const bool ok =
-        calls(tutti_isend, comm_, in_.data(), kLarge, TUTTI_INT32, next, 1, &sends[0]) &&
+        calls(tutti_isend, comm_, in_.data(), large_, TUTTI_INT32, next, 1, &sends[0]) &&
         calls(tutti_isend, comm_, in_.data(), 1, TUTTI_INT32, next, 2, &sends[1]) &&
         calls(tutti_recv, comm_, out_.data(), 1, TUTTI_INT32, previous, 2) && holds(1, previous + 1) &&
-        calls(tutti_recv_bytes, comm_, out_.data(), 4 * kLarge, TUTTI_ANY_SOURCE, TUTTI_ANY_TAG, &envelope) &&
-        holds(kLarge, previous + 1) && calls(tutti_wait, sends[0]) && calls(tutti_wait, sends[1]);
+        calls(tutti_recv_bytes, comm_, out_.data(), 4 * large_, TUTTI_ANY_SOURCE, TUTTI_ANY_TAG, &envelope) &&
+        holds(large_, previous + 1) && calls(tutti_wait, sends[0]) && calls(tutti_wait, sends[1]);
     for (tutti_request* send : sends) calls(tutti_request_free, send);
     return ok;
   }
@@ -47,8 +48,6 @@ class Program {
   }
 
  private:
-  static constexpr size_t kLarge = 20000;
-
   template <class Function, class... Arguments>
   bool calls(Function function, Arguments... arguments) {
     tutti_status status = TUTTI_OK;
@@ -76,7 +75,8 @@ class Program {
 
   tutti_comm* comm_;
   int rank_, size_;
-  std::vector<int> in_ = std::vector<int>(kLarge, rank_ + 1), out_ = in_;
+  size_t large_;
+  std::vector<int> in_ = std::vector<int>(large_, rank_ + 1), out_ = in_;
   bool failed_ = false;
 };
 
@@ -84,7 +84,8 @@ struct Scenario {
   const char *name, *settings;
   Resource resource;
   bool from_init;
-  int64_t failures;  // in a row
+  int64_t failures;      // in a row
+  size_t large = 20000;  // elements in the longest call
 };
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
 
@@ -114,7 +115,7 @@ bool run_job(const Scenario& scenario, int64_t first) {
     EXPECT_THAT(world.init_error(rank), testing::Not(testing::HasSubstr("10 s")));
     if (!world.comm(rank)) return;
     strict::Fabric::enter(rank);
-    Program program(world.comm(rank));
+    Program program(world.comm(rank), scenario.large);
     finished += program.collectives() && program.messages() && program.communicators();
     {
       const Exposed exposed;
@@ -166,6 +167,14 @@ INSTANTIATE_TEST_SUITE_P(
                              1},
                     Scenario{"memory_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::memory, false, 1},
                     Scenario{"memory_for_a_while", "TUTTI_TRANSPORT=shm", Resource::memory, false, 20}),
+    name_of);
+
+// Calls of many chunks, for which links and scratch memory grow. These take two minutes.
+INSTANTIATE_TEST_SUITE_P(
+    DISABLED_Large, Shortages,
+    testing::Values(Scenario{"memory_on_shm", "TUTTI_TRANSPORT=shm", Resource::memory, false, 1, 1 << 20},
+                    Scenario{"memory_on_tcp", "TUTTI_TRANSPORT=tcp", Resource::memory, false, 1, 1 << 20},
+                    Scenario{"memory_on_verbs", "TUTTI_TRANSPORT=verbs", Resource::memory, false, 1, 1 << 18}),
     name_of);
 
 }  // namespace

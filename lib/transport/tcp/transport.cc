@@ -213,13 +213,19 @@ class TcpLink final : public Link {
     return SIZE_MAX;
   }
 
+  // If this throws, the link is as it was.
+  uint32_t unlent_buffer() {
+    if (buffers_[current_].lent == 0) return current_;
+    const uint32_t index = std::ranges::find(buffers_, 0U, &ReceiveBuffer::lent) - buffers_.begin();
+    if (index == buffers_.size()) buffers_.push_back({allocate()});
+    return index;
+  }
+
   bool read_more(size_t needed) {
     if (needed == SIZE_MAX) return false;
     if (closed_) return discard_input(), false;
     if (start_ + needed > buffer_size() || (buffers_[current_].lent == 0 && start_ > 0)) {
-      const uint32_t previous = current_;
-      if (buffers_[current_].lent) current_ = std::ranges::find(buffers_, 0U, &ReceiveBuffer::lent) - buffers_.begin();
-      if (current_ == buffers_.size()) buffers_.push_back({allocate()});
+      const uint32_t previous = std::exchange(current_, unlent_buffer());
       std::memmove(buffers_[current_].memory.get(), buffers_[previous].memory.get() + start_, end_ - start_);
       end_ -= std::exchange(start_, 0);
     }
