@@ -89,7 +89,18 @@ for pid in (1, 2):
     call = next(span for span in spans if span["name"] == "allreduce" and span["args"]["bytes"] == 1 << 20)
     inside = [span for span in spans if span["name"] == "reduce" and 0 <= span["ts"] - call["ts"] <= call["dur"]]
     assert sum(span["args"]["bytes"] for span in inside) == 1 << 19' &&
-    echo precious >notes && refuses 'name a new file' env TUTTI_TRACE=notes tutti-bench barrier -n 2 && grep -x precious notes
+    echo precious >notes && TUTTI_TRACE=notes prints 'name a new file' bench barrier -n 2 -i 1 && grep -x precious notes
+}
+
+# Each job must succeed, and leave a file that loads.
+trace_in_trouble() {
+  traced() { TUTTI_TRACE=whole.json bench allreduce -n 2 -m 8 -i 200 && python3 -m json.tool whole.json >/dev/null; }
+  limited() { (ulimit -f "$1" && TUTTI_TRACE=whole.json bench allreduce -n 1 -m 8 -i 2000); }
+  TUTTI_TRACE=/dev/full prints 'No space left' bench barrier -n 2 -i 1 &&
+    TUTTI_TRACE=absent/trace.json prints 'nothing is traced' bench barrier -n 2 -i 1 &&
+    prints 'no more is traced' limited 16 && python3 -m json.tool whole.json >/dev/null &&
+    traced && truncate -s -30 whole.json && traced && truncate -s 20 whole.json && traced &&
+    TUTTI_TRACE=off bench barrier -n 2 -i 1 && [ ! -e off ]
 }
 
 documented() {
@@ -107,6 +118,7 @@ check "tutti-bench check writes a report, and overwrites none" report
 check "tutti-bench check points out a slow rank" slow_rank
 check "tutti-bench tune writes a file that steers the choice" tuning
 check "the trace" trace
+check "a trace stays whole, and fails no job" trace_in_trouble
 check "docs/settings.md has the table of settings" diff <(tutti-info --settings) <(sed -n '/^| Variable/,/^$/{/^|/p}' "$top/docs/settings.md")
 for tool in tutti-bench tutti-info tutti-run; do check "$tool's man page has every option" documented $tool; done
 for launcher in mpirun.openmpi mpiexec.mpich; do

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,39 +15,92 @@ constexpr size_t kEventsPerFlush = 1 << 16;
 
 std::string microseconds(Duration time) { return text(time / 1us, ".", text(1000 + (time % 1us).count()).substr(1)); }
 
+class FileLock {
+ public:
+  explicit FileLock(int fd) : fd_(fd) {
+    while (flock(fd_, LOCK_EX) != 0 && errno == EINTR) continue;
+  }
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock() { flock(fd_, LOCK_UN); }
+
+ private:
+  int fd_;
+};
+
+std::string read_at(int fd, off_t at, size_t most) {
+  std::string found(most, 0);
+  const ssize_t bytes = pread(fd, found.data(), most, at);
+  if (bytes < 0) fail_system("read it");
+  found.resize(bytes);
+  return found;
+}
+
+// False, with errno set, unless all was written.
+bool write_at(int fd, off_t at, std::string_view bytes) {
+  // A write beyond this limit would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && at + bytes.size() > limit.rlim_cur)
+    return errno = EFBIG, false;
+  for (ssize_t written = 0; !bytes.empty(); at += written, bytes.remove_prefix(written))
+    if (written = pwrite(fd, bytes.data(), bytes.size(), at); written <= 0) return false;
+  return true;
+}
+
+// Where the last whole event ends, or 0 if there is none. A writer that was killed leaves part of one after it.
+off_t end_of_events(int fd, off_t size) {
+  constexpr off_t kLongestEvent = 4096;
+  const off_t from = std::max<off_t>(size - kLongestEvent, 0);
+  const size_t last = read_at(fd, from, size - from).rfind("}}");
+  if (!kHead.starts_with(read_at(fd, 0, std::min<size_t>(size, kHead.size()))) || (last == std::string::npos && from))
+    fail(TUTTI_ERR_SETTING, "it holds something other than a trace of Tutti's; name a new file");
+  return last == std::string::npos ? 0 : from + static_cast<off_t>(last) + 2;
+}
+
+void warn(const Log& log, const char* what, const std::string& path, const std::exception& error) noexcept try {
+  log.warn(what, " TUTTI_TRACE's file ", path, ": ", error.what());
+} catch (const std::bad_alloc&) {  // there is no memory for the words
+}
+
 }  // namespace
 
+std::unique_ptr<Trace> Trace::open(const std::string& path, Log log) noexcept try {
+  return std::unique_ptr<Trace>(path.empty() ? nullptr : new Trace(path, log));
+} catch (const std::exception& error) {
+  warn(log, "nothing is traced to", path, error);
+  return nullptr;
+}
+
 Trace::Trace(const std::string& path, Log log)
-    : file_([&] { return open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666); }),
+    : path_(path),
+      file_("open it", [&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666); }),
       log_(log),
       // Hosts share only the wall clock. Taken within the day, it keeps its nanoseconds in a double.
       to_wall_clock_(std::chrono::system_clock::now().time_since_epoch() % 24h - Clock::now().time_since_epoch()) {
-  if (!file_) fail(TUTTI_ERR_SETTING, "cannot open TUTTI_TRACE's file ", path, ": ", system_text(errno));
-  if (!append(text("\n", R"({"ph":"M","name":"process_name","pid":)", log.rank + 1, R"(,"args":{"name":"rank )",
-                   log.rank, R"("}},)", "\n", R"({"ph":"M","name":"thread_name","pid":)", log.rank + 1,
-                   R"(,"tid":1,"args":{"name":"chunks"}})")))
-    fail(TUTTI_ERR_SETTING, "TUTTI_TRACE's file ", path,
-         " holds something else than a trace of Tutti's, or cannot be written; name a new file");
   events_.reserve(kEventsPerFlush);
+  append(text("\n", R"({"ph":"M","name":"process_name","pid":)", log.rank + 1, R"(,"args":{"name":"rank )", log.rank,
+              R"("}},)", "\n", R"({"ph":"M","name":"thread_name","pid":)", log.rank + 1,
+              R"(,"tid":1,"args":{"name":"chunks"}})"));
 }
 
-bool Trace::append(const std::string& events) {
+void Trace::append(const std::string& events) {
   const int fd = file_.get();
-  while (flock(fd, LOCK_EX) != 0 && errno == EINTR) continue;
-  const off_t size = lseek(fd, 0, SEEK_END), tail_at = size - static_cast<off_t>(kTail.size());
-  const auto holds = [&](std::string_view expected, off_t at) {
-    std::string found(expected.size(), 0);
-    return pread(fd, found.data(), found.size(), at) > 0 && found == expected;
-  };
-  const std::string addition = text(size ? "," : kHead, events, kTail);
-  const bool written = (size == 0 || (holds(kHead, 0) && holds(kTail, tail_at))) &&
-                       pwrite(fd, addition.data(), addition.size(), size ? tail_at : 0) == std::ssize(addition);
-  flock(fd, LOCK_UN);
-  return written;
+  const FileLock lock(fd);
+  const off_t size = lseek(fd, 0, SEEK_END);
+  if (size < 0) fail_system("seek in it");
+  const off_t end = end_of_events(fd, size);
+  const std::string addition = text(end ? "," : kHead, events, kTail);
+  const off_t new_size = end + std::ssize(addition);
+  if (write_at(fd, end, addition) && (new_size >= size || ftruncate(fd, new_size) == 0)) return;
+  // The tail goes back to blocks that the file already has.
+  const int cause = errno;
+  if (ftruncate(fd, end ? std::min(size, end + std::ssize(kTail)) : 0) == 0 && end) write_at(fd, end, kTail);
+  errno = cause;
+  fail_system("add to it");
 }
 
 // There is room, from the start.
 void Trace::add(const Event& event) noexcept {
+  if (!file_) return;
   events_.push_back(event);
   if (events_.size() == kEventsPerFlush) flush();
 }
@@ -68,9 +122,11 @@ void Trace::flush() noexcept try {
                 event.number, "}}");
   }
   events_.clear();
-  if (!all.empty() && !append(all)) log_.warn("cannot add to TUTTI_TRACE's file");
-} catch (const std::exception&) {
+  if (!all.empty()) append(all);
+} catch (const std::exception& error) {
   events_.clear();
+  file_ = {};
+  warn(log_, "no more is traced to", path_, error);
 }
 
 }  // namespace tutti::core

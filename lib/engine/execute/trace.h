@@ -1,7 +1,9 @@
 // A timeline in the Trace Event format, which Perfetto opens. Ranks add to one file under a lock, each as a process of
-// its own, and the file is valid JSON after every addition.
+// its own, and the file is valid JSON after every addition, also after one that fails. Trouble with the file ends
+// the rank's trace with a warning, and never its job.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,8 +15,8 @@ namespace tutti::core {
 
 class Trace {
  public:
-  // Throws TUTTI_ERR_SETTING if the file cannot be written, or exists and is not such a trace.
-  Trace(const std::string& path, Log log);
+  // Null if the path is empty, or the file cannot be written, or exists and is not such a trace.
+  static std::unique_ptr<Trace> open(const std::string& path, Log log) noexcept;
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace() { flush(); }
@@ -33,10 +35,12 @@ class Trace {
     Time began, ended = Clock::now();
   };
 
+  Trace(const std::string& path, Log log);
   void add(const Event& event) noexcept;
   void flush() noexcept;
-  bool append(const std::string& events);
+  void append(const std::string& events);
 
+  std::string path_;
   Descriptor file_;
   Log log_;
   Duration to_wall_clock_;

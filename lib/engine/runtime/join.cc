@@ -23,13 +23,8 @@ Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Setti
                                Duration time_to_meet, std::optional<Error> trouble) {
   const Log log{settings.log, bootstrap->rank()};
   for (const std::string& warning : settings.warnings) log.warn(warning);
-  std::unique_ptr<Trace> trace;
-  try {
-    if (!settings.trace.empty()) trace = std::make_unique<Trace>(settings.trace, log);
-  } catch (const Error& error) {
-    trouble = error;
-  }
-  Job job = agree_on_job(*bootstrap, settings, log, trouble);
+  std::unique_ptr<Trace> trace = Trace::open(settings.trace, log);
+  Job job = agree_on_job(*bootstrap, settings, log, std::move(trouble));
   std::vector<int> everyone(bootstrap->size());
   bootstrap.reset();  // rank 0 has held a descriptor for every rank
 
