@@ -2,6 +2,10 @@
 #include "lib/settings/settings.h"
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <fstream>
+#include <thread>
 
 #include "lib/settings/tuning.h"
 #include "lib/settings/values.h"
@@ -19,6 +23,7 @@ TEST(Values, SizesAndTimesParseInEveryUsualSpelling) {
     EXPECT_EQ(parse_size(size), 64 << 20) << size;
   for (const char* size : {"", "M", "-1", "64X", "64Mi", "1.5", "1,024", "1e30", "nan", "64 M M"})
     EXPECT_EQ(parse_size(size), std::nullopt) << size;
+  EXPECT_EQ(parse_size("1.2G"), (uint64_t{12} << 30) / 10);
   for (const char* time : {"90s", "1.5m", " 90000 MS ", "1.5min"}) EXPECT_EQ(parse_duration(time), 90s) << time;
   for (const char* time : {"90", "0s", "-1s", "s", "1 day"}) EXPECT_EQ(parse_duration(time), std::nullopt) << time;
   EXPECT_EQ(parse_duration("Off"), kForever);
@@ -33,6 +38,15 @@ TEST(Settings, OptionsOverrideTheEnvironment) {
   EXPECT_EQ(settings.log, Level::warn);
   EXPECT_EQ(settings.given.at("TUTTI_TIMEOUT").source, "options");
   EXPECT_TRUE(settings.warnings.empty());
+}
+
+TEST(Settings, ASwitchInPlaceOfAFileIsNoFile) {
+  for (const char* word : {"0", "off", "No", "FALSE", "none"}) {
+    const Settings settings = read_settings(nullptr, text("TUTTI_TRACE=", word, ";TUTTI_TUNING=", word));
+    EXPECT_EQ(settings.trace + settings.tuning, "") << word;
+  }
+  EXPECT_EQ(read_settings(nullptr, "TUTTI_TRACE=on").trace, "tutti-trace.json");
+  EXPECT_EQ(read_settings(nullptr, "TUTTI_TRACE=./off").trace, "./off");
 }
 
 TEST(Settings, ABadValueIsRefusedWithTheAcceptedForms) {
@@ -149,6 +163,21 @@ TEST(Tuning, ABadLineIsNamed) {
       complains("is not printable ASCII"));
   EXPECT_THAT([] { parse_tuning("", ""); }, complains("not a tuning file"));
   EXPECT_THAT([] { load_tuning("/nonexistent"); }, complains("cannot read"));
+}
+
+TEST(Tuning, APipeIsReadToItsEnd) {
+  const std::string pipe = text(testing::TempDir(), "tuning-", getpid());
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  EXPECT_THAT([&] { load_tuning(pipe, 1ms); }, complains("has not closed it"));
+  const std::jthread writer([&] {
+    std::this_thread::sleep_for(20ms);
+    std::ofstream out(pipe);
+    out << "version = 1\n" << std::string(100000, '\n') << "tcp.latency_us = 7" << std::flush;
+    std::this_thread::sleep_for(20ms);
+    out << "5\n";
+  });
+  for (int job = 0; job < 2; ++job) EXPECT_DOUBLE_EQ(load_tuning(pipe, 10s).tcp.latency, 75e-6);
+  unlink(pipe.c_str());
 }
 
 TEST(Tuning, RanksMustLoadTheSameValues) {

@@ -22,6 +22,21 @@ bool any_text(Settings& settings, Value value) {
   return true;
 }
 
+// A file that is called "off" can be named as "./off".
+std::string file_unless_off(Value value) {
+  return std::string(parse_switch(value) == false || lower(value) == "none" ? "" : value);
+}
+
+bool parse_tuning_file(Settings& settings, Value value) {
+  settings.tuning = file_unless_off(value);
+  return true;
+}
+
+bool parse_trace(Settings& settings, Value value) {
+  settings.trace = parse_switch(value) == true ? "tutti-trace.json" : file_unless_off(value);
+  return true;
+}
+
 bool read_by_preload(Settings& /*settings*/, Value /*value*/) { return true; }
 
 std::optional<int> one_of(Value value, std::initializer_list<Value> words) {
@@ -155,13 +170,13 @@ std::span<const Setting> all_settings() {
               "The most of a rank's heap that the host's other ranks can map. Cards can pin the rest too.",
               [](Settings& s, Value v) { return store(s.heap_limit, parse_size(v)); }},
       Setting{"TUTTI_TUNING", "a file from tutti-bench tune", "built-in costs",
-              "The cost model's parameters. Every rank must read the same values.", any_text<&Settings::tuning>},
+              "The cost model's parameters. Every rank must read the same values.", parse_tuning_file},
       Setting{"TUTTI_LOG", "error, warn, info or debug", "warn", "What goes to stderr.",
               [](Settings& s, Value v) {
                 return store(s.log, one_of(v, {"error", "warn", "info", "debug"}));
               }},
-      Setting{"TUTTI_TRACE", "a file", "none", "Adds a timeline of calls and chunks to this file, for Perfetto.",
-              any_text<&Settings::trace>},
+      Setting{"TUTTI_TRACE", "a file, 1 for tutti-trace.json, or 0", "0",
+              "Adds a timeline of calls and chunks to this file, for Perfetto.", parse_trace},
       Setting{"TUTTI_REPORT", "0, 1 or a file", "0",
               "The MPI preload ends with a report of its collectives, on stderr or as JSON.", read_by_preload},
       Setting{"TUTTI_MPI_PASS", "all, or collectives such as bcast,gatherv", "none",

@@ -1,9 +1,13 @@
 #include "lib/settings/tuning.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <map>
+#include <mutex>
 
 #include "lib/base/descriptor.h"
 #include "lib/base/error.h"
@@ -12,7 +16,7 @@
 namespace tutti::core {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 1, kPollMilliseconds = 50;
 constexpr size_t kMostBytes = 1 << 20;
 
 struct Field {
@@ -31,6 +35,41 @@ std::map<std::string, Field> fields(plan::Costs& costs) {
     all[text(name, ".reduce_gb_per_s")] = {&link->per_reduced_byte, true};
   }
   return all;
+}
+
+std::string read_to_end(const std::string& file, Duration timeout) {
+  const auto refuse = [&](const std::string& why) {
+    fail(TUTTI_ERR_SETTING, "cannot read TUTTI_TUNING's file ", file, ": ", why);
+  };
+  // Opening a pipe would otherwise wait for its writer with no limit.
+  const Descriptor in([&] { return open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+  if (!in) refuse(system_text(errno));
+  std::string contents;
+  std::array<char, 4096> piece{};
+  for (const Time start = Clock::now(); contents.size() < kMostBytes;) {
+    // read() alone takes a writer that has yet to come for one that has gone.
+    if (pollfd input{in.get(), POLLIN, 0}; poll(&input, 1, kPollMilliseconds) > 0) {
+      const ssize_t bytes = read(in.get(), piece.data(), piece.size());
+      if (bytes == 0) return contents;
+      if (bytes < 0 && errno != EAGAIN) refuse(system_text(errno));
+      contents.append(piece.data(), std::max<ssize_t>(bytes, 0));
+    } else if (Clock::now() - start > timeout) {
+      refuse(text("its writer has not closed it in ", duration_text(timeout)));
+    }
+  }
+  fail(TUTTI_ERR_SETTING, file, " is not a tuning file: it is too long");
+}
+
+// What a pipe gave is kept for the process's later jobs, which would find it empty.
+std::string read_once(const std::string& pipe, Duration timeout) {
+  static std::mutex mutex;
+  static auto& contents = *new std::map<std::pair<dev_t, ino_t>, std::string>;
+  struct stat facts {};
+  stat(pipe.c_str(), &facts);
+  const std::pair key(facts.st_dev, facts.st_ino);
+  const std::lock_guard lock(mutex);
+  if (!contents.contains(key)) contents.emplace(key, read_to_end(pipe, timeout));
+  return contents.at(key);
 }
 
 }  // namespace
@@ -77,15 +116,14 @@ plan::Costs parse_tuning(std::string_view contents, const std::string& file) {
   return costs;
 }
 
-plan::Costs load_tuning(const std::string& file) {
+bool is_pipe(const std::string& file) {
+  struct stat facts {};
+  return stat(file.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
+}
+
+plan::Costs load_tuning(const std::string& file, Duration timeout) {
   if (file.empty()) return {};
-  const Descriptor in([&] { return open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
-  std::string contents(kMostBytes, 0);
-  const ssize_t bytes = in ? read(in.get(), contents.data(), contents.size()) : -1;
-  if (bytes < 0) fail(TUTTI_ERR_SETTING, "cannot read TUTTI_TUNING's file ", file, ": ", system_text(errno));
-  if (bytes == kMostBytes) fail(TUTTI_ERR_SETTING, file, " is not a tuning file: it is too long");
-  contents.resize(bytes);
-  return parse_tuning(contents, file);
+  return parse_tuning(is_pipe(file) ? read_once(file, timeout) : read_to_end(file, timeout), file);
 }
 
 std::string tuning_text(const plan::Costs& costs, const std::vector<std::string>& transports) {

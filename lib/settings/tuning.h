@@ -5,12 +5,16 @@
 #include <string_view>
 
 #include "collectives/cost.h"
+#include "lib/base/clock.h"
 
 namespace tutti::core {
 
 // What the file leaves out keeps its built-in value. Errors are TUTTI_ERR_SETTING, and name the file and the line.
 plan::Costs parse_tuning(std::string_view contents, const std::string& file);
-plan::Costs load_tuning(const std::string& file);  // the built-in values if the name is empty
+// The built-in values if the name is empty. `timeout` limits the wait for the writer of a pipe.
+plan::Costs load_tuning(const std::string& file, Duration timeout = kForever);
+// Whether only one process can read it. A device counts too: it is what launchers give most ranks as standard input.
+bool is_pipe(const std::string& file);
 
 // A whole file, with the lines of these transports.
 std::string tuning_text(const plan::Costs& costs, const std::vector<std::string>& transports = {"shm", "verbs", "tcp"});

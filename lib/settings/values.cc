@@ -107,7 +107,7 @@ std::optional<uint64_t> parse_size(std::string_view value) {
     const size_t power = std::string_view("kmgt").find(unit[0]);
     unit.erase(0, 1);
     if (power == std::string_view::npos || !(unit.empty() || unit == "b" || unit == "ib")) return {};
-    bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
+    bytes = std::floor(std::ldexp(bytes, 10 * static_cast<int>(power + 1)));
   }
   if (bytes != std::floor(bytes) || bytes > 0x1p53) return {};
   return static_cast<uint64_t>(bytes);

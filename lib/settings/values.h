@@ -21,7 +21,7 @@ std::vector<std::string_view> split(std::string_view list, char separator);  // 
 std::optional<int64_t> parse_integer(std::string_view value, int64_t least, int64_t most);
 std::optional<double> parse_number(std::string_view value);      // finite, and 0 or more
 std::optional<bool> parse_switch(std::string_view value);        // 1, on, yes, true, and their opposites
-std::optional<uint64_t> parse_size(std::string_view value);      // 4096, 64k, 64M, 64MB, 64MiB: all powers of two
+std::optional<uint64_t> parse_size(std::string_view value);      // 4096, 64k, 1.2G, 64MB, 64MiB: all powers of two
 std::optional<Duration> parse_duration(std::string_view value);  // 500ms, 30s, 10m, 2h, off
 
 // The candidate that is the fewest edits away.
