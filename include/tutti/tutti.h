@@ -141,6 +141,11 @@ TUTTI_API tutti_status tutti_set_name(tutti_comm* comm, const char* name);
  * cudaStream_t or CUstream, has when the call starts, and ends when its result is on the GPU. Until this is called, the
  * stream is NULL: CUDA's legacy default stream. */
 TUTTI_API tutti_status tutti_set_stream(tutti_comm* comm, void* stream);
+/* Local, and for all ranks to call. From then on a broadcast, gather, scatter or alltoall, or any v form, accepts
+ * a part that is shorter than its slot in host memory, and leaves the rest of the slot alone. Where another rank
+ * forwards the part, it comes at that rank's length or is still a mismatch. Unless `bytes` is NULL, the calls that
+ * start before this is called again store the length of each such part there, at its index in the output. */
+TUTTI_API tutti_status tutti_accept_short_parts(tutti_comm* comm, size_t* bytes);
 
 /* Fails the communicator on every rank, which ends their waits. Any thread may call it. */
 TUTTI_API tutti_status tutti_abort(tutti_comm* comm);

@@ -138,6 +138,15 @@ tutti_status tutti_set_name(tutti_comm* comm, const char* name) {
   });
 }
 
+tutti_status tutti_accept_short_parts(tutti_comm* comm, size_t* bytes) {
+  return guarded(__func__, [&] {
+    Communicator& communicator = unwrap(comm);
+    const std::lock_guard lock(communicator.context().lock);
+    communicator.stream().accepts_short_parts = true;
+    communicator.stream().short_parts = bytes;
+  });
+}
+
 tutti_status tutti_set_stream(tutti_comm* comm, void* stream) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);

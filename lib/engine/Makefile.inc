@@ -8,7 +8,7 @@ core_sources += \
   lib/engine/transfer/copy.h lib/engine/transfer/fragmented.h lib/engine/transfer/offered.h \
   lib/engine/transfer/placed.h lib/engine/transfer/receive.cc lib/engine/transfer/receive.h \
   lib/engine/transfer/send.cc lib/engine/transfer/send.h lib/engine/transfer/session.cc lib/engine/transfer/session.h \
-  lib/engine/transfer/staged.h lib/engine/transfer/transfer.h lib/engine/transfer/trials.h \
+  lib/engine/transfer/short.h lib/engine/transfer/staged.h lib/engine/transfer/transfer.h lib/engine/transfer/trials.h \
   lib/engine/schedule/schedule.cc lib/engine/schedule/schedule.h \
   lib/engine/execute/execution.cc lib/engine/execute/execution.h lib/engine/execute/scratch.h \
   lib/engine/execute/trace.cc lib/engine/execute/trace.h \

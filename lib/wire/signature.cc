@@ -44,6 +44,22 @@ Signature Signature::of(const plan::Call& call, size_t count) {
 
 Signature Signature::without_own_count() const { return {call & kVaried ? shape & ~count_mask(call) : shape, call}; }
 
+size_t Signature::count() const { return (shape & kMostElements) >> size_bits(call); }
+
+// The counts of a v form are compared in each transfer.
+bool Signature::fits(int rank, const Signature& other, int other_rank) const {
+  using enum plan::Collective;
+  const auto kind = static_cast<plan::Collective>(call % 16);
+  if (kind != broadcast && kind != gather && kind != scatter && kind != alltoall) return false;
+  if (((call ^ other.call) & ~kVaried) || ((shape ^ other.shape) & ~count_mask(call))) return false;
+  if ((call | other.call) & kVaried) return true;
+  const auto root = static_cast<int>(shape >> kRootShift);
+  if (kind == alltoall) return false;
+  if (rank != root && other_rank != root) return true;
+  const bool sends = (rank == root) != (kind == gather);
+  return sends ? count() <= other.count() : other.count() <= count();
+}
+
 bool Signature::sparse() const { return call & kVaried && call % 16 == static_cast<int>(plan::Collective::alltoall); }
 
 const char* Signature::name() const {
@@ -54,7 +70,7 @@ std::string Signature::describe() const {
   using enum plan::Collective;
   const plan::Call fields{.kind = static_cast<plan::Collective>(call % 16)};
   if (fields.kind == barrier) return name();
-  const size_t count = (shape & kMostElements) >> size_bits(call), lead = size_t{1} << size_bits(call);
+  const size_t count = this->count(), lead = size_t{1} << size_bits(call);
   const tutti_dtype dtype = type_field(call) < kFirstOpaque ? type_field(call) : TUTTI_OPAQUE(lead + shape % lead);
   const bool varied = call & kVaried, rooted = fields.kind == broadcast || fields.kind == reduce ||
                                                fields.kind == gather || fields.kind == scatter;

@@ -17,6 +17,9 @@ struct Signature {
   bool operator==(const Signature&) const = default;
   // Each transfer of a v form has its own count, which is no part of the call's signature.
   Signature without_own_count() const;
+  size_t count() const;
+  // Whether the two only move data, and differ at most in that no part is longer than its slot.
+  bool fits(int rank, const Signature& other, int other_rank) const;
 
   bool of_message() const { return call % 16 == static_cast<int>(plan::Collective::message); }
   // Whether its empty parts are not sent at all.

@@ -175,7 +175,7 @@ template <bool kBulk>
     scratch_ = scratch_pool_.borrow(schedule_.scratch_bytes * schedule_.depth);
     bases_[2] = scratch_.data();
   }
-  if constexpr (!kBulk) return session_.open<false>();
+  if constexpr (!kBulk) return session_.open<false>(buffer(0), buffer(1));
   step_ = first_step_;
   std::ranges::fill(done_, 0);
   mirror_ ? session_.open<true>() : session_.open<true>(buffer(0), buffer(1));

@@ -150,7 +150,8 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
   if (const Signature theirs{inquiry.shape, inquiry.call}; collective) {
     const Signature running = call ? call->name().signature : Signature{};
     const Signature* mine = call ? &running : stream->recall(inquiry.number);
-    if (mine && *mine != theirs) return stream->mismatch(CallId{inquiry.number}, mine, peer, theirs);
+    if (mine && !stream->agree(*mine, peer, theirs))
+      return stream->mismatch(CallId{inquiry.number}, mine, peer, theirs);
     if (theirs.sparse()) say_if_no_more(peer, inquiry, *stream, call);
   }
 

@@ -44,7 +44,7 @@ void Stream::deliver(Peer& peer, const Header& header, const Payload& payload) {
   const Signature* mine = id.collective() ? recall(id.sequence) : nullptr;
   const bool has_data = header.kind == Kind::data || header.kind == Kind::offer || header.kind == Kind::attachment ||
                         header.kind == Kind::request_to_send;
-  if (group && (has_data || (mine && *mine != theirs.without_own_count()))) mismatch(id, mine, peer.rank, theirs);
+  if (group && (has_data || (mine && !agree(*mine, peer.rank, theirs)))) mismatch(id, mine, peer.rank, theirs);
 }
 
 void Stream::keep(Call& call, Peer& peer, const Header& header, const Payload& payload) {
@@ -64,7 +64,7 @@ void Stream::hand_over(CallId call, Recipient& recipient, Peer& peer, const Head
   const Signature theirs{header.shape, header.call};
   bool kept = false;
   try {
-    if (recipient.signature() != theirs.without_own_count())
+    if (!agree(recipient.signature(), peer.rank, theirs))
       mismatch(call, &recipient.signature(), peer.rank, theirs);
     else if (!group->failed())
       kept = recipient.accept(peer, header, payload);
@@ -99,6 +99,11 @@ void Stream::discard() noexcept {
   for (auto& entry : calls_) discard(entry.second);
   calls_.clear();
   mailbox.discard();
+}
+
+bool Stream::agree(const Signature& mine, int peer, const Signature& theirs) const {
+  return mine == theirs.without_own_count() ||
+         (accepts_short_parts && mine.fits(group->rank(), theirs, group->rank_of(peer)));
 }
 
 void Stream::mismatch(CallId call, const Signature* mine, int peer, Signature theirs) const {

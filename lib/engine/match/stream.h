@@ -64,6 +64,8 @@ class Stream {
   // Drops all that is unexpected.
   void discard() noexcept;
 
+  // Whether a peer's call may be run with this rank's.
+  bool agree(const Signature& mine, int peer, const Signature& theirs) const;
   // Fails the group. `mine` is null if this rank no longer knows its call.
   void mismatch(const std::string& where, const Signature* mine, int peer, Signature theirs) const;
   void mismatch(CallId call, const Signature* mine, int peer, Signature theirs) const;
@@ -71,6 +73,8 @@ class Stream {
   const uint64_t id;
   Group* group = nullptr;  // null while only a peer knows of the communicator
   Mailbox mailbox;
+  bool accepts_short_parts = false;
+  size_t* short_parts = nullptr;  // where calls that start now note the size of each; or null
 
   // For saying what this rank last did.
   struct LastMessage {

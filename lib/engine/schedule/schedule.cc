@@ -136,6 +136,11 @@ class Binder {
     transfer.large = !transfer.fragment && transfer.total() >= traits.direct_from;
     transfers_.bulk |= transfer.large || transfer.fragment;
 
+    const bool whole_part = call_.segmented() ? step.parts.count == 1 : extent.total() == call_.count;
+    if (!sends && step.placeable && whole_part && !call_.reduces())
+      transfer.slot = {local(step, plan::output).offset,
+                       call_.segmented() && holds_all_parts(call_.kind, plan::Buffer::output) ? step.parts.first : 0,
+                       step.read_again || step.sinks.size() > 1};
     if (const plan::Place* home = step.home(); transfer.large && home && home->buffer <= plan::Buffer::output) {
       transfer.buffer = static_cast<int>(home->buffer);
       transfer.offset = local(step, *home).offset;

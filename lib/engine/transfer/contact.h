@@ -38,7 +38,9 @@ struct CallState {
   Stream* stream = nullptr;
   uint64_t stream_id = 0;
   CallId id;
-  Task* task = nullptr;  // null until the call has had to wait
+  std::byte* output = nullptr;    // unless it is on a GPU
+  size_t* short_parts = nullptr;  // the stream's, when the call started
+  Task* task = nullptr;           // null until the call has had to wait
   Contact* awaited = nullptr;
   uint64_t moves = 0;
   bool known = false, enlisted = false;  // to the stream

@@ -54,17 +54,41 @@ std::optional<Window> Receive::offered(const Payload& payload) const {
   return window.bytes == end_.transfer.window() ? std::optional(window) : std::nullopt;
 }
 
-bool Receive::take_offer(const Payload& payload) {
+bool Receive::take_offer(const Payload& payload) try {
   const std::optional<Window> window = offered(payload);
   const std::byte* mapped = window ? end_.link->map(*window, mapping_) : nullptr;
   if (mapped) rest_.emplace<OfferedReceive>(end_, mapped, *mapping_);
   return mapped != nullptr;
+} catch (const Error& error) {
+  if (error.status() != TUTTI_ERR_RESOURCE) throw;
+  end_.credit(0, Kind::refusal);  // out of address space or descriptors: staging still works
+  return true;
 }
 
 bool Receive::take_attachment(const Payload& payload) {
   const std::optional<Window> window = offered(payload);
   if (window) rest_.emplace<AttachedReceive>(end_, *window);
   return window.has_value();
+}
+
+bool Receive::take_short(const Header& header, const Payload& payload) {
+  const Transfer& transfer = end_.transfer;
+  const size_t count = Signature{header.shape, header.call}.count(),
+               most = Signature{transfer.shape, end_.header.call}.count();
+  if (!transfer.slot || count > most || (most && !end_.call.output)) return false;
+  if (header.kind != Kind::data) return end_.credit(0, Kind::refusal), true;
+  const size_t bytes = most ? transfer.total() / most * count : 0;
+  auto* way = std::get_if<ShortReceive>(&rest_);
+  if (!way) way = &rest_.emplace<ShortReceive>(end_, bytes);
+  if (!way->add(payload)) return false;
+  if (!way->whole()) return true;
+  if (end_.call.short_parts && count < most) end_.call.short_parts[transfer.slot->part] = bytes;
+  if (transfer.blocks > 1) return end_.arrived = transfer.blocks, true;
+  // A call that is not a bulk one reads only staged blocks.
+  auto* const copy = new std::byte[transfer.last];
+  std::copy_n(way->data(0), transfer.last, copy);
+  staged_.keep(end_, {copy, nullptr, 0, static_cast<uint32_t>(transfer.last)});
+  return true;
 }
 
 void Receive::park() {

@@ -8,6 +8,7 @@
 #include "lib/engine/transfer/fragmented.h"
 #include "lib/engine/transfer/offered.h"
 #include "lib/engine/transfer/placed.h"
+#include "lib/engine/transfer/short.h"
 #include "lib/engine/transfer/staged.h"
 
 namespace tutti::core {
@@ -87,13 +88,14 @@ class Receive {
   bool take_fragment(const Payload& payload);
   bool take_offer(const Payload& payload);
   bool take_attachment(const Payload& payload);
+  bool take_short(const Header& header, const Payload& payload);  // which keeps no payload
   void park();
   void close();
 
   ReceiveEnd end_;
   StagedReceive staged_;
   FragmentedReceive fragments_;
-  std::variant<AllStaged, PlacedReceive, OfferedReceive, AttachedReceive> rest_;
+  std::variant<AllStaged, PlacedReceive, OfferedReceive, AttachedReceive, ShortReceive> rest_;
   std::shared_ptr<Mapping> mapping_;  // kept between calls
 };
 

@@ -30,6 +30,7 @@ void Send::take_grant(const Grant& grant) {
 void Send::take_credit(uint32_t consumed, bool refused) {
   const bool was_finished = finished();
   end_.credited = std::clamp(consumed, end_.credited, end_.transfer.blocks);
+  if (refused && std::holds_alternative<OfferedSend>(way_)) way_ = AttachedSend{};  // which can stage its blocks
   if (auto* attached = std::get_if<AttachedSend>(&way_); attached && (refused || attached->refused()))
     attached->stage_the_rest(end_);
   end_.call.offers -= !was_finished && finished();

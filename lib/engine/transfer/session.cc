@@ -59,7 +59,8 @@ void Session::open_windows(std::span<std::byte> in, std::span<std::byte> out) {
   }
 }
 
-void Session::take_grants(const Contact& contact, const Payload& payload) {
+void Session::take_grants(const Contact& contact, const Header& header, const Payload& payload) {
+  if (header.call != call_.signature.call) return;  // a v form cuts its blocks in another way
   for (size_t index = 0; plan_.bulk && index < payload.bytes / sizeof(Grant); ++index)
     if (const auto grant = payload.read<Grant>(index); grant.transfer < contact.plan.sends.size())
       sends_[contact.plan.sends[grant.transfer]].take_grant(grant);
@@ -89,7 +90,7 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
     case Kind::request_to_send:
       if (!contact->plan.must_clear) contact->note(Kind::clear_to_send, 0);
       return false;
-    case Kind::clear_to_send: return take_grants(*contact, payload), false;
+    case Kind::clear_to_send: return take_grants(*contact, header, payload), false;
     case Kind::credit:
     case Kind::refusal:
       if (payload.bytes == sizeof(Credit)) take_credit(*contact, header, payload.read<Credit>());
@@ -100,7 +101,7 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
         differs(peer, header, {end.header.shape, call_.signature.call});
       return false;
     case Kind::attachment:
-    case Kind::offer: take_grants(*contact, payload); break;
+    case Kind::offer: take_grants(*contact, header, payload); break;
     case Kind::data:
     case Kind::fragment: break;
     default: return false;
@@ -108,11 +109,14 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
   if (header.transfer >= receives.size()) return differs(peer, header, call_.signature);
   Receive& receive = receives_[receives[header.transfer]];
   const Signature expected{receive.end_.header.shape, call_.signature.call};
+  if (Signature{header.shape, header.call} != expected)
+    return call_.stream->accepts_short_parts && receive.take_short(header, payload) ? false
+                                                                                    : differs(peer, header, expected);
   const auto take = header.kind == Kind::data         ? &Receive::take_data
                     : header.kind == Kind::offer      ? &Receive::take_offer
                     : header.kind == Kind::attachment ? &Receive::take_attachment
                                                       : &Receive::take_fragment;
-  if (header.shape != expected.shape || !(receive.*take)(payload)) return differs(peer, header, expected);
+  if (!(receive.*take)(payload)) return differs(peer, header, expected);
   return header.kind == Kind::data;
 }
 

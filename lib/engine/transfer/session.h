@@ -35,6 +35,7 @@ class Session final : Recipient {
     call_.stream = &stream;
     call_.stream_id = stream.id;
     call_.id = id;
+    call_.short_parts = stream.short_parts;
   }
   // From here on, `task` is woken by whatever the call waits for.
   void attach(Task& task) { call_.task = &task; }
@@ -43,6 +44,7 @@ class Session final : Recipient {
 
   template <bool kBulk>
   [[gnu::always_inline]] void open(std::span<std::byte> in = {}, std::span<std::byte> out = {}) {
+    call_.output = out.data();
     if constexpr (kBulk) open_windows(in, out);
     if (!call_.stream->quiet()) call_.enlist();
   }
@@ -78,7 +80,7 @@ class Session final : Recipient {
   bool accept(Peer& peer, const Header& header, const Payload& payload) override;
   bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
   void open_windows(std::span<std::byte> in, std::span<std::byte> out);
-  void take_grants(const Contact& contact, const Payload& payload);
+  void take_grants(const Contact& contact, const Header& header, const Payload& payload);
   void take_credit(Contact& contact, const Header& header, const Credit& credit);
   bool await_delivery();
   void close_in_full() noexcept;

@@ -1,9 +1,10 @@
 // What a call sends and receives, as far as that is the same each time that it runs.
 //
 // A transfer is a row of blocks from one rank to another. Both ends number their transfers alike, and settle between
-// themselves in which way the blocks travel: see staged.h, placed.h, offered.h, attached.h and fragmented.h.
+// themselves in which way the blocks travel: see staged.h, placed.h, offered.h, attached.h, fragmented.h and short.h.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lib/engine/peers/budget.h"
@@ -33,6 +34,14 @@ struct Transfer {
   bool large = false;
   bool awaits_grant = false;  // the receiver is sure to have a place for it
   int reply_to = -1;          // a receive from the same peer, whose slot the block may take
+
+  // Of a receive that is all of one part of the output, and may be written from the start of the call.
+  struct Slot {
+    size_t offset;
+    int part;
+    bool forwarded;
+  };
+  std::optional<Slot> slot;
 
   size_t size(uint32_t block) const { return block + 1 == blocks ? last : bytes; }
   size_t total() const { return (blocks - 1) * bytes + last; }
