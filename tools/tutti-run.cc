@@ -80,6 +80,8 @@ int main(int argc, char** argv) {
   if (bare_report && program.ends_with(".json"))
     stop(kOwnFailure, "to name the report's file, write --report=" + program);
   preload("libtutti-pmpi.so");
+  // For a program whose own defaults for AddressSanitizer hide the preload's.
+  append("ASAN_OPTIONS", "verify_asan_link_order=0");
   if (heap) preload("libtutti-heap.so");
   execvp(argv[optind], argv + optind);
   const int code = errno;

@@ -18,7 +18,7 @@ preload_sources = \
   lib/mpi/preload/device.cc lib/mpi/preload/device.h lib/mpi/preload/errors.cc lib/mpi/preload/errors.h \
   lib/mpi/preload/host.cc lib/mpi/preload/host.h lib/mpi/preload/layout.cc lib/mpi/preload/layout.h \
   lib/mpi/preload/links.cc lib/mpi/preload/links.h \
-  lib/mpi/preload/memory.cc lib/mpi/preload/memory.h lib/mpi/preload/messages.h \
+  lib/mpi/preload/handle_table.h lib/mpi/preload/messages.h \
   lib/mpi/preload/operation.cc lib/mpi/preload/operation.h lib/mpi/preload/options.cc lib/mpi/preload/options.h \
   lib/mpi/preload/pool.h lib/mpi/preload/predefined.cc lib/mpi/preload/predefined.h \
   lib/mpi/preload/progress.cc lib/mpi/preload/progress.h \
@@ -33,7 +33,8 @@ unity_preload = $(preload_sources)
 if PRELOAD
 lib_LTLIBRARIES += libtutti-pmpi-backend.la libtutti-pmpi.la
 libtutti_pmpi_la_SOURCES = lib/mpi/preload/calls.def lib/mpi/preload/front.c lib/mpi/preload/loaded.c \
-  lib/mpi/preload/loaded.h lib/mpi/preload/routes.h
+  lib/mpi/preload/loaded.h lib/mpi/preload/routes.h lib/mpi/preload/exports.c lib/mpi/preload/exports.h \
+  lib/mpi/preload/symbols.c lib/mpi/preload/symbols.h
 libtutti_pmpi_la_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DLIBDIR='"$(libdir)"'
 libtutti_pmpi_la_LIBADD = -ldl
 libtutti_pmpi_la_LDFLAGS = -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,--version-script=$(srcdir)/lib/mpi/preload/front.map

@@ -249,7 +249,10 @@ void reduction(Step& step) {
   step.most = std::min(step.most, 50000);
   const Numbers counts = step.draw_counts(step.size);
   const int total = std::accumulate(counts.begin(), counts.end(), 0);
-  if (operands.by_user && step.size > 4 && total > 1000) step.form = kBlocking;  // else it would be left to MPI
+  int item_bytes = 0;
+  MPI_Type_size(type, &item_bytes);
+  step.covered = !operands.by_user || (kind != kScatter && total * item_bytes <= (256 << 10) / step.size);
+  if (!step.covered) step.form = kBlocking;  // as in the run that this is compared with
   Memory in = operands.make(total), out = operands.make(total);
   step.buffers = {&in, &out};
   const bool receives = kind != kReduce || step.rank == step.root;

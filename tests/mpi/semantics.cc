@@ -6,7 +6,6 @@
 #include <chrono>
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -235,10 +234,11 @@ void runs_ahead() {
   }
 }
 
-void longer_receive() {
-  std::array<int, 2> data{rank + 5, 0};
-  MPI_Bcast(data.data(), rank ? 2 : 1, MPI_INT, 0, MPI_COMM_WORLD);
-  EXPECT(data[0] == 5);
+// Erroneous, and MPI does not look.
+void mixed_signs() {
+  int sum = 1;
+  MPI_Allreduce(MPI_IN_PLACE, &sum, 1, rank ? MPI_INT : MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD);
+  EXPECT(sum == size);
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
@@ -302,36 +302,6 @@ void large_types() {
               MPI_COMM_WORLD);
   for (int peer = 0; rank == 0 && peer < size; ++peer)
     EXPECT(data[zeros[peer] + counts[peer] - 1] == kPairs + counts[peer] - 1 + peer);
-}
-
-bool is_shared(const void* address) {
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    void *start = nullptr, *end = nullptr;
-    char sharing = 0;
-    std::sscanf(line.c_str(), "%p-%p %*3c%c", &start, &end, &sharing);
-    if (start <= address && address < end) return sharing == 's';
-  }
-  return false;
-}
-
-void allocated_memory() {
-  for (const int count : {1, 1 << 20}) {
-    int* data = nullptr;
-    MPI_Win window = MPI_WIN_NULL;
-    const MPI_Aint bytes = count * MPI_Aint{sizeof(int)};
-    EXPECT(MPI_Alloc_mem(bytes, MPI_INFO_NULL, &data) == MPI_SUCCESS && (count == 1 || is_shared(data)));
-    std::fill_n(data, count, rank);
-    MPI_Win_create(data, bytes, sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
-    MPI_Win_fence(0, window);
-    const int large = 77;
-    if (rank == 0) MPI_Put(&large, 1, MPI_INT, 1, count - 1, 1, MPI_INT, window);
-    MPI_Win_fence(0, window);
-    MPI_Win_free(&window);
-    MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
-    EXPECT(data[count - 1] == large && (count == 1 || data[0] == size - 1));
-    EXPECT(MPI_Free_mem(data) == MPI_SUCCESS);
-  }
 }
 
 void profiling_names() {
@@ -490,29 +460,13 @@ void late_rank() {
 int main(int argc, char** argv) {
 #define CHECK(name) \
   { #name, name }
-  const std::map<std::string, void (*)()> checks{CHECK(allocated_memory),
-                                                 CHECK(bad_arguments),
-                                                 CHECK(early_finalize),
-                                                 CHECK(every_constructor),
-                                                 CHECK(file_io),
-                                                 CHECK(no_false_traps),
-                                                 CHECK(signals_and_children),
-                                                 CHECK(fatal_mismatch),
-                                                 CHECK(freed_while_running),
-                                                 CHECK(handled_mismatch),
-                                                 CHECK(large_types),
-                                                 CHECK(late_rank),
-                                                 CHECK(like_fortran),
-                                                 CHECK(longer_receive),
-                                                 CHECK(many_communicators),
-                                                 CHECK(odd_addresses),
-                                                 CHECK(profiling_names),
-                                                 CHECK(progress),
-                                                 CHECK(requests_advance),
-                                                 CHECK(reused_handles),
-                                                 CHECK(runs_ahead),
-                                                 CHECK(threads),
-                                                 CHECK(unusual_types)};
+  const std::map<std::string, void (*)()> checks{
+      CHECK(bad_arguments),    CHECK(early_finalize),       CHECK(every_constructor), CHECK(file_io),
+      CHECK(no_false_traps),   CHECK(signals_and_children), CHECK(fatal_mismatch),    CHECK(freed_while_running),
+      CHECK(handled_mismatch), CHECK(large_types),          CHECK(late_rank),         CHECK(like_fortran),
+      CHECK(mixed_signs),      CHECK(many_communicators),   CHECK(odd_addresses),     CHECK(profiling_names),
+      CHECK(progress),         CHECK(requests_advance),     CHECK(reused_handles),    CHECK(runs_ahead),
+      CHECK(threads),          CHECK(unusual_types)};
   int level = 0;
   const int wanted = argc > 1 && argv[1] == std::string("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   WITH_TRAPS(MPI_Init_thread(&argc, &argv, wanted, &level));

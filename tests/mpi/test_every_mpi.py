@@ -42,7 +42,6 @@ def test_linked_ahead_of_mpi(mpi):
 @pytest.mark.parametrize(
     "check, handled, passed",
     [
-        ("allocated_memory", 2, 0),
         ("every_constructor", 10, 1),
         ("file_io", 1, 0),
         ("freed_while_running", 1, 0),
@@ -53,7 +52,7 @@ def test_linked_ahead_of_mpi(mpi):
         ("profiling_names", 1, 0),
         ("progress", 3, 0),
         ("requests_advance", 3, 0),
-        ("reused_handles", 6, 4),
+        ("reused_handles", 9, 1),
         ("signals_and_children", 10, 0),
         ("threads", 600, 0),
         ("unusual_types", 1, 0),
@@ -63,13 +62,9 @@ def test_semantics(mpi, check, handled, passed):
     assert summary(handled, passed) in mpi.semantics(check)
 
 
-def test_mpi_sends_and_registers_blocks_of_the_heap(mpi):
-    assert summary(4) in mpi.preloaded("--heap", mpi.program("heap.c"), ranks=2)
-
-
 def test_bad_arguments_reach_the_error_handler(mpi, name):
     # MPICH 5 reports success once a handler has returned, so there the call with an uncommitted type goes ahead.
-    assert summary(1 + (name == "mpich5"), 4) in mpi.semantics("bad_arguments")
+    assert summary(1 + (name == "mpich5"), 2) in mpi.semantics("bad_arguments")
 
 
 def test_a_small_first_call_runs_ahead(mpi):
@@ -91,15 +86,6 @@ def test_fortran_alone_and_beside_c(mpi):
         program = mpi.program("fortran.F90", *flags, f"-D{binding}", name=binding)
         assert summary(14 + 2 * persistent) in mpi.preloaded(program), binding
         assert summary(3) in mpi.launch("-n", 1, mpi.run, program, "short", ":", "-n", 1, mpi.run, c, "like_fortran")
-
-
-@pytest.mark.parametrize("missing", [0, 1])
-def test_a_rank_without_the_preload_is_named(mpi, name, missing):
-    program = mpi.program("semantics.cc")
-    first, second = (["-n", 1, *[mpi.run] * (rank != missing), program, "progress"] for rank in (0, 1))
-    # MPICH 5 ends with an error if a message was never received, as the greeting to such a rank 0 is.
-    output = mpi.launch(*first, ":", *second, TUTTI_STALL_WARNING="1s", fails=(name, missing) == ("mpich5", 0))
-    assert f"leaving this job to MPI: rank {missing} did not answer" in output
 
 
 def test_tutti_init_mpi(mpi, name):

@@ -62,10 +62,10 @@ def test_a_job_is_left_to_an_mpi_with_a_faster_network(open_mpi):
         assert "3 collectives handled" in open_mpi.launch(*job, TUTTI_INTERFACE="lo", **settings)
 
 
-def test_a_longer_receive_is_caught_and_the_remedy_works(open_mpi):
-    assert "TUTTI_MPI_PASS=bcast leaves" in open_mpi.semantics("longer_receive", fails=True)
-    for typed in ("bcast", ' "MPI_Ibcast, gatherv,"\r'):
-        assert "1 collectives handled, 1 passed" in open_mpi.semantics("longer_receive", TUTTI_MPI_PASS=typed)
+def test_a_mismatch_that_mpi_overlooks_is_caught_and_the_remedy_works(open_mpi):
+    assert "TUTTI_MPI_PASS=allreduce leaves" in open_mpi.semantics("mixed_signs", fails=True)
+    for typed in ("allreduce", ' "MPI_Iallreduce, gatherv,"\r'):
+        assert "1 collectives handled, 1 passed" in open_mpi.semantics("mixed_signs", TUTTI_MPI_PASS=typed)
 
 
 def test_the_report_names_the_late_rank(open_mpi):

@@ -4,40 +4,47 @@
 
 #include "lib/mpi/preload/datatypes.h"
 #include "lib/mpi/preload/device.h"
+#include "lib/mpi/preload/errors.h"
 
 namespace tutti::preload {
 
-bool Buffer::describe(const Side& side, int parts, Handle comm) {
-  if (parts == 0) return true;
-  if (host.is_in_place(side.data) || (side.varied && !side.counts.data) || (side.displaced && !side.offsets.data))
-    return false;
+void Buffer::describe(const Side& side, int parts, Handle comm) {
+  if (parts == 0) return;
+  if ((side.varied && !side.counts.data) || (side.displaced && !side.offsets.data))
+    throw Misuse{host.error_argument, "an array of counts or displacements is NULL"};
   base_ = side.data;
   Handle known = 0;
   for (ptrdiff_t part = 0, next = 0; part < parts; ++part) {
     const ptrdiff_t count = side.count_of(part);
     Run& run = parts_.emplace_back();
+    sizes_.push_back(0);
     if (count == 0) continue;
     const Handle type = side.type_of(part);
-    if (count < 0 || !type || type == host.null_type) return false;
+    if (count < 0) throw Misuse{kErrorCount, "a count is negative"};
+    if (!type || type == host.null_type) throw Misuse{kErrorType, "a datatype is null"};
     if (type != known) layouts_.push_back(layout_of(known = type, comm));
     const Layout& layout = *layouts_.back();
-    if (!base_ && layout.size() && layout.true_lower == 0 && !side.types) return false;
     const ptrdiff_t start = side.displaced ? side.offsets[part] : next;
+    if (!base_ && layout.size() && layout.true_lower == 0 && start == 0) throw Misuse{kErrorBuffer, "a buffer is NULL"};
     run = layout.repeated(side.types ? start : start * layout.extent, count, layout.extent);
-    longest_ = std::max(longest_, run.size());
+    longest_ = std::max(longest_, sizes_.back() = run.size());
     next += count;
   }
-  return true;
+  if (longest_ && host.is_in_place(base_))
+    throw Misuse{host.front.open_mpi ? host.error_argument : kErrorBuffer, "MPI_IN_PLACE cannot stand for this buffer"};
 }
 
 void Buffer::describe_part(const Buffer& whole, int part) {
   base_ = whole.base_;
   parts_.push_back(whole.parts_[part]);
-  longest_ = size(0);
+  sizes_.push_back(longest_ = whole.size(part));
 }
+
+void Buffer::shorten(int part, size_t bytes) { sizes_[part] = std::min(sizes_[part], bytes); }
 
 void Buffer::clear() {
   parts_.clear();
+  sizes_.clear();
   layouts_.clear();
   longest_ = 0;
   scratch_.trim();
@@ -53,7 +60,7 @@ void Buffer::select(Window window, bool consecutive) {
   uintptr_t lowest = UINTPTR_MAX, end = 0;
   for (size_t part = 0; part < parts_.size(); ++part) {
     const Run& run = parts_[part];
-    counts_[part] = std::min(run.size() - std::min(run.size(), from_), window.most);
+    counts_[part] = std::min(sizes_[part] - std::min(sizes_[part], from_), window.most);
     if (counts_[part] == 0) continue;
     const uintptr_t start = offsets_[part] = reinterpret_cast<uintptr_t>(base_) + run.offset + from_;
     staged_ |= !run.contiguous() || (consecutive && end && start != end);

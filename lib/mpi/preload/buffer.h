@@ -35,13 +35,15 @@ struct Window {
 
 class Buffer {
  public:
-  // False for arguments that MPI should refuse in its own way. Nothing of `side` is read later but the data.
-  bool describe(const Side& side, int parts, Handle comm);
+  // Throws Misuse or Refusal. Nothing of `side` is read later but the data.
+  void describe(const Side& side, int parts, Handle comm);
   void describe_part(const Buffer& whole, int part);
+  // Only so many bytes of the part take part in the call. longest() stays.
+  void shorten(int part, size_t bytes);
   void clear();
 
   int parts() const { return static_cast<int>(parts_.size()); }
-  size_t size(int part) const { return parts_[part].size(); }
+  size_t size(int part) const { return sizes_[part]; }
   size_t longest() const { return longest_; }
 
   // Chooses what data(), counts() and offsets() stand for. `consecutive` is for the calls that take no offsets.
@@ -55,12 +57,15 @@ class Buffer {
 
   char* data() const { return data_; }
   const size_t* counts() const { return counts_.data(); }
+  // The same, for those of short parts to be written over, so that unpack() takes only what has come.
+  size_t* received() { return counts_.data(); }
   const size_t* offsets() const { return offsets_.data(); }
   size_t count() const { return parts_.empty() ? 0 : counts_[0]; }
 
  private:
   char* base_ = nullptr;
   std::vector<Run> parts_;
+  std::vector<size_t> sizes_;
   std::vector<std::shared_ptr<const Layout>> layouts_;
   size_t longest_ = 0;
 

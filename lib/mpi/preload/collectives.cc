@@ -47,7 +47,7 @@ Reason offer_to_tutti(const Call& call) {
 int take_long_way(const Call& call, Pass pass) {
   Reason reason = Reason::none;
   int code = guarded(call.comm, call.kind, [&] { return reason = offer_to_tutti(call), kSuccess; });
-  if (reason == Reason::none) return code;
+  if (reason == Reason::none) return Request::reap(), code;
 
   double seconds = 0;
   {

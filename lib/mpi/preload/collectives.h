@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lib/mpi/preload/communicators.h"
+#include "lib/mpi/preload/device.h"
 #include "lib/mpi/preload/operation.h"
 #include "lib/mpi/preload/progress.h"
 
@@ -33,6 +34,15 @@ template <Kind kKind>
   if (op < 0 || (kKind == reduce && in_place && on.rank != call.root)) return kTakeLongWay;
   char *const out = call.out.data, *const in = in_place ? out : call.in.data;
   if constexpr (kKind == reduce) return tutti_reduce(on.tutti, in, out, call.in.count, dtype, op, call.root);
+  // In place, only the start of the buffer may be written.
+  if (kKind == reduce_scatter_block && in == out) {
+    alignas(64) std::array<char, 4096> result;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const size_t bytes = call.in.count * type->bytes;
+    if (bytes > result.size() || on_device({0, 1, 0, bytes}, out)) return kTakeLongWay;
+    const tutti_status status = tutti_reduce_scatter(on.tutti, in, result.data(), call.in.count, dtype, op);
+    if (status == TUTTI_OK) std::copy_n(result.data(), bytes, out);
+    return status;
+  }
   constexpr auto kFunction = kKind == allreduce ? tutti_allreduce
                              : kKind == scan    ? tutti_scan
                              : kKind == exscan  ? tutti_exscan

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
 #include <utility>
 
 #include "lib/mpi/preload/errors.h"
@@ -16,8 +15,7 @@ using Members = std::shared_ptr<const std::vector<int>>;
 struct Registry {
   tutti_comm* context = nullptr;
   Pool<Communicator> records;
-  std::mutex mutex;
-  std::unordered_map<Handle, Communicator*> by_handle;
+  int key = 0;  // of the attribute that holds a record
   std::atomic<uint64_t> own_labels{0};
 };
 Registry& registry = *new Registry;
@@ -51,6 +49,7 @@ Communicator& new_record(uint64_t label, Members members) {
   record.children = 0;
   record.members = std::move(members);
   record.users = 1;
+  record.freed = false;
   return record;
 }
 
@@ -58,43 +57,42 @@ void join(Communicator& record) {
   const std::vector<int>& members = *record.members;
   record.size = static_cast<int>(members.size());
   require(tutti_subset(registry.context, members.data(), record.size, record.label, &record.tutti));
+  require(tutti_accept_short_parts(record.tutti, nullptr));
   record.rank = tutti_rank(record.tutti);
 }
 
 Communicator* find_record(Handle comm) {
   if (Communicator* known = cached(comm)) return known;
-  const std::lock_guard lock(registry.mutex);
-  const auto found = registry.by_handle.find(comm);
-  return found == registry.by_handle.end() ? nullptr : found->second;
+  Communicator* record = nullptr;
+  int found = 0;
+  if (comm && comm != host.null_comm) host.Comm_get_attr(comm, registry.key, &record, &found);
+  return found ? record : nullptr;
 }
 
 void enter(Handle comm, uint64_t label, Members members) {
-  Communicator& record = new_record(label, std::move(members));
-  const std::lock_guard lock(registry.mutex);
-  if (Communicator* stale = std::exchange(registry.by_handle[comm], &record)) stale->handle = 0;
+  host.Comm_set_attr(comm, registry.key, &new_record(label, std::move(members)));
 }
 
-// First, since MPI may give the handle to another thread at once. So collectives in the destructors of attributes go to
-// MPI, on every rank alike.
-int forget_and_free(void* place, Function host_free) {
-  const Handle comm = place ? host.load(place) : host.world;
-  if (comm != host.world && comm != host.self) {  // which MPI refuses
-    std::unique_lock lock(registry.mutex);
-    const auto entry = registry.by_handle.extract(comm);
-    lock.unlock();
-    if (entry) {
-      entry.mapped()->handle = 0;
-      release(*entry.mapped());
-    }
-  }
-  return host_free(place);
+// MPI calls these two by whatever name, binding or library handle it was asked to duplicate or free a communicator.
+int copy_record(Word /*comm*/, int /*key*/, void* /*context*/, Communicator* parent, Communicator** copy,
+                int* copied) try {
+  *copy = &new_record(parent->next_label(), parent->members);
+  *copied = 1;
+  return kSuccess;
+} catch (const std::bad_alloc&) {
+  return host.error_no_memory;
+}
+
+int forget_record(Word /*comm*/, int /*key*/, Communicator* record, void* /*context*/) {
+  record->handle = 0;
+  record->freed = true;
+  release(*record);
+  return kSuccess;
 }
 
 }  // namespace
 
 uint64_t Communicator::next_label() { return label_from(label, ++children); }
-
-bool is_known(Handle comm) { return find_record(comm); }
 
 Communicator* attached(Handle comm) {
   if (Communicator* known = cached(comm)) return known;
@@ -122,11 +120,11 @@ void release(Communicator& communicator) {
 }
 
 void note_creation(Lineage lineage, Handle parent, Handle made) {
-  if (lineage != Lineage::members) {
+  if (lineage == Lineage::child) {
     Communicator* known = find_record(parent);
     if (!known) return;
     const uint64_t label = known->next_label();
-    if (made != host.null_comm) enter(made, label, lineage == Lineage::copy ? known->members : nullptr);
+    if (made != host.null_comm) enter(made, label, nullptr);
   } else if (made != host.null_comm) {
     // If it joins two jobs, every member sees a stranger, who may not have the preload.
     Members members = members_of(made);
@@ -137,11 +135,9 @@ void note_creation(Lineage lineage, Handle parent, Handle made) {
   }
 }
 
-int free_communicator(void* comm) { return forget_and_free(comm, host.Comm_free); }
-int disconnect_communicator(void* comm) { return forget_and_free(comm, host.Comm_disconnect); }
-
 void open_communicators(tutti_comm* context) {
   registry.context = context;
+  host.Comm_create_keyval(copy_record, forget_record, &registry.key, nullptr);
   enter(host.world, label_from(0, 1), members_of(host.world));
   enter(host.self, label_from(0, 2), nullptr);
 }
@@ -152,6 +148,7 @@ uint64_t close_communicators() {
     handled += record.handled;
     tutti_destroy(std::exchange(record.tutti, nullptr));
   }
+  host.Comm_free_keyval(&registry.key);
   tutti_destroy(registry.context);
   return handled;
 }

@@ -1,7 +1,8 @@
 // Gives each intracommunicator a Tutti communicator, a subset of the one context that the process has.
 //
 // Making one sends nothing. Its ranks derive the same label from the parent's, and from how many communicators the
-// parent has made, so first calls on different communicators may come in any order.
+// parent has made, so first calls on different communicators may come in any order. The record is an attribute of
+// MPI's communicator, and ends with it.
 #pragma once
 
 #include <tutti/tutti.h>
@@ -24,6 +25,7 @@ struct Communicator {
   uint64_t label = 0, children = 0;
   std::shared_ptr<const std::vector<int>> members;  // ranks in MPI_COMM_WORLD
   std::atomic<int> users{0};                        // MPI's communicator, and requests
+  std::atomic<bool> freed{false};                   // MPI's communicator
   std::vector<double> waited;                       // for each rank, as far as the report has counted
 
   uint64_t next_label();
@@ -40,18 +42,15 @@ inline Communicator* cached(Handle comm) {
 
 // Ready for calls, or null for a communicator that stays with MPI.
 Communicator* attached(Handle comm);
-bool is_known(Handle comm);
 
 // The same ranks, with a sequence of calls of their own. The caller is its one user.
 Communicator& private_copy(Communicator& parent);
 void release(Communicator& communicator);
 
-// How a new communicator gets its label: as a copy or another child of its parent, all of whose ranks make the call;
-// or from its own members, by a broadcast.
-enum class Lineage { copy, child, members };
+// How a new communicator that is no duplicate gets its label: as a child of its parent, all of whose ranks make the
+// call; or from its own members, by a broadcast.
+enum class Lineage { child, members };
 void note_creation(Lineage lineage, Handle parent, Handle made);
-int free_communicator(void* comm);
-int disconnect_communicator(void* comm);
 
 // `context` has the ranks of MPI_COMM_WORLD, and is destroyed by close_communicators, which counts the calls handled.
 void open_communicators(tutti_comm* context);

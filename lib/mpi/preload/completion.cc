@@ -17,7 +17,8 @@ struct Listed {
 // Tutti's active requests among these. To MPI they look inactive.
 std::vector<Listed> active_among(int count, const void* handles) {
   std::vector<Listed> own;
-  for (int index = 0; handles && Request::any_exist() && index < count; ++index)
+  if (!handles || !Request::any_exist()) return own;
+  for (int index = 0; index < count; ++index)
     if (Request* request = Request::find(host.load(handles, index)); request && request->active())
       own.push_back({index, request});
   return own;
@@ -73,6 +74,77 @@ int conclude_all(int code, const std::vector<Listed>& own, int count, void* hand
   return outcome.code();
 }
 
+// Beyond this many handles, testing each of Tutti's would cost far more than MPI's own pass over them.
+constexpr int kFewHandles = 16;
+
+// One call for any of these handles. A long list is searched for Tutti's requests only if one may have ended, from
+// where the last was found; and else only if MPI has none to give.
+template <bool kRetires>
+class AnyOf {
+ public:
+  AnyOf(int count, void* handles, int* index, void* status)
+      : count_(count), handles_(handles), index_(index), status_(status) {}
+
+  int test(int* done) {
+    const bool news = count_ <= kFewHandles || last_.handles != handles_ || last_.fruitless != Request::events();
+    if (news && search()) return give(done);
+    if ((!pending_ || count_ > kFewHandles) && tutti_is_running()) turn_tutti();
+    const int code = (kRetires ? host.Testany : host.Request_get_status_any)(count_, handles_, index_, done, status_);
+    if (code != kSuccess || (*done && *index_ != kUndefined)) return code;
+    if (!news && (!searched_ || (pending_ && pending_->test())) && search()) return give(done);
+    if (!pending_ || !*done) return code;
+    *done = 0;
+    return turn_mpi();
+  }
+
+  // Whether MPI may be left to wait by itself.
+  bool only_mpi() const { return searched_ && !pending_ && !tutti_is_running(); }
+
+ private:
+  struct Last {
+    const void* handles = nullptr;
+    int found = 0;
+    uint64_t fruitless = 0;  // Request::events() before a search that found nothing
+  };
+  static inline thread_local Last last_;
+
+  bool search() {
+    Last& last = last_;
+    const uint64_t events = Request::events();
+    const bool many = count_ > kFewHandles;
+    const int first = many && last.handles == handles_ && last.found < count_ ? last.found : 0;
+    searched_ = true;
+    pending_ = nullptr;
+    const bool found = Request::any_exist() && (search(first, count_, many) || search(0, first, many));
+    last = {handles_, found ? *index_ : first, found ? events - 1 : events};
+    return found;
+  }
+
+  bool search(int first, int end, bool many) {
+    const Handle null = host.null_request;
+    for (int at = first; at < end; ++at) {
+      const Handle handle = host.load(handles_, at);
+      Request* own = handle == null ? nullptr : Request::find(handle);
+      if (!own || !own->active()) continue;
+      if (many ? own->test_among_many(!pending_) : own->test()) return *index_ = at, found_ = own, true;
+      if (!pending_) pending_ = own;
+    }
+    return false;
+  }
+
+  int give(int* done) {
+    *done = 1;
+    return conclude(*found_, host.address(handles_, *index_), status_, kRetires);
+  }
+
+  int count_;
+  void* handles_;
+  int* index_;
+  void* status_;
+  bool searched_ = false;
+  Request *pending_ = nullptr, *found_ = nullptr;  // the first of Tutti's that runs, and one that is complete
+};
+
 }  // namespace
 
 int wait_one(void* request, void* status) {
@@ -120,26 +192,14 @@ int test_all(int count, void* handles, int* done, void* statuses) {
 
 template <bool kRetires>
 int test_any(int count, void* handles, int* index, int* done, void* status) {
-  bool pending = false;
-  for (int at = 0; handles && index && done && Request::any_exist() && at < count; ++at) {
-    Request* own = active_at(host.address(handles, at));
-    pending |= own != nullptr;
-    if (!own || !own->test()) continue;
-    *index = at;
-    *done = 1;
-    return conclude(*own, host.address(handles, at), status, kRetires);
-  }
-  if (!pending && tutti_is_running()) turn_tutti();
-  const int code = (kRetires ? host.Testany : host.Request_get_status_any)(count, handles, index, done, status);
-  if (code != kSuccess || !pending || !*done || *index != kUndefined) return code;
-  *done = 0;
-  return turn_mpi();
+  if (handles && index && done) return AnyOf<kRetires>(count, handles, index, status).test(done);
+  return (kRetires ? host.Testany : host.Request_get_status_any)(count, handles, index, done, status);
 }
 
 template <bool kRetires>
 int test_some(int count, void* handles, int* done, int* indices, void* statuses) {
   const auto own = active_among(done && indices ? count : 0, handles);
-  if (own.empty() && tutti_is_running()) turn_tutti();
+  if ((own.empty() || count > kFewHandles) && tutti_is_running()) turn_tutti();
   const int code = (kRetires ? host.Testsome : host.Request_get_status_some)(count, handles, done, indices, statuses);
   if (own.empty()) return code;
   if (*done == kUndefined) {
@@ -148,7 +208,7 @@ int test_some(int count, void* handles, int* done, int* indices, void* statuses)
   }
   Outcome outcome(code, statuses, *done);
   for (const auto& [index, request] : own) {
-    if (!request->test()) continue;
+    if (!(count > kFewHandles ? request->test_among_many(request == own[0].request) : request->test())) continue;
     outcome.add(*done, conclude(*request, host.address(handles, index), status_at(statuses, *done), kRetires));
     indices[(*done)++] = index;
   }
@@ -156,9 +216,12 @@ int test_some(int count, void* handles, int* done, int* indices, void* statuses)
 }
 
 int wait_any(int count, void* handles, int* index, void* status) {
-  if (!tutti_is_running() && active_among(count, handles).empty()) return host.Waitany(count, handles, index, status);
-  for (int done = 0;;)
-    if (const int code = test_any<true>(count, handles, index, &done, status); code != kSuccess || done) return code;
+  if (!handles || !index || (!tutti_is_running() && !Request::any_exist()))
+    return host.Waitany(count, handles, index, status);
+  AnyOf<true> any(count, handles, index, status);
+  for (int done = 0; !any.only_mpi();)
+    if (const int code = any.test(&done); code != kSuccess || done) return code;
+  return host.Waitany(count, handles, index, status);
 }
 
 int wait_some(int count, void* handles, int* done, int* indices, void* statuses) {

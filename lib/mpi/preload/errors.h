@@ -15,6 +15,12 @@ struct Refusal {
   int code;
 };
 
+// This rank's arguments are wrong. MPI is not asked, as it might take the call while the other ranks are in Tutti.
+struct Misuse {
+  int code;
+  std::string message;
+};
+
 struct Failure {
   tutti_status status;
   std::string message = tutti_last_error();
@@ -24,7 +30,8 @@ inline void require(tutti_status status) {
   if (status != TUTTI_OK) throw Failure{status};
 }
 
-// Both give MPI's error code.
+// These give MPI's error code.
+int raise_misuse(Handle comm, Kind kind, const Misuse& misuse);
 int raise_failure(Handle comm, Kind kind, const Failure& failure);
 int raise_last_error(Handle comm, Kind kind, tutti_status status);
 
@@ -34,6 +41,8 @@ int guarded(Handle comm, Kind kind, Work work) {
     return work();
   } catch (const Refusal& refusal) {
     return refusal.code;
+  } catch (const Misuse& misuse) {
+    return raise_misuse(comm, kind, misuse);
   } catch (const Failure& failure) {
     return raise_failure(comm, kind, failure);
   } catch (const std::bad_alloc&) {

@@ -9,8 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/mpi/preload/exports.h"
 #include "lib/mpi/preload/loaded.h"
 #include "lib/mpi/preload/routes.h"
+#include "lib/mpi/preload/symbols.h"
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
@@ -63,12 +65,62 @@ static inline int from_fortran(const void* site) {
   }
 #include "lib/mpi/preload/calls.def"
 
-static void* find_next(int route) {
-  static const char* const kNames[] = {
-#define CALL(name, ...) #name,
+static const struct {
+  const char* name; /* with its P */
+  int callers;
+} kCalls[] = {
+#define CALL(name, callers, ...) {"P" #name, callers},
 #include "lib/mpi/preload/calls.def"
-  };
-  return resolve(&routes[route].next, kNames[route]);
+};
+
+static void* find_next(int route) { return resolve(&routes[route].next, kCalls[route].name + 1); }
+
+/* The route of a call that is taken from anyone, by either of its names; or -1. */
+static int route_from_anyone(const char* name) {
+  for (int route = 0; route < ROUTES; ++route)
+    if (kCalls[route].callers == FROM_ANYONE && strcmp(name + (*name == 'P'), kCalls[route].name + 1) == 0)
+      return route;
+  return -1;
+}
+
+static void* find_in_mpi(const char* name) {
+  const int route = route_from_anyone(name);
+  return route < 0 ? find_symbol(name) : *name == 'P' ? routes[route].host : routes[route].next;
+}
+
+/* Language bindings look MPI's functions up in its own library, and would so wait for Tutti's requests behind its back.
+ * Its table therefore gets the front's functions, once the routes hold the real ones. */
+static int sees_every_wait;
+
+static void* lead_to_front(const char* name, void* function) {
+  const int route = strncmp(name + (*name == 'P'), "MPI_", 4) == 0 ? route_from_anyone(name) : -1;
+  return route >= 0 && routes[route].host ? dlsym(RTLD_DEFAULT, kCalls[route].name) : function;
+}
+
+/* `late` is the handle of an MPI that was not there when the process started, or NULL. */
+static void meet_mpi(void* late) {
+  match_exports(late);
+  if (!late && !dlsym(RTLD_NEXT, "PMPI_Wait")) return;
+  for (int route = 0; route < ROUTES; ++route) {
+    if (kCalls[route].callers != FROM_ANYONE) continue;
+    const char* name = kCalls[route].name;
+    STORE(routes[route].host, late ? find_symbol(name) : dlsym(RTLD_NEXT, name));
+    STORE(routes[route].next, late ? find_symbol(name + 1) : dlsym(RTLD_NEXT, name + 1));
+  }
+  sees_every_wait = edit_definitions(routes[ROUTE_MPI_Wait].host, lead_to_front);
+}
+
+/* Another library's constructor may have started MPI already. */
+__attribute__((constructor)) static void meet_linked_mpi(void) {
+  if (!sees_every_wait) meet_mpi(NULL);
+  dlerror();
+}
+
+static void meet_late_mpi(void) {
+  if (sees_every_wait) return;
+  void* const wait = find_symbol("PMPI_Wait");
+  void* const library = wait ? dlopen(library_at(wait), RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (library) meet_mpi(library);
 }
 
 static void step_aside(const char* why, const char* detail) {
@@ -98,11 +150,17 @@ static int host_is(const char* marker, const char* const* versions) {
 }
 
 static void start(void) {
+  meet_late_mpi();
   static const char* const kOpenMpi[] = {"Open MPI v3.", "Open MPI v4.", "Open MPI v5.", NULL};
   static const char* const kMpich[] = {"MPICH", "MVAPICH", "Intel(R) MPI", NULL};
   static const char* const kGpuDrivers[] = {"libamdhip64.so", "libze_loader.so", NULL};
-  const Front front = {
-      ROUTES, routes, find_symbol, find_next, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi), has_library(kGpuDrivers)};
+  const Front front = {ROUTES,
+                       routes,
+                       find_in_mpi,
+                       find_next,
+                       host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi),
+                       has_library(kGpuDrivers),
+                       sees_every_wait};
   if (!front.open_mpi && !host_is("MPIR_Dup_fn", kMpich)) {
     if (launched_first()) step_aside("Tutti does not know the MPI in ", library_at(find_symbol("MPI_Init")));
     return;
@@ -116,10 +174,12 @@ static void start(void) {
   snprintf(path, sizeof path, "%s/libtutti-pmpi-backend.so", own);
   void* back_end = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   StartBackEnd* entry = back_end ? (StartBackEnd*)dlsym(back_end, START_BACK_END) : NULL;
-  if (entry)
-    entry(&front);
-  else
+  if (!entry) {
     step_aside("cannot load ", dlerror());
+    return;
+  }
+  let_back_end_throw(back_end);
+  entry(&front);
 }
 
 /* Anyone's initialization counts, a profiler's too. One of these four may call another. */

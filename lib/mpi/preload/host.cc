@@ -2,6 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "lib/settings/values.h"
+
 namespace tutti::preload {
 namespace {
 
@@ -13,6 +19,7 @@ constexpr Abi kOpenMpi{.handle_mask = UINT64_MAX,
                        .status_bytes = 24,
                        .status_error = 8,
                        .error_argument = 13,
+                       .error_truncate = 15,
                        .error_other = 16,
                        .error_in_status = 18,
                        .error_no_memory = 39,
@@ -30,6 +37,7 @@ constexpr Abi kMpich{.handle_mask = UINT32_MAX,
                      .status_bytes = 20,
                      .status_error = 16,
                      .error_argument = 12,
+                     .error_truncate = 14,
                      .error_other = 15,
                      .error_in_status = 17,
                      .error_no_memory = 34,
@@ -48,12 +56,23 @@ Handle Host::predefined(const char* symbol, Handle number) const {
   return reinterpret_cast<Handle>(object ? object : front.find(symbol));
 }
 
+bool Host::tolerates_faults() const {
+  if (const auto* enabled = reinterpret_cast<const bool*>(predefined("ompi_ftmpi_enabled", 0))) return *enabled;
+  constexpr std::array kSwitches{"MPIR_CVAR_ENABLE_FT", "MPIR_PARAM_ENABLE_FT", "MPICH_ENABLE_FT",
+                                 "I_MPI_FAULT_CONTINUE"};
+  return !front.open_mpi && std::ranges::any_of(kSwitches, [](const char* name) {
+    const char* value = std::getenv(name);
+    return value && *value && core::parse_switch(value).value_or(true);
+  });
+}
+
 void adopt_host(const Front& front) {
   static_cast<Abi&>(host) = front.open_mpi ? kOpenMpi : kMpich;
   host.front = front;
 #define FIND(name) host.name = {front.find("PMPI_" #name)};
   HOST_FUNCTIONS(FIND)
 #undef FIND
+  if (front.open_mpi) host.progress = {front.find("opal_progress")};
   host.world = host.predefined("ompi_mpi_comm_world", 0x44000000);
   host.self = host.predefined("ompi_mpi_comm_self", 0x44000001);
   host.null_comm = host.predefined("ompi_mpi_comm_null", 0x04000000);

@@ -25,7 +25,7 @@ struct Function {
 // clang-format off
 #define HOST_FUNCTIONS(F)                                                                                            \
   F(Allgather) F(Bcast) F(Gather) F(Gatherv) F(Reduce_local) F(Op_commutative) F(Op_free)                            \
-  F(Comm_call_errhandler) F(Comm_create_keyval) F(Comm_disconnect) F(Comm_free) F(Comm_free_keyval) F(Comm_group)    \
+  F(Comm_call_errhandler) F(Comm_create_keyval) F(Comm_free_keyval) F(Comm_get_attr) F(Comm_group)                   \
   F(Comm_rank) F(Comm_set_attr) F(Comm_size) F(Comm_test_inter) F(Group_free) F(Group_translate_ranks)               \
   F(Improbe) F(Iprobe) F(Irecv) F(Isend) F(Issend) F(Recv) F(Recv_init) F(Send)                                      \
   F(Cancel) F(Request_free) F(Start) F(Startall) F(Test) F(Testall) F(Testany) F(Testsome) F(Test_cancelled)         \
@@ -34,7 +34,8 @@ struct Function {
   F(Pack) F(Type_create_keyval) F(Type_free) F(Type_get_attr) F(Type_set_attr) F(Type_size_x)                        \
   F(Type_get_contents) F(Type_get_contents_c) F(Type_get_envelope) F(Type_get_envelope_c) F(Type_get_extent_x)       \
   F(Type_get_true_extent_x) F(Type_commit) F(Type_create_hvector) F(Type_create_struct) F(Unpack)                    \
-  F(Allgather_init) F(Barrier) F(Free_mem)
+  F(Allgather_init) F(Barrier) F(Comm_get_errhandler) F(Comm_set_errhandler) F(Errhandler_free)                      \
+  F(Lookup_name) F(Publish_name) F(Unpublish_name)
 // clang-format on
 
 struct Abi {
@@ -42,16 +43,18 @@ struct Abi {
   intptr_t in_place, status_ignore;
   int any_source, proc_null;
   size_t status_bytes, status_error;
-  int error_argument, error_other, error_in_status, error_no_memory;
+  int error_argument, error_truncate, error_other, error_in_status, error_no_memory;
   int first_combiner, order_c, distribute_block, distribute_none, default_distribution;
 };
 
 inline constexpr int kSuccess = 0, kUndefined = -32766;
+inline constexpr int kErrorBuffer = 1, kErrorCount = 2, kErrorType = 3;
 
 struct Host : Abi {
   Front front;
   Handle world, self, null_comm, null_request, null_type, null_op, null_info, byte;
-  int rank, size;  // in MPI_COMM_WORLD
+  int rank, size;     // in MPI_COMM_WORLD
+  Function progress;  // Open MPI's engine
 
 #define DECLARE(name) Function name;
   HOST_FUNCTIONS(DECLARE)
@@ -59,6 +62,8 @@ struct Host : Abi {
 
   // A predefined handle, by Open MPI's symbol and MPICH's number; 0 if there is none.
   Handle predefined(const char* symbol, Handle number) const;
+  // Whether the job goes on when a rank dies, as under ULFM.
+  bool tolerates_faults() const;
 
   Handle handle(Word word) const { return word & handle_mask; }
   Handle load(const void* handles, size_t index = 0) const {

@@ -5,15 +5,15 @@
 
 #include "lib/mpi/preload/datatypes.h"
 #include "lib/mpi/preload/errors.h"
-#include "lib/mpi/preload/progress.h"
 
 namespace tutti::preload {
 namespace {
 
-constexpr size_t kBlock = 256 << 10;         // of all parts together; small enough to stay in the cache
-constexpr size_t kPairsBlock = 32 << 20;     // the same where data without gaps is split too
-constexpr size_t kMostGathered = 256 << 10;  // of the operands of a nonblocking user op, past four ranks
-constexpr size_t kWidestElement = (1 << 30) - 1;
+constexpr size_t kBlock = 256 << 10;      // of all parts together; small enough to stay in the cache
+constexpr size_t kPairsBlock = 32 << 20;  // the same where data without gaps is split too
+// A user op is applied to each rank's whole vector in turn, which pays only up to so many bytes in all, and ranks.
+constexpr size_t kMostGathered = 256 << 10;
+constexpr int kMostOperands = 64;
 constexpr tutti_dtype kByte = TUTTI_UINT8;
 
 // In these, only the two ends of a part know its size.
@@ -34,48 +34,76 @@ Reason Operation::prepare(const Call& call, int rank, int size) {
   size_ = size;
   root_ = call.root;
   user_ = in_blocks_ = false;
-  if (root_ < 0 || root_ >= size || !describe(call)) return Reason::arguments;
+  // Ranks must agree on these, and so all pass the call.
+  if (root_ < 0 || root_ >= size || (is_reduction(kind_) && (!call.in.type || call.in.type == host.null_type)))
+    return Reason::arguments;
+  describe(call);
   if (is_reduction(kind_)) return choose_method(call);
-  if (!in_.parts() || !out_.parts()) return Reason::none;
-
-  const size_t sent = in_.size(in_.parts() > 1 ? rank : 0), expected = out_.size(out_.parts() > 1 ? rank : 0);
-  if (sent == expected) return Reason::none;
-  // With these three, every rank sees the same fault.
-  if (kind_ == Kind::allgather || kind_ == Kind::allgatherv || kind_ == Kind::alltoall) return Reason::arguments;
-  throw Failure{TUTTI_ERR_ARGUMENT, std::string(name_of(kind_)) + ": rank " + std::to_string(rank) + " sends itself " +
-                                        std::to_string(sent) + " bytes but expects " + std::to_string(expected)};
+  if (in_.parts() && out_.parts()) fit_own_part();
+  return Reason::none;
 }
 
-bool Operation::describe(const Call& call) {
+// Tutti accepts short parts from other ranks. A rank's own is made to fit here.
+void Operation::fit_own_part() {
+  const int slot = out_.parts() > 1 ? rank_ : 0;
+  const size_t sent = in_.size(in_.parts() > 1 ? rank_ : 0), expected = out_.size(slot);
+  if (sent > expected)
+    throw Misuse{host.error_truncate,
+                 "it sends itself " + std::to_string(sent) + " bytes but expects " + std::to_string(expected)};
+  if (sent == expected) return;
+  if (kind_ == Kind::allgather || kind_ == Kind::allgatherv) {
+    std::swap(in_, short_part_);
+    in_.describe_part(out_, slot);
+    in_place_ = true;
+  } else if (kind_ == Kind::alltoall && sent == 0) {  // its v form would send nothing, and wait for the others' parts
+    for (int part = 0; part < size_; ++part) out_.shorten(part, 0);
+  } else {
+    out_.shorten(slot, sent);
+    if (kind_ != Kind::scatter) issued_ = varied_form(kind_);
+  }
+}
+
+// As in MPI, an allgather passes on the whole of the slot that a short part has been copied to.
+void Operation::place_short_part() {
+  if (!short_part_.longest()) return;
+  for (Buffer* buffer : {&short_part_, &in_}) {
+    buffer->select({0, short_part_.longest()}, false);
+    buffer->stage();
+    buffer->open();
+  }
+  short_part_.pack();
+  std::memcpy(in_.data(), short_part_.data(), in_.count());
+  in_.unpack();
+}
+
+void Operation::describe(const Call& call) {
   const Shape shape = shape_of(kind_, rank_, root_);
   const auto read = [&](Buffer& buffer, const Side& side, Shape::Parts parts) {
-    // MPI refuses a null type even for no items, where it has just one.
-    if (parts != Shape::none && side.type == host.null_type) return false;
-    return buffer.describe(side, parts == Shape::all ? size_ : parts == Shape::one, call.comm);
+    // Open MPI refuses a null type even for no items, where it has just one.
+    if (host.front.open_mpi && parts != Shape::none && side.type == host.null_type)
+      throw Misuse{kErrorType, "a datatype is null"};
+    buffer.describe(side, parts == Shape::all ? size_ : parts == Shape::one, call.comm);
   };
   Side in = call.in, out = call.out;
   if (kind_ == Kind::scatter || kind_ == Kind::scatterv) {
     in_place_ = rank_ == root_ && host.is_in_place(out.data);
-    if (!read(in_, in, shape.in)) return false;
-    if (in_place_) out_.describe_part(in_, rank_);
-    return in_place_ || read(out_, out, shape.out);
+    read(in_, in, shape.in);
+    return in_place_ ? out_.describe_part(in_, rank_) : read(out_, out, shape.out);
   }
   in_place_ = kind_ != Kind::bcast && host.is_in_place(in.data) && (shape.out != Shape::none || kind_ == Kind::exscan);
   if (kind_ == Kind::reduce_scatter && in.counts.data) out.count = in.counts[rank_];
-  if (!read(out_, out, shape.out)) return false;
+  read(out_, out, shape.out);
   if (in_place_ && is_reduction(kind_)) {
     in.data = out.data;
   } else if (in_place_ && shape.in == Shape::all) {
     in = out;
   } else if (in_place_) {
-    in_.describe_part(out_, rank_);
-    return true;
+    return in_.describe_part(out_, rank_);
   }
-  return read(in_, in, shape.in);
+  read(in_, in, shape.in);
 }
 
 Reason Operation::choose_method(const Call& call) {
-  if (!call.in.type) return Reason::arguments;
   auto layout = layout_of(call.in.type, call.comm);
   // MPICH's mpi_f08 turns an array section into a derived type, on the ranks that pass one.
   if (const Op op = find_op(call.op); op != user_op) {
@@ -84,18 +112,19 @@ Reason Operation::choose_method(const Call& call) {
     in_blocks_ = !layout->element->gapless;
     return Reason::none;
   }
-  width_ = layout->size();
-  if (width_ == 0 || width_ > kWidestElement) return Reason::reduction;
-  if (call.form != Form::blocking && size_ > 4 && in_.longest() * size_ > kMostGathered) return Reason::large_user_op;
-  method_ = user_op_.bind(call.op, call.in.type, std::move(layout));
+  // Each MPI has its own way to cut the vector of a reduce-scatter.
+  if (scatters_reduction(kind_) || size_ > kMostOperands || in_.longest() > kMostGathered / size_)
+    return Reason::large_user_op;
+  user_op_.bind(call.op, call.in.type, std::move(layout), static_cast<size_t>(call.in.count));
   if (call.form != Form::blocking) user_op_.hold();
-  user_ = in_blocks_ = true;
+  user_ = true;
   return Reason::none;
 }
 
 void Operation::clear() {
   in_.clear();
   out_.clear();
+  short_part_.clear();
   user_op_.clear();
   operands_.trim();
 }
@@ -103,52 +132,63 @@ void Operation::clear() {
 // The most bytes of each part in one call to Tutti, on which all ranks agree.
 size_t Operation::block_size(tutti_comm* comm) {
   if (sized_in_pairs(kind_)) return std::max(kPairsBlock / size_, 2 * kWholePart);
-  const size_t longest = std::max(in_.longest(), out_.longest());
+  // A slot may be longer than what its sender has.
+  const size_t longest = in_.parts() && kind_ != Kind::allgatherv ? in_.longest() : out_.longest();
   const size_t parts = kind_ == Kind::bcast || (is_reduction(kind_) && !scatters_reduction(kind_)) ? 1 : size_;
   if (goes_whole(longest, parts)) return SIZE_MAX;
   if (is_reduction(kind_))
     return in_blocks_ ? std::max<size_t>(1, std::max(kWholeCall / parts, kWholePart) / width_) * width_ : SIZE_MAX;
 
-  // The call is long enough to ask whether any rank has gaps. Sizes that differ are left for Tutti to name.
+  // The call is long enough to ask whether any rank has gaps, or a part that is shorter than its slot.
   select({});
-  std::array<int64_t, 3> most{in_.staged() || out_.staged(), static_cast<int64_t>(longest),
-                              -static_cast<int64_t>(longest)};
+  const auto own = static_cast<int64_t>(longest);
+  const bool uneven = !is_varied(kind_) && out_.parts() && out_.longest() != longest;
+  std::array<int64_t, 5> most{in_.staged() || out_.staged(), uneven, own, -own, rank_ == root_ ? own : 0};
   require(tutti_allreduce(comm, most.data(), most.data(), most.size(), TUTTI_INT64, TUTTI_MAX));
-  if (!most[0] || most[1] != -most[2]) return SIZE_MAX;
+  const auto [gaps, any_uneven, largest, minus_smallest, of_root] = most;
+  const bool alike = !any_uneven && largest == -minus_smallest;
+  if (alike && !gaps) return SIZE_MAX;
   issued_ = varied_form(kind_);
+  if (kind_ == Kind::bcast && rank_ != root_) out_.shorten(0, of_root);
+  if (!alike) return SIZE_MAX;
   return std::max(kBlock / parts, kWholePart);
 }
 
 void Operation::run(tutti_comm* comm) {
-  const OnThisThread no_helper(user_);
+  if (user_) {
+    gather_operands(comm, nullptr);
+    return finish();
+  }
+  place_short_part();
   const size_t most = block_size(comm), longest = std::max(in_.longest(), out_.longest());
+  // Between pairs, a part ends with a block that is not full, as its receiver may have room for more.
+  const bool in_pairs = sized_in_pairs(kind_) && longest >= most;
   for (size_t from = 0;; from += most) {
     select({from, most});
-    // In place, the output of these lands on input that is still needed.
-    if (in_place_ && longest > most &&
-        (scatters_reduction(kind_) || (from && sized_in_pairs(kind_) && in_.parts() == out_.parts())))
-      in_.stage();
-    if (from && sized_in_pairs(kind_))
-      exchange_in_pairs(comm);
+    // In place, the output lands on input that is still needed.
+    if (in_place_ && from && in_pairs && in_.parts() == out_.parts()) in_.stage();
+    if (from && in_pairs)
+      exchange_in_pairs(comm, from);
     else
-      step(comm, nullptr);
+      step(comm, nullptr, in_pairs);
     out_.unpack();
-    if (longest - from <= most) return;
+    if (longest - from < most + !in_pairs || most == SIZE_MAX) return;
+    for (int part = 0; in_pairs && part < out_.parts(); ++part)
+      if (out_.counts()[part] < most) out_.shorten(part, from + out_.counts()[part]);
   }
 }
 
 tutti_request* Operation::start(tutti_comm* comm) {
   tutti_request* request = nullptr;
+  if (user_) return gather_operands(comm, &request), request;
+  place_short_part();
   select({});
-  if (user_)
-    require(gather_operands(comm, &request));
-  else
-    step(comm, &request);
+  step(comm, &request, false);
   return request;
 }
 
 void Operation::finish() {
-  if (user_) fold_operands();
+  if (user_ && out_.count()) fold_operands();
   out_.unpack();
 }
 
@@ -157,14 +197,20 @@ void Operation::select(Window window) {
   out_.select(window, !is_varied(issued_));
   // Tutti takes one address for both buffers to mean in place, which for a reduction is what the program means.
   if (!in_place_ && !is_reduction(kind_) && in_.data() && in_.data() == out_.data()) in_.stage();
+  // Tutti's own way to do this in place works in the rest of the buffer.
+  if (scatters_reduction(kind_) && (in_place_ || in_.data() == out_.data())) out_.stage();
 }
 
-void Operation::step(tutti_comm* comm, tutti_request** request) {
+void Operation::step(tutti_comm* comm, tutti_request** request, bool more_follows) {
   const auto attempt = [&] {
     in_.open();
     out_.open();
     in_.pack();
-    return issue(comm, request);
+    if (is_reduction(kind_) || !out_.parts() || !(out_.staged() || more_follows)) return issue(comm, request);
+    tutti_accept_short_parts(comm, out_.received());
+    const tutti_status status = issue(comm, request);
+    tutti_accept_short_parts(comm, nullptr);
+    return status;
   };
   tutti_status status = attempt();
   // Tutti refuses buffers that overlap or parts that lie far apart, and has then touched nothing. MPI moves them.
@@ -176,8 +222,9 @@ void Operation::step(tutti_comm* comm, tutti_request** request) {
   require(status);
 }
 
-tutti_status Operation::issue(tutti_comm* comm, tutti_request** request) {
 #define ISSUE(name, ...) (request ? tutti_i##name(__VA_ARGS__, request) : tutti_##name(__VA_ARGS__))
+
+tutti_status Operation::issue(tutti_comm* comm, tutti_request** request) {
   char *const in = in_.data(), *const out = out_.data();
   const size_t count = is_reduction(kind_) ? in_.count() / width_ : std::max(in_.count(), out_.count());
   const auto [dtype, op] = method_;
@@ -205,25 +252,15 @@ tutti_status Operation::issue(tutti_comm* comm, tutti_request** request) {
       return ISSUE(reduce_scatterv, comm, in, out, counts_.data(), dtype, op);
     default: return ISSUE(barrier, comm);
   }
-#undef ISSUE
 }
 
 // A block after the first, between the ranks whose parts are that long.
-void Operation::exchange_in_pairs(tutti_comm* comm) {
+void Operation::exchange_in_pairs(tutti_comm* comm, size_t from) {
   in_.open();
   out_.open();
   in_.pack();
+  std::vector<tutti_envelope> envelopes(out_.parts());
   std::vector<std::unique_ptr<tutti_request, decltype(&tutti_request_free)>> requests;
-  const auto post = [&](bool sends, char* data, size_t bytes, int peer) {
-    tutti_request* request = nullptr;
-    if (peer == rank_)
-      require(sends ? tutti_isend_bytes(comm, data, bytes, peer, 0, &request)
-                    : tutti_irecv_bytes(comm, data, bytes, peer, 0, nullptr, &request));
-    else
-      require(sends ? tutti_isend(comm, data, bytes, kByte, peer, 0, &request)
-                    : tutti_irecv(comm, data, bytes, kByte, peer, 0, &request));
-    requests.emplace_back(request, tutti_request_free);
-  };
   const auto own_part = [&](const Buffer& buffer) {
     return buffer.parts() ? buffer.data() + buffer.offsets()[buffer.parts() > 1 ? rank_ : 0] : nullptr;
   };
@@ -231,34 +268,39 @@ void Operation::exchange_in_pairs(tutti_comm* comm) {
     const Buffer& buffer = sends ? in_ : out_;
     for (int part = 0; part < buffer.parts(); ++part) {
       const int peer = buffer.parts() > 1 ? part : root_;
-      if (buffer.counts()[part] && (peer != rank_ || own_part(in_) != own_part(out_)))
-        post(sends, buffer.data() + buffer.offsets()[part], buffer.counts()[part], peer);
+      const size_t bytes = buffer.counts()[part];
+      if (!sends) envelopes[part].bytes = bytes;
+      if (buffer.size(part) < from || (peer == rank_ && own_part(in_) == own_part(out_))) continue;
+      char* const data = buffer.data() + buffer.offsets()[part];
+      tutti_request* request = nullptr;
+      require(sends ? tutti_isend_bytes(comm, data, bytes, peer, 0, &request)
+                    : tutti_irecv_bytes(comm, data, bytes, peer, 0, &envelopes[part], &request));
+      requests.emplace_back(request, tutti_request_free);
     }
   }
   for (const auto& request : requests) require(tutti_wait(request.get()));
+  std::ranges::transform(envelopes, out_.received(), &tutti_envelope::bytes);
 }
 
-// A nonblocking call may advance on the helper thread, where a program's op must not run. So its operands are only
-// gathered, and the thread that completes the request combines them.
-tutti_status Operation::gather_operands(tutti_comm* comm, tutti_request** request) {
+// A program's op must get whole vectors, and must not run on the helper thread. So its operands are only gathered, and
+// the thread that completes the call combines them. Each is one element, so that a short one is a mismatch.
+void Operation::gather_operands(tutti_comm* comm, tutti_request** request) {
+  select({});
   in_.open();
   in_.pack();
-  const size_t bytes = scatters_reduction(kind_) ? out_.count() : in_.count();
+  const size_t bytes = in_.count(), count = bytes != 0;
+  const tutti_dtype operand = bytes ? TUTTI_OPAQUE(bytes) : kByte;
   char* const all = operands_.reserve(kind_ == Kind::reduce && rank_ != root_ ? 0 : bytes * size_);
-  if (kind_ == Kind::reduce) return tutti_igather(comm, in_.data(), all, bytes, kByte, root_, request);
-  if (!scatters_reduction(kind_)) return tutti_iallgather(comm, in_.data(), all, bytes, kByte, request);
-  counts_.assign(size_, bytes);
-  return tutti_ialltoallv(comm, in_.data(), in_.counts(), in_.offsets(), all, counts_.data(), nullptr, kByte, request);
+  require(kind_ == Kind::reduce ? ISSUE(gather, comm, in_.data(), all, count, operand, root_)
+                                : ISSUE(allgather, comm, in_.data(), all, count, operand));
 }
 
+#undef ISSUE
+
 void Operation::fold_operands() {
-  const size_t bytes = out_.count();
-  if (bytes == 0) return;
   out_.stage();
   out_.open();
-  int last = kind_ == Kind::scan ? rank_ : kind_ == Kind::exscan ? rank_ - 1 : size_ - 1;
-  std::memcpy(out_.data(), operands_.data() + last * bytes, bytes);
-  while (last-- > 0) user_op_.combine(operands_.data() + last * bytes, out_.data(), bytes / width_);
+  user_op_.fold(operands_.data(), kind_ == Kind::scan ? rank_ + 1 : kind_ == Kind::exscan ? rank_ : size_, out_.data());
 }
 
 }  // namespace tutti::preload

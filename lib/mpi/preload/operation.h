@@ -13,7 +13,7 @@ namespace tutti::preload {
 inline constexpr size_t kWholePart = 32 << 10, kWholeCall = 1 << 20;
 inline bool goes_whole(size_t longest, size_t parts) { return longest <= kWholePart || longest * parts <= kWholeCall; }
 
-// All but prepare and clear throw Failure.
+// All but clear throw what guarded() catches.
 class Operation {
  public:
   Reason prepare(const Call& call, int rank, int size);
@@ -27,20 +27,23 @@ class Operation {
   void finish();
 
  private:
-  bool describe(const Call& call);
+  void describe(const Call& call);
+  void fit_own_part();
+  void place_short_part();
   Reason choose_method(const Call& call);
   size_t block_size(tutti_comm* comm);
   void select(Window window);
-  void step(tutti_comm* comm, tutti_request** request);
+  void step(tutti_comm* comm, tutti_request** request, bool more_follows);
   tutti_status issue(tutti_comm* comm, tutti_request** request);
-  void exchange_in_pairs(tutti_comm* comm);
-  tutti_status gather_operands(tutti_comm* comm, tutti_request** request);
+  void exchange_in_pairs(tutti_comm* comm, size_t from);
+  void gather_operands(tutti_comm* comm, tutti_request** request);
   void fold_operands();
 
-  Kind kind_{}, issued_{};  // in blocks, a call takes its v form
+  Kind kind_{}, issued_{};  // in blocks, or with a short part, a call takes its v form
   int rank_ = 0, size_ = 0, root_ = 0;
   bool in_place_ = false;
   Buffer in_, out_;
+  Buffer short_part_;  // the input of an allgather, if that does not fill its slot
 
   Method method_;
   size_t width_ = 1;  // of an element

@@ -1,9 +1,10 @@
 #include "lib/mpi/preload/progress.h"
 
 #include <condition_variable>
-#include <shared_mutex>
+#include <mutex>
 
 #include "lib/base/thread.h"
+#include "lib/mpi/preload/requests.h"
 
 namespace tutti::preload {
 namespace {
@@ -16,7 +17,6 @@ constexpr int kFastTicks = 200, kTurnsPerTick = 8;
 
 struct Helper {
   tutti_comm* alone = nullptr;
-  std::shared_mutex turning;
   std::atomic<int> fast_ticks{0};
   std::mutex mutex;
   std::condition_variable called;
@@ -38,15 +38,16 @@ void help() {
     if (Activity seen = Activity::recent;
         activity.compare_exchange_strong(seen, Activity::none) || seen == Activity::inside)
       continue;
-    if (const std::unique_lock turning(helper.turning, std::try_to_lock); turning)
-      for (int turn = tutti_is_running() ? kTurnsPerTick : 1; turn > 0; --turn) probe_tutti();
+    for (int turn = tutti_is_running() ? kTurnsPerTick : 1; turn > 0; --turn) probe_tutti();
   }
 }
 
 }  // namespace
 
-// A probe turns MPI's engine only if it finds nothing, and only on a communicator with other ranks.
+// Over UCX, Open MPI's probe mostly turns only its messages, and not its windows. Any probe turns MPI's engine only if
+// it finds nothing, and only on a communicator with other ranks.
 int turn_mpi(void* /*context*/) {
+  if (host.progress.address) return host.progress(), 0;
   constexpr int kTags = 32768;  // that every MPI has
   static std::atomic<int> tag{kTags - 1};
   int found = 0;
@@ -56,16 +57,11 @@ int turn_mpi(void* /*context*/) {
 }
 
 void turn_tutti() {
-  const InsideTutti inside;
-  probe_tutti();
-}
-
-OnThisThread::OnThisThread(bool needed) : needed_(needed) {
-  if (needed_) helper.turning.lock_shared();
-}
-
-OnThisThread::~OnThisThread() {
-  if (needed_) helper.turning.unlock_shared();
+  {
+    const InsideTutti inside;
+    probe_tutti();
+  }
+  Request::reap();
 }
 
 void start_helper(tutti_comm* alone) {

@@ -35,17 +35,6 @@ struct InsideTutti {
   ~InsideTutti() { activity.store(Activity::recent, std::memory_order_relaxed); }
 };
 
-// If `needed`, holds the helper off for certain.
-class OnThisThread {
- public:
-  explicit OnThisThread(bool needed);
-  ~OnThisThread();
-  OnThisThread(const OnThisThread&) = delete;
-
- private:
-  bool needed_;
-};
-
 // `alone` has only this rank, and serves nothing else.
 void start_helper(tutti_comm* alone);
 // Makes the helper look often for a while.

@@ -31,7 +31,7 @@ const char* reason_text(Reason reason) {
                                 "an intercommunicator",
                                 "a communicator that Tutti did not see made, or that joins two jobs",
                                 "Tutti has no such op for this datatype",
-                                "a large nonblocking call with a user op",
+                                "a user op in a reduce-scatter, on long vectors or on many ranks",
                                 "arguments that the standard does not allow"};
   return kReasons.at(static_cast<size_t>(reason));
 }

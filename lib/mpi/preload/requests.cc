@@ -14,8 +14,8 @@ struct Requests {
   Pool<Request> pool;
   std::atomic<int> in_use{0}, watched{0};
   std::mutex mutex;
-  std::unordered_map<Handle, Request*> by_handle;
   std::unordered_map<Handle, Sample> passed;
+  std::vector<Request*> orphans;
 };
 Requests& requests = *new Requests;
 
@@ -50,16 +50,16 @@ Reason Request::create(const Call& call, Communicator& on) {
   if (const Reason reason = request->operation_.prepare(call, on.rank, on.size); reason != Reason::none) return reason;
   if (!request->handle_) {
     request->handle_ = new_handle();
-    const std::lock_guard lock(requests.mutex);
-    requests.by_handle[request->handle_] = request.get();
+    by_handle_.set(request->handle_, request.get());
   }
   request->comm_ = call.comm;
+  ++on.users;
+  request->parent_ = &on;
   request->sample_ = sample_of(call, Reason::none);
   request->persistent_ = call.form == Form::persistent;
   if (request->persistent_) {
     request->on_ = &private_copy(on);  // as ranks may start persistent requests in different orders
   } else {
-    ++on.users;
     request->on_ = &on;
     request->launch();
   }
@@ -71,17 +71,26 @@ Reason Request::create(const Call& call, Communicator& on) {
 
 bool Request::any_exist() { return requests.in_use.load(std::memory_order_relaxed) > 0; }
 
-Request* Request::find(Handle handle) {
-  if (!any_exist()) return nullptr;
-  const std::lock_guard lock(requests.mutex);
-  const auto found = requests.by_handle.find(handle);
-  return found != requests.by_handle.end() && found->second->in_use_ ? found->second : nullptr;
-}
-
 void Request::close_all() {
+  for (Request* orphan : requests.orphans) orphan->wait();  // its peers may need this rank's part
+  reap();
   for (Request& request : requests.pool.all())
     if (request.handle_ && !request.in_use_) host.Request_free(&request.handle_);
 }
+
+// The list is taken, as completing a request may call the program's op or error handler.
+void Request::reap_orphans() {
+  std::unique_lock lock(requests.mutex);
+  std::vector<Request*> orphans = std::exchange(requests.orphans, {});
+  any_orphans_ = false;
+  lock.unlock();
+  std::erase_if(orphans, [](Request* orphan) { return orphan->test_among_many(false) && (orphan->discard(), true); });
+  lock.lock();
+  requests.orphans.insert(requests.orphans.end(), orphans.begin(), orphans.end());
+  any_orphans_ = !requests.orphans.empty();
+}
+
+Handle Request::error_comm() const { return parent_->freed ? host.world : comm_; }
 
 void Request::launch() {
   sample_.seconds = 0;
@@ -90,12 +99,14 @@ void Request::launch() {
   ++on_->handled;
   running_ = operation_.start(on_->tutti);
   state_ = State::running;
+  watched_ = false;
+  ++events_;
   ++running_requests;
   expect_requests();
 }
 
 int Request::start() {
-  return guarded(is_known(comm_) ? comm_ : host.world, sample_.category.kind, [&] { return launch(), kSuccess; });
+  return guarded(error_comm(), sample_.category.kind, [&] { return launch(), kSuccess; });
 }
 
 bool Request::test() {
@@ -109,6 +120,20 @@ bool Request::test() {
   }
   if (done) complete(status);
   return done;
+}
+
+// A callback may come late, in the request's next run, which costs only a test.
+bool Request::test_among_many(bool directly) {
+  if (state_ != State::running) return true;
+  if (!std::exchange(watched_, true)) {
+    called_back_ = false;
+    const auto note = [](tutti_status /*status*/, void* request) {
+      static_cast<Request*>(request)->called_back_ = true;
+      ++events_;
+    };
+    if (tutti_on_completion(running_, note, this) != TUTTI_OK) called_back_ = true;
+  }
+  return (directly || called_back_) && test();
 }
 
 void Request::wait() {
@@ -126,7 +151,7 @@ void Request::complete(tutti_status status) {
   state_ = State::complete;
   --running_requests;
   const std::unique_ptr<tutti_request, decltype(&tutti_request_free)> ended(running_, tutti_request_free);
-  code_ = guarded(status == TUTTI_OK || is_known(comm_) ? comm_ : host.world, sample_.category.kind, [&] {
+  code_ = guarded(error_comm(), sample_.category.kind, [&] {
     if (status != TUTTI_OK) throw Failure{status, tutti_request_error(running_)};
     {
       const Stopwatch stopwatch(sample_.seconds);
@@ -144,24 +169,30 @@ void Request::retire(void* place) {
 }
 
 void Request::free(void* place) {
-  wait();
   in_use_.store(false, std::memory_order_release);
   --requests.in_use;
+  host.store(place, host.null_request);
+  if (test()) return discard();
+  const std::lock_guard lock(requests.mutex);
+  requests.orphans.push_back(this);
+  any_orphans_ = true;
+}
+
+void Request::discard() {
   if (persistent_ && handles_hold_arrays()) {
-    const std::lock_guard lock(requests.mutex);
-    requests.by_handle.erase(handle_);
+    by_handle_.set(handle_, nullptr);
     host.Request_free(&handle_);
     handle_ = 0;
   }
   recycle();
-  host.store(place, host.null_request);
 }
 
 void Request::recycle() {
   state_ = State::inactive;
   code_ = kSuccess;
   operation_.clear();
-  if (on_) release(*std::exchange(on_, nullptr));
+  if (Communicator* on = std::exchange(on_, nullptr); on && on != parent_) release(*on);
+  if (parent_) release(*std::exchange(parent_, nullptr));
   requests.pool.give(*this);
 }
 

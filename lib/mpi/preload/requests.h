@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lib/mpi/preload/communicators.h"
+#include "lib/mpi/preload/handle_table.h"
 #include "lib/mpi/preload/operation.h"
 #include "lib/mpi/preload/tally.h"
 
@@ -15,9 +16,19 @@ class Request {
   // Stores the handle for the program, unless the call is to go to MPI. Throws as Operation does.
   static Reason create(const Call& call, Communicator& on);
   // Null for one of MPI's own.
-  static Request* find(Handle handle);
+  static Request* find(Handle handle) {
+    Request* found = by_handle_.find(handle);
+    return found && found->in_use_.load(std::memory_order_acquire) ? found : nullptr;
+  }
   static bool any_exist();
-  // Frees the handles that are not in use.
+  // Changes when a request starts, and when one ends that test_among_many has seen.
+  static uint64_t events() { return events_.load(); }
+  // Completes the orphans that have ended: the requests that the program freed while they ran.
+  static void reap() {
+    if (any_orphans_.load(std::memory_order_relaxed)) [[unlikely]]
+      reap_orphans();
+  }
+  // Waits for the orphans, and frees the handles that are not in use.
   static void close_all();
 
   Handle handle() const { return handle_; }
@@ -25,8 +36,10 @@ class Request {
   bool startable() const { return persistent_ && !active(); }
 
   int start();
-  // Both leave the result in the program's buffer.
+  // These leave the result in the program's buffer.
   bool test();
+  // Unless `directly`, costs next to nothing while the request runs, and makes no progress.
+  bool test_among_many(bool directly);
   void wait();
   // MPI's error code for a complete request.
   int code() const { return code_; }
@@ -37,16 +50,23 @@ class Request {
  private:
   enum class State { inactive, running, complete };
 
+  static void reap_orphans();
+  Handle error_comm() const;
   void launch();
   void complete(tutti_status status);
+  void discard();
   void recycle();
 
+  static inline HandleTable<Request>& by_handle_ = *new HandleTable<Request>;
+  static inline std::atomic<uint64_t> events_{0};
+  static inline std::atomic<bool> any_orphans_{false};
+
   Handle handle_ = 0, comm_ = 0;
-  std::atomic<bool> in_use_{false};
-  bool persistent_ = false;
+  std::atomic<bool> in_use_{false}, called_back_{false};
+  bool persistent_ = false, watched_ = false;
   State state_ = State::inactive;
   int code_ = kSuccess;
-  Communicator* on_ = nullptr;
+  Communicator *parent_ = nullptr, *on_ = nullptr;  // that of comm_, and the one that it runs on
   tutti_request* running_ = nullptr;
   Operation operation_;
   Sample sample_;

@@ -1,10 +1,13 @@
 // Each rank greets rank 0 by a synchronous send. Once that is received, it knows that a verdict will come, and promises
-// to wait for it. Rank 0 says yes if it has every promise. So nothing is sent to a rank without the preload, unless it
-// is rank 0, and a rank that gives up has promised nothing.
+// to wait for it. Rank 0 says yes if it has every promise. So a rank that gives up has promised nothing, and only the
+// greeting could reach a rank without the preload. Under Open MPI it has a negative tag, as the messages of collectives
+// do, which no receive of a program matches. Elsewhere it is sent only once rank 0 has published a name.
 #include "lib/mpi/preload/roll_call.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "lib/mpi/preload/errors.h"
@@ -13,23 +16,82 @@
 namespace tutti::preload {
 namespace {
 
-constexpr int kGreeting = 32749, kPromise = 32750, kVerdict = 32751;
+using namespace std::chrono_literals;
+
+constexpr int kHiddenGreeting = -2, kGreeting = 32749, kPromise = 32750, kVerdict = 32751;
 constexpr Seconds kLeastPatience{2};  // ranks do not leave MPI_Init at once
+constexpr Seconds kGrace{0.5};        // from finding the name to greeting
+
+Seconds patience() { return std::max(options.patience, kLeastPatience); }
+
+// While it lasts, MPI returns its errors, and Open MPI does not check arguments.
+class Unchecked {
+ public:
+  Unchecked() {
+    if (checks_) checked_ = std::exchange(*checks_, false);
+    for (auto& [comm, handler] : handlers_) {
+      host.Comm_get_errhandler(comm, &handler);
+      host.Comm_set_errhandler(comm, host.predefined("ompi_mpi_errors_return", 0x54000001));
+    }
+  }
+  ~Unchecked() {
+    for (auto& [comm, handler] : handlers_) {
+      host.Comm_set_errhandler(comm, handler);
+      host.Errhandler_free(&handler);
+    }
+    if (checks_) *checks_ = checked_;
+  }
+  Unchecked(const Unchecked&) = delete;
+
+ private:
+  bool* checks_ = reinterpret_cast<bool*>(host.predefined("ompi_mpi_param_check", 0));
+  bool checked_ = false;
+  std::array<std::pair<Handle, Handle>, 2> handlers_{{{host.world, 0}, {host.self, 0}}};
+};
+
+// Open MPI can be built to check tags always.
+bool has_hidden_tags() {
+  int found = 0;
+  return host.front.open_mpi &&
+         host.Iprobe(host.rank, kHiddenGreeting, host.world, &found, host.no_status()) == kSuccess;
+}
+
+// A rank's entry in the launcher's name service, which may serve other jobs too.
+class Name {
+ public:
+  explicit Name(int rank) : text_("tutti-" + std::to_string(rank) + "-of-" + std::to_string(host.size)) {
+    for (const char* variable : {"PMIX_NAMESPACE", "PMI_JOBID"})
+      if (const char* job = std::getenv(variable)) text_ += "-" + std::to_string(std::hash<std::string_view>{}(job));
+  }
+  bool publish() const { return host.Publish_name(text_.c_str(), host.null_info, kPort) == kSuccess || found(); }
+  void unpublish() const { host.Unpublish_name(text_.c_str(), host.null_info, kPort); }
+  bool found() const {
+    std::array<char, 2048> port{};
+    return host.Lookup_name(text_.c_str(), host.null_info, port.data()) == kSuccess;
+  }
+
+ private:
+  static constexpr const char* kPort = "tutti";
+  std::string text_;
+};
 
 class Deadline {
  public:
+  explicit Deadline(Seconds longest) : longest_(longest) {}
+
   // False if the request is still pending when nothing has completed for too long.
   bool await(Handle& request) {
     for (int done = 0;; std::this_thread::yield()) {
       host.Test(&request, &done, host.no_status());
       const auto now = std::chrono::steady_clock::now();
-      passed_ = passed_ || (!done && now - last_ > std::max(options.patience, kLeastPatience));
+      passed_ = passed_ || (!done && now - last_ > longest_);
       if (done) last_ = now;
       if (done || passed_) return done;
     }
   }
 
  private:
+  Seconds longest_;
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
   bool passed_ = false;
 };
@@ -43,10 +105,25 @@ void name_missing(const std::vector<int>& ranks) {
   warn("leaving this job to MPI: " + names + " did not answer after MPI_Init; every rank needs the preload");
 }
 
-bool answer_rank_0() {
+// A lookup that fails does not say why, so after a while this rank tries whether names can be published at all.
+bool find_rank_0() {
+  constexpr auto kLongestPause = 128ms;
+  const Name wanted(0), own(host.rank);
+  const auto start = std::chrono::steady_clock::now();
+  for (std::chrono::microseconds pause = 250us; !wanted.found(); std::this_thread::sleep_for(pause)) {
+    if (std::chrono::steady_clock::now() - start > patience()) return name_missing({0}), false;
+    if (pause == kLongestPause || (pause *= 2) < kLongestPause) continue;
+    if (!own.publish()) return false;
+    own.unpublish();
+  }
+  return true;
+}
+
+bool answer_rank_0(bool hidden) {
+  if (!hidden && !find_rank_0()) return false;
   Handle greeting = 0;
-  host.Issend(nullptr, 0, host.byte, 0, kGreeting, host.world, &greeting);
-  if (!Deadline().await(greeting)) {
+  host.Issend(nullptr, 0, host.byte, 0, hidden ? kHiddenGreeting : kGreeting, host.world, &greeting);
+  if (!Deadline(patience()).await(greeting)) {
     host.Request_free(&greeting);
     name_missing({0});
     return false;
@@ -58,12 +135,12 @@ bool answer_rank_0() {
 }
 
 // Gives the ranks among these whose message came.
-std::vector<int> hear(const std::vector<int>& ranks, int tag) {
+std::vector<int> hear(const std::vector<int>& ranks, int tag, Seconds longest) {
   std::vector<Handle> requests(ranks.size());
   for (size_t index = 0; index < ranks.size(); ++index)
     host.Irecv(nullptr, 0, host.byte, ranks[index], tag, host.world, &requests[index]);
   std::vector<int> heard;
-  Deadline deadline;
+  Deadline deadline(longest);
   for (size_t index = 0; index < ranks.size(); ++index) {
     std::array<Word, 4> status{};
     int cancelled = 0;
@@ -77,10 +154,26 @@ std::vector<int> hear(const std::vector<int>& ranks, int tag) {
   return heard;
 }
 
-bool call_the_roll() {
+// Gives the ranks that greet, after which no other will.
+std::vector<int> hear_by_name(const std::vector<int>& ranks, const Name& name) {
+  std::vector<int> greeted = hear(ranks, kGreeting, patience()), late;
+  name.unpublish();
+  std::ranges::set_difference(ranks, greeted, std::back_inserter(late));
+  std::ranges::copy(hear(late, kGreeting, kGrace), std::back_inserter(greeted));
+  std::ranges::sort(greeted);
+  return greeted;
+}
+
+bool call_the_roll(bool hidden) {
+  const Name name(0);
+  if (!hidden && !name.publish()) {
+    warn("leaving this job to MPI: its launcher has no name service, by which ranks learn that all have the preload");
+    return false;
+  }
   std::vector<int> others, missing;
   for (int rank = 1; rank < host.size; ++rank) others.push_back(rank);
-  const std::vector<int> greeted = hear(others, kGreeting), promised = hear(greeted, kPromise);
+  const std::vector<int> greeted = hidden ? hear(others, kHiddenGreeting, patience()) : hear_by_name(others, name);
+  const std::vector<int> promised = hear(greeted, kPromise, patience());
   std::ranges::set_difference(others, promised, std::back_inserter(missing));
   const char verdict = missing.empty();
   if (!verdict) name_missing(missing);
@@ -90,6 +183,10 @@ bool call_the_roll() {
 
 }  // namespace
 
-bool all_ranks_answer() { return host.rank == 0 ? call_the_roll() : answer_rank_0(); }
+bool all_ranks_answer() {
+  if (host.size == 1) return true;
+  const Unchecked unchecked;
+  return host.rank == 0 ? call_the_roll(has_hidden_tags()) : answer_rank_0(has_hidden_tags());
+}
 
 }  // namespace tutti::preload

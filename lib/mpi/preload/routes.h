@@ -15,7 +15,7 @@ enum {
 };
 
 /* Whose PMPI_ calls are taken: only those of MPI's Fortran bindings, or anyone's. The latter is for the calls that must
- * know of Tutti's requests and communicators, even beneath a profiler. */
+ * know of Tutti's requests, even beneath a profiler or through the handle of MPI's library. */
 enum { FROM_PROGRAM, FROM_ANYONE };
 
 typedef struct Route {
@@ -31,6 +31,7 @@ typedef struct Front {
   void* (*find_next)(int route);     /* fills in that route's `next`, or ends the process */
   int open_mpi;                      /* or else it has MPICH's binary interface */
   int uses_gpu;
+  int sees_every_wait; /* MPI's library leads to the front for the calls that are FROM_ANYONE */
 } Front;
 
 /* The back end's only export, called once MPI_Init has returned. */

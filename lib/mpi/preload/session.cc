@@ -40,6 +40,7 @@ bool agree(const std::string& trouble) {
 
 std::string check_process(std::string trouble) {
   if (!trouble.empty()) return trouble;
+  if (!host.front.sees_every_wait) return "the system does not let the preload write the symbol table of MPI's library";
   if (host.front.uses_gpu && !options.host_buffers)
     return "the driver of an AMD or Intel GPU is loaded, whose memory Tutti cannot read; if collectives get only host "
            "memory, set TUTTI_MPI_HOST_BUFFERS=1";
@@ -89,8 +90,8 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
   uninstall();
   uint64_t handled = 0;
   if (tutti_started) {
-    stop_helper();
     Request::close_all();
+    stop_helper();
     handled = close_communicators();
   }
   if (host.rank == 0 && (options.summarizes || options.reports))
@@ -105,7 +106,11 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
 void start(const Front& front) {
   adopt_host(front);
   const std::string trouble = read_options();
-  const bool all_present = all_ranks_answer();
+  // The launcher turns this on for the whole job.
+  const bool tolerant = host.tolerates_faults();
+  if (tolerant && host.rank == 0)
+    warn("leaving this job to MPI: its fault tolerance is on, and Tutti would not see a communicator revoked");
+  const bool all_present = !tolerant && all_ranks_answer();
   options.reports &= all_present;
   tutti_started = all_present && agree(check_process(trouble)) && start_tutti();
 

@@ -10,7 +10,7 @@
 namespace tutti::preload {
 namespace {
 
-constexpr size_t kAlignment = 64, kBatchBytes = 16 << 10;
+constexpr size_t kAlignment = 64;
 
 struct Holds {
   struct Hold {
@@ -46,23 +46,13 @@ int free_unless_held(void* place, Function host_free, Handle null) {
 
 }  // namespace
 
-Method UserOp::bind(Handle op, Handle type, std::shared_ptr<const Layout> layout) {
+void UserOp::bind(Handle op, Handle type, std::shared_ptr<const Layout> layout, size_t count) {
   int commutes = 0;
-  if (const int code = host.Op_commutative(op, &commutes)) throw Refusal{code};
+  if (const int code = host.Op_commutative(op, &commutes)) throw Refusal{code};  // it is no op
   op_ = op;
   type_ = type;
   layout_ = std::move(layout);
-  const auto extent = static_cast<size_t>(std::abs(layout_->extent));
-  batch_ = extent ? std::max<size_t>(1, kBatchBytes / extent) : 1;
-  batch_bytes_ = (batch_ - 1) * extent + std::max<size_t>(extent, layout_->true_extent) + 2 * kAlignment;
-  unpacked_.reserve(2 * batch_bytes_);
-
-  const auto function = [](const void* in, void* inout, size_t count, tutti_dtype /*dtype*/, void* self) {
-    static_cast<UserOp*>(self)->combine(static_cast<const char*>(in), static_cast<char*>(inout), count);
-  };
-  tutti_op& own = ops_[commutes != 0];
-  if (!own) require((commutes ? tutti_op_create : tutti_op_create_ordered)(function, this, &own));
-  return {TUTTI_OPAQUE(layout_->size()), own};
+  count_ = count;
 }
 
 void UserOp::hold() {
@@ -81,32 +71,34 @@ void UserOp::clear() {
   unpacked_.trim();
 }
 
-void UserOp::combine(const char* in, char* inout, size_t count) const {
+void UserOp::fold(char* operands, int ranks, char* result) {
   const Layout& layout = *layout_;
-  const size_t size = layout.size(), alignment = std::min(size & -size, alignof(std::max_align_t));
-  const Run all = layout.repeated(0, count, layout.extent);
-  const uintptr_t left = reinterpret_cast<uintptr_t>(in) - all.offset,
-                  right = reinterpret_cast<uintptr_t>(inout) - all.offset;
+  const Run all = layout.repeated(0, count_, layout.extent);
+  const size_t size = layout.size(), bytes = all.size(), alignment = std::min(size & -size, alignof(std::max_align_t));
+  const auto combine = [&](uintptr_t in, uintptr_t inout) {
+    host.Reduce_local(in, inout, static_cast<int>(count_), type_, op_);
+  };
   // An op may copy whole structs, so it gets the packed form only if that is all there is to an item.
-  if (all.contiguous() && layout.extent == static_cast<ptrdiff_t>(size) && (left | right) % alignment == 0 &&
-      count <= INT32_MAX) {
-    host.Reduce_local(left, right, static_cast<int>(count), type_, op_);
+  if (all.contiguous() && layout.extent == static_cast<ptrdiff_t>(size) && all.offset % alignment == 0) {
+    std::copy_n(operands + --ranks * bytes, bytes, result);
+    while (ranks-- > 0)
+      combine(reinterpret_cast<uintptr_t>(operands + ranks * bytes) - all.offset,
+              reinterpret_cast<uintptr_t>(result) - all.offset);
     return;
   }
-  const ptrdiff_t lowest =
-      layout.true_lower + std::min<ptrdiff_t>(0, layout.extent * static_cast<ptrdiff_t>(batch_ - 1));
-  const auto origin = [&](size_t which) {
-    const uintptr_t start = reinterpret_cast<uintptr_t>(unpacked_.data()) + which * batch_bytes_;
-    return reinterpret_cast<char*>((start - lowest + kAlignment - 1) & -kAlignment);
-  };
-  for (size_t done = 0; done < count; done += batch_) {
-    const size_t items = std::min(batch_, count - done);
-    const Run run = layout.repeated(0, items, layout.extent);
-    unpack(run, origin(0), 0, run.size(), in + done * size);
-    unpack(run, origin(1), 0, run.size(), inout + done * size);
-    host.Reduce_local(origin(0), origin(1), static_cast<int>(items), type_, op_);
-    pack(run, origin(1), 0, run.size(), inout + done * size);
+  // Such a copy starts at an item's lower bound, which may lie an extent before its first byte.
+  const ptrdiff_t extent = std::abs(layout.extent), last = layout.extent * static_cast<ptrdiff_t>(count_ - 1);
+  const ptrdiff_t lowest = layout.true_lower + std::min<ptrdiff_t>(0, last) - extent;
+  const size_t span = std::abs(last) + extent + std::max(extent, layout.true_extent) + kAlignment;
+  const auto start = reinterpret_cast<uintptr_t>(unpacked_.reserve(2 * span));
+  const uintptr_t in = (start - lowest + kAlignment - 1) & -kAlignment,
+                  inout = (start + span - lowest + kAlignment - 1) & -kAlignment;
+  unpack(all, reinterpret_cast<char*>(inout), 0, bytes, operands + --ranks * bytes);
+  while (ranks-- > 0) {
+    unpack(all, reinterpret_cast<char*>(in), 0, bytes, operands + ranks * bytes);
+    combine(in, inout);
   }
+  pack(all, reinterpret_cast<char*>(inout), 0, bytes, result);
 }
 
 int free_op(void* op) { return free_unless_held(op, host.Op_free, host.null_op); }

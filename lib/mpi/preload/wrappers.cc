@@ -5,7 +5,6 @@
 #include "lib/mpi/preload/collectives.h"
 #include "lib/mpi/preload/completion.h"
 #include "lib/mpi/preload/errors.h"
-#include "lib/mpi/preload/memory.h"
 #include "lib/mpi/preload/messages.h"
 #include "lib/mpi/preload/requests.h"
 
@@ -74,6 +73,7 @@ struct Collective {
     if (status == kTakeLongWay) [[unlikely]]
       return long_way(words...);
     ++on->handled;
+    Request::reap();
     return status == TUTTI_OK ? kSuccess : raise_last_error(call.comm, kKind, status);
   }
 
@@ -99,7 +99,6 @@ void take(int route, Wrapper* wrapper) {
   __atomic_store_n(&host.front.routes[route].taken, reinterpret_cast<void*>(wrapper), __ATOMIC_RELEASE);
 }
 
-// A handler needs MPI's own function. Where this MPI lacks it, the route is left for the front to say so.
 void take_routes(Stage now) {
 #define FIELD(name) Field::name
 #define COLLECTIVE(name, kind, form, large, ...) \
@@ -107,8 +106,8 @@ void take_routes(Stage now) {
     take(ROUTE_##name, Collective<ROUTE_##name, Kind::kind, Form::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
 #define CONSTRUCTOR(name, lineage, ...) \
   if (now == Stage::start) take(ROUTE_##name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
-#define HANDLED(name, callers, stage, handler, ...) \
-  if (now == Stage::stage && host.front.find(#name)) take(ROUTE_##name, handler);
+#define HANDLED(name, callers, handler, ...) \
+  if (now == Stage::requests) take(ROUTE_##name, handler);
 #include "lib/mpi/preload/calls.def"
 #undef FIELD
 }
@@ -121,9 +120,8 @@ void install(Stage stage) {
 }
 
 void uninstall() {
-  // The destructors of MPI_COMM_WORLD's attributes run later, and may still free memory.
   for (int route = 0; route < ROUTES; ++route)
-    if (route != ROUTE_MPI_Free_mem) __atomic_store_n(&host.front.routes[route].taken, nullptr, __ATOMIC_RELEASE);
+    __atomic_store_n(&host.front.routes[route].taken, nullptr, __ATOMIC_RELEASE);
 }
 
 }  // namespace tutti::preload
