@@ -13,6 +13,7 @@ core_sources += \
   lib/api/arguments.cc lib/api/arguments.h lib/api/calls.cc lib/api/communicators.cc lib/api/guard.h \
   lib/api/growth.cc lib/api/growth.h lib/bootstrap/door.cc lib/bootstrap/door.h \
   lib/api/process.cc lib/api/requests.cc lib/api/requests.h \
+  lib/base/cgroup.cc lib/base/cgroup.h lib/base/host_mpi.cc lib/base/host_mpi.h \
   lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h lib/base/error.cc lib/base/error.h \
   lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/recycler.h lib/base/log.h lib/base/names.cc lib/base/names.h \
   lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \

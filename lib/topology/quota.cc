@@ -4,6 +4,8 @@
 
 #include <fstream>
 
+#include "lib/base/cgroup.h"
+
 namespace tutti::core {
 namespace {
 
@@ -21,19 +23,11 @@ CpuQuota quota_of(const std::string& folder) {
 
 }  // namespace
 
-// A line is "number:controllers:path". In a container only the end of the path may be mounted, as the root.
 CpuQuota cpu_quota(const std::string& root) {
   CpuQuota tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string number, controllers, path;
-       getline(groups, number, ':') && getline(groups, controllers, ':') && getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
-      path.resize(end);
-      const CpuQuota quota = quota_of(mount + path);
-      if (quota.cores > 0 && (tightest.cores == 0 || quota.cores < tightest.cores)) tightest = quota;
-    }
+  for (const std::string& folder : cgroup_folders("cpu", root)) {
+    const CpuQuota quota = quota_of(folder);
+    if (quota.cores > 0 && (tightest.cores == 0 || quota.cores < tightest.cores)) tightest = quota;
   }
   return tightest;
 }

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "lib/base/error.h"
+#include "lib/base/host_mpi.h"
 
 namespace tutti::core {
 namespace {
@@ -31,13 +32,15 @@ LockedMemory LockedMemory::now() {
     if (word == "CapEff:") status >> std::hex >> capabilities;
   }
   if ((capabilities >> CAP_IPC_LOCK & 1) && in_first_user_namespace()) return {.process = getpid()};
-  return {limit.rlim_cur, pinned_kib << 10, getpid()};
+  static const bool beside_mpi = host_mpi_version().has_value();
+  return {limit.rlim_cur, pinned_kib << 10, getpid(), beside_mpi};
 }
 
 std::string LockedMemory::advice() const {
   if (!limit) return "locked memory is not limited, so the machine or the card has run out";
   return text("the locked-memory limit is ", size_text(*limit),
               pinned ? text(", ", size_text(pinned), " of it in use") : "",
+              beside_mpi ? ", and half is left to MPI" : "",
               "; raise it with ulimit -l unlimited (in Docker, --ulimit memlock=-1)");
 }
 

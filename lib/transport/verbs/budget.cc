@@ -21,7 +21,7 @@ struct PinBudget::Ledger {
   }
   // The kernel's count includes other libraries; this one allows for what a card pins out of its sight.
   int64_t unused(const LockedMemory& locked) const {
-    return static_cast<int64_t>(*locked.limit) - std::max<int64_t>(static_cast<int64_t>(locked.pinned), pinned);
+    return std::min(static_cast<int64_t>(*locked.limit - locked.pinned), static_cast<int64_t>(locked.share()) - pinned);
   }
   size_t unpromised(const LockedMemory& locked) const {
     return std::max<int64_t>(unused(locked) - std::max<int64_t>(promised, 0), 0);

@@ -75,7 +75,7 @@ std::shared_ptr<Queues> VerbsHost::queues_for(const std::string& name, size_t la
   // Under a limit, the job may never be able to open them all. Only the first queues can count on being filled.
   const LockedMemory locked = LockedMemory::now();
   const size_t room = queues_.empty() ? SIZE_MAX : budget->spare(locked);
-  const size_t affordable = std::min(locked.limit.value_or(SIZE_MAX) / 4, room) / kQueueBytes;
+  const size_t affordable = std::min(locked.share() / 4, room) / kQueueBytes;
   const size_t wanted = std::clamp(budget->ranks() - 1, 1, kMostLinks) * lanes_of_link;
   // A send slot pins 320 bytes, and is most of what an idle link costs.
   const uint32_t send_depth = budget->ranks() <= kFewRanks ? 64 : Lane::kLeastSendDepth;
