@@ -23,7 +23,7 @@ const char* tutti_op_name(tutti_op op) { return op_name(op); }
 tutti_status tutti_alloc(size_t bytes, void** data) {
   return guarded(__func__, [&] {
     required(data, "data") = nullptr;
-    auto region = std::make_shared<Region>(bytes);
+    auto region = Heap::get().allocate_region(bytes);
     add_region(region);
     *data = region->memory().data();
   });

@@ -1,5 +1,7 @@
 lib_LTLIBRARIES += libtutti-heap.la
-libtutti_heap_la_SOURCES = lib/heap/preload.c
+libtutti_heap_la_SOURCES = lib/heap/mappings.c lib/heap/preload.c lib/heap/preload.h
 # The compiler must not take these for the functions that it knows, or it may turn one into a call of another.
 libtutti_heap_la_CFLAGS = $(AM_CFLAGS) -fno-builtin -fno-plt -fvisibility=default
-libtutti_heap_la_LDFLAGS = -shared -version-info $(TUTTI_LIBTOOL_VERSION)
+libtutti_heap_la_LDFLAGS = -shared -version-info $(TUTTI_LIBTOOL_VERSION) -Wl,--version-script=$(srcdir)/lib/heap/heap.map
+EXTRA_libtutti_heap_la_DEPENDENCIES = lib/heap/heap.map
+EXTRA_DIST += lib/heap/heap.map

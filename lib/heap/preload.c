@@ -1,6 +1,8 @@
 /* libtutti-heap.so: sends large requests of malloc and its kin to the heap in libtutti, and all others to the allocator
  * that the program would have had. It needs only libc, and passes everything on until the process joins a job. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier, cert-dcl*) */
+#include "lib/heap/preload.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
@@ -9,38 +11,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include "lib/memory/heap_hooks.h"
-
-#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
-
-static struct HeapHooks hooks = {SIZE_MAX, NULL, NULL};
-extern struct HeapHooks tutti_heap_hooks_1 __attribute__((alias("hooks")));
+struct HeapHooks hooks = {SIZE_MAX, NULL, NULL};
+extern struct HeapHooks tutti_heap_hooks_2 __attribute__((alias("hooks")));
 
 static bool is_large(size_t bytes) { return __builtin_expect(bytes >= LOAD(hooks.serves_from), 0) && bytes < SIZE_MAX; }
-static bool is_ours(const void* data) { return __builtin_expect(in_heap_atlas(LOAD(hooks.atlas), data), 0); }
 
-/* ---- The definitions that these ones hide ---- */
+struct HiddenFunctions hidden;
 
-/* Null if it is needed by dlsym itself, which can do without. */
-__attribute__((cold, noinline)) static void* look_up(void** known, const char* name) {
+void find_hidden_functions(void) {
   static __thread volatile bool looking __attribute__((tls_model("initial-exec")));
-  if (looking) return NULL;
+  if (looking) return;
   looking = true;
-  void* const found = dlsym(RTLD_NEXT, name);
+#define FIND(function) __atomic_store_n(&hidden.next_##function, dlsym(RTLD_NEXT, #function), __ATOMIC_RELEASE);
+  HIDDEN_FUNCTIONS(FIND)
+  dlerror(); /* an older glibc has no _Fork */
   looking = false;
-  __atomic_store_n(known, found, __ATOMIC_RELEASE);
-  return found;
 }
-
-#define NEXT(function)                                                       \
-  __extension__({                                                            \
-    static void* known;                                                      \
-    void* const address = LOAD(known);                                       \
-    (__typeof__(function)*)(address ? address : look_up(&known, #function)); \
-  })
 
 /* ---- Allocation ---- */
 
@@ -108,13 +96,22 @@ size_t malloc_usable_size(void* data) {
   return is_ours(data) ? hooks.calls->usable_size(data) : NEXT(malloc_usable_size)(data);
 }
 
-/* From one allocator to the other. */
-static void* move_block(void* to, size_t bytes, void* from) {
-  if (!to) return NULL;
-  const size_t had = malloc_usable_size(from);
-  memcpy(to, from, had < bytes ? had : bytes);
-  free(from);
-  return to;
+static size_t least(size_t one, size_t other) { return one < other ? one : other; }
+
+static void* move_in(void* data, size_t bytes) {
+  void* const block = hooks.calls->allocate(bytes, 1, false);
+  if (!block) return NULL;
+  memcpy(block, data, least(malloc_usable_size(data), bytes));
+  free(data);
+  return block;
+}
+
+static void* move_out(void* block, size_t bytes) {
+  void* const data = NEXT(calloc)(bytes, 1);
+  if (!data) return NULL;
+  hooks.calls->move_out(block, data, least(malloc_usable_size(block), bytes));
+  free(block);
+  return data;
 }
 
 void* realloc(void* data, size_t bytes) {
@@ -122,7 +119,7 @@ void* realloc(void* data, size_t bytes) {
   if (!is_ours(data)) {
     /* One that is large already stays where it is, since libc can move it without a copy. */
     const bool becomes_large = is_large(bytes) && !is_large(malloc_usable_size(data));
-    void* const moved = becomes_large ? move_block(hooks.calls->allocate(bytes, 1, false), bytes, data) : NULL;
+    void* const moved = becomes_large ? move_in(data, bytes) : NULL;
     return moved ? moved : NEXT(realloc)(data, bytes);
   }
   if (!malloc_usable_size(data)) no_such_block("realloc", data);
@@ -131,23 +128,15 @@ void* realloc(void* data, size_t bytes) {
     return NULL;
   }
   void* const resized = bytes >= (size_t)getpagesize() ? hooks.calls->resize(data, bytes) : NULL;
-  return resized ? resized : move_block(NEXT(malloc)(bytes), bytes, data);
+  return resized ? resized : move_out(data, bytes);
 }
 
-/* ---- Where shared or pinned pages would otherwise show ---- */
-
-int madvise(void* pages, size_t bytes, int advice) {
-  const bool discards = advice == MADV_DONTNEED || advice == MADV_FREE;
-  if (discards && is_ours(pages) && hooks.calls->discard(pages, bytes)) return 0;
-  return NEXT(madvise)(pages, bytes, advice);
-}
+/* ---- Forks ---- */
 
 int pthread_attr_setstack(pthread_attr_t* attributes, void* stack, size_t bytes) {
   if (is_ours(stack)) hooks.calls->make_private(stack, bytes);
   return NEXT(pthread_attr_setstack)(attributes, stack, bytes);
 }
-
-/* ---- Forks ---- */
 
 static void before_fork(void) {
   if (LOAD(hooks.calls)) hooks.calls->before_fork();

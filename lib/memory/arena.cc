@@ -5,11 +5,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include <cstring>
-#include <fstream>
 #include <mutex>
 
 #include "lib/base/error.h"
@@ -17,9 +14,19 @@
 namespace tutti::core {
 namespace {
 
-void punch(int fd, ArenaRange range) {
-  fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
-            static_cast<off_t>(range.bytes));
+// Gives 0, or an errno.
+int reserve_in_file(int fd, uint64_t offset, size_t bytes) {
+  // Past this limit the kernel would send SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) return EFBIG;
+  // In pieces, because a signal undoes the whole of an interrupted call.
+  for (size_t done = 0; done < bytes;) {
+    const size_t piece = std::min(bytes - done, kHugePage / 8);
+    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0)
+      done += piece;
+    else if (errno != EINTR)
+      return errno;
+  }
+  return 0;
 }
 
 std::atomic_ref<uint64_t> guard(const Mapping& range) {
@@ -35,31 +42,38 @@ Mapping::Mapping(int fd, uint64_t offset, size_t bytes)
   if (bytes >= kHugePage) madvise(data(), bytes, MADV_HUGEPAGE);
 }
 
+Mapping::Mapping(int fd, uint64_t offset, size_t bytes, size_t alignment)
+    : Mapping(attempt(fd, offset, bytes, alignment)) {
+  if (const int code = errno; !data()) fail_system(text("map ", size_text(bytes)), code);
+}
+
 // Huge pages need the address aligned like the offset, so the mapping is placed inside a larger reservation.
-Mapping::Mapping(int fd, uint64_t offset, size_t bytes, size_t alignment) {
+Mapping Mapping::attempt(int fd, uint64_t offset, size_t bytes, size_t alignment) noexcept {
   const size_t slack = alignment > page_size() ? alignment : 0;
-  const std::string action = text("map ", size_text(bytes));
   auto* area = static_cast<std::byte*>(mmap(nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  if (area == MAP_FAILED) fail_system(action);
+  if (area == MAP_FAILED) return {};
   const size_t lead = slack ? (offset % kHugePage - reinterpret_cast<uintptr_t>(area)) % alignment : 0;
   const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   if (mmap(area + lead, bytes, PROT_READ | PROT_WRITE, kind | MAP_FIXED, fd, static_cast<off_t>(offset)) ==
       MAP_FAILED) {
     const int code = errno;
     munmap(area, bytes + slack);
-    fail_system(action, code);
+    errno = code;
+    return {};
   }
   if (lead) munmap(area, lead);
   if (slack) munmap(area + lead + round_up(bytes, page_size()), slack - lead);
-  memory_ = {area + lead, bytes};
+  Mapping made;
+  made.memory_ = {area + lead, bytes};
+  return made;
 }
 
 Mapping::~Mapping() {
   if (data()) munmap(data(), size());
 }
 
-void Mapping::replace(const Mapping& other) && {
-  if (!move_mapped(memory_, other.data())) fail_system("move a block onto fresh pages");
+void Mapping::replace(std::byte* address) && {
+  if (!move_mapped(memory_, address)) fail_system("move a block onto fresh pages");
   memory_ = {};
 }
 
@@ -74,18 +88,8 @@ size_t page_size() {
 }
 
 void reserve_shared(int fd, uint64_t offset, size_t bytes) {
-  const std::string action = text("reserve ", size_text(bytes), " of shared memory");
-  // Past this limit the kernel would send SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur)
-    fail_system(action, EFBIG);
-  // In pieces, because a signal undoes the whole of an interrupted call.
-  for (size_t done = 0; done < bytes;) {
-    const size_t piece = std::min(bytes - done, kHugePage / 8);
-    if (fallocate(fd, 0, static_cast<off_t>(offset + done), static_cast<off_t>(piece)) == 0)
-      done += piece;
-    else if (errno != EINTR)
-      fail_system(action);
-  }
+  if (const int code = reserve_in_file(fd, offset, bytes))
+    fail_system(text("reserve ", size_text(bytes), " of shared memory"), code);
 }
 
 Descriptor make_shared_file(size_t bytes) {
@@ -116,13 +120,10 @@ bool still_guarded(const Mapping& range) {
 
 void set_guard(const Mapping& range, bool stands) { guard(range).store(stands); }
 
-SparseArena SparseArena::open() try {
-  constexpr int kNeverOvercommit = 2;
-  int policy = 0;
-  std::ifstream("/proc/sys/vm/overcommit_memory") >> policy;
-  SparseArena arena;
+Arena Arena::open() try {
+  Arena arena;
   struct stat status {};
-  if (policy == kNeverOvercommit || fstat(arena.descriptor_ = arena_descriptor(), &status) != 0) return {};
+  if (fstat(arena.descriptor_ = arena_descriptor(), &status) != 0) return {};
   arena.device_ = status.st_dev;
   arena.inode_ = status.st_ino;
   return arena;
@@ -130,58 +131,24 @@ SparseArena SparseArena::open() try {
   return {};
 }
 
-bool SparseArena::still_open() const {
+bool Arena::still_open() const {
   struct stat status {};
   return fstat(descriptor_, &status) == 0 && status.st_dev == device_ && status.st_ino == inode_;
 }
 
-// Reserving the guard page makes the file long enough.
-ArenaRange SparseArena::claim(size_t bytes) const {
-  if (!still_open()) fail(TUTTI_ERR_RESOURCE, "the program has closed the arena");
+// Reserving its end makes the file long enough.
+ArenaRange Arena::claim(size_t bytes, size_t reserved) const {
+  if (!still_open()) return {};
   const ArenaRange range{arena_end.fetch_add(round_up(bytes, kHugePage)), bytes};
-  reserve_shared(descriptor_, range.offset + bytes - page_size(), page_size());
-  return range;
+  if (reserve_in_file(descriptor_, range.offset + bytes - reserved, reserved) == 0) return range;
+  give_back(range);
+  return {};
 }
 
-void SparseArena::give_back(ArenaRange range) const {
-  if (still_open()) punch(descriptor_, range);
-}
-
-ArenaBlock::ArenaBlock(size_t bytes) {
-  struct sysinfo machine {};
-  sysinfo(&machine);
-  if (const size_t all = (machine.totalram + machine.totalswap) * machine.mem_unit; bytes > all)
-    fail(TUTTI_ERR_RESOURCE, "cannot allocate ", size_text(bytes), ": this machine has ", size_text(all));
-  bytes = round_up(bytes, page_size()) + page_size();
-  const ArenaRange range{arena_end.fetch_add(round_up(bytes, kHugePage)), bytes};
-  int file = -1;
-  try {
-    file = arena_descriptor();
-    reserve_shared(file, range.offset, bytes);
-    mapping_ = Mapping(file, range.offset, bytes);
-    range_ = range;
-  } catch (const Error&) {
-    if (file >= 0) punch(file, range);
-    mapping_ = Mapping(-1, 0, bytes);
-  }
-  born_ = fork_depth;
-  if (bytes >= kHugePage) madvise(data(), bytes / kHugePage * kHugePage, kCollapse);
-  set_guard(mapping_, true);
-}
-
-ArenaBlock::~ArenaBlock() {
-  if (range().bytes == 0) return;
-  set_guard(mapping_, false);
-  punch(arena_descriptor(), range_);
-}
-
-void ArenaBlock::move_to_fresh_pages() {
-  ArenaBlock fresh(mapping_.size() - page_size());
-  std::memcpy(fresh.data(), data(), mapping_.size() - page_size());
-  set_guard(mapping_, false);
-  const ArenaRange old = std::exchange(range_, std::exchange(fresh.range_, {}));
-  std::move(fresh.mapping_).replace(mapping_);
-  punch(arena_descriptor(), old);
+bool Arena::give_back(ArenaRange range) const {
+  return range.bytes != 0 && still_open() &&
+         fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(range.offset),
+                   static_cast<off_t>(range.bytes)) == 0;
 }
 
 }  // namespace tutti::core

@@ -27,6 +27,8 @@ class Mapping {
   Mapping(int fd, uint64_t offset, size_t bytes);
   // One that asks for nothing, at a multiple of `alignment`, plus the offset's place in its huge page.
   Mapping(int fd, uint64_t offset, size_t bytes, size_t alignment);
+  // The same, but empty where that throws, with errno set.
+  static Mapping attempt(int fd, uint64_t offset, size_t bytes, size_t alignment) noexcept;
   Mapping(Mapping&& other) noexcept : memory_(std::exchange(other.memory_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(memory_, other.memory_);
@@ -36,8 +38,8 @@ class Mapping {
 
   std::byte* data() const { return memory_.data(); }
   size_t size() const { return memory_.size(); }
-  // Puts these pages at the address of `other`, which has the same size, in one step.
-  void replace(const Mapping& other) &&;
+  // Puts these pages over whatever is at `address`, in one step.
+  void replace(std::byte* address) &&;
 
  private:
   std::span<std::byte> memory_;
@@ -61,41 +63,24 @@ int arena_descriptor();
 bool still_guarded(const Mapping& range);
 void set_guard(const Mapping& range, bool stands);
 
-// The arena, for ranges whose pages are allocated only when they are touched.
-class SparseArena {
+// A handle on the file. Only open() throws.
+class Arena {
  public:
-  // Empty if the arena cannot be had, or if the kernel might answer a touch with SIGBUS.
-  static SparseArena open();
+  // Empty if the file cannot be had.
+  static Arena open();
   explicit operator bool() const { return descriptor_ >= 0; }
 
   int descriptor() const { return descriptor_; }
-  // The heap outlives a job, and by then the program may have closed every descriptor and reused the number.
+  // Memory outlives a job, and by then the program may have closed every descriptor and reused the number.
   bool still_open() const;
-  ArenaRange claim(size_t bytes) const;
-  void give_back(ArenaRange range) const;
+  // A range whose last `reserved` bytes have their memory; of size 0 if it cannot be had.
+  ArenaRange claim(size_t bytes, size_t reserved) const;
+  // Frees its memory, or is false.
+  bool give_back(ArenaRange range) const;
 
  private:
   int descriptor_ = -1;
   uint64_t device_ = 0, inode_ = 0;
-};
-
-class ArenaBlock {
- public:
-  // Falls back on private memory where the arena cannot be had.
-  explicit ArenaBlock(size_t bytes);
-  ArenaBlock(const ArenaBlock&) = delete;
-  ArenaBlock& operator=(const ArenaBlock&) = delete;
-  ~ArenaBlock();
-
-  std::byte* data() const { return mapping_.data(); }
-  ArenaRange range() const { return born_ == fork_depth ? range_ : ArenaRange{}; }
-  // Keeps the address and the contents.
-  void move_to_fresh_pages();
-
- private:
-  Mapping mapping_;
-  ArenaRange range_;
-  unsigned born_ = 0;
 };
 
 }  // namespace tutti::core

@@ -55,10 +55,14 @@ std::vector<Extent> Extents::within(Extent extent) const {
 }
 
 std::vector<Extent> Extents::missing_from(Extent extent) const {
-  Extents rest;
-  rest.add(extent);
-  for (const Extent part : within(extent)) rest.remove(part);
-  return rest.within(extent);
+  std::vector<Extent> gaps;
+  std::byte* next = extent.data();
+  for (const Extent part : within(extent)) {
+    if (next < part.data()) gaps.emplace_back(next, part.data());
+    next = end_of(part);
+  }
+  if (next < end_of(extent)) gaps.emplace_back(next, end_of(extent));
+  return gaps;
 }
 
 size_t Extents::bytes_within(Extent extent) const {

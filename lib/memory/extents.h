@@ -32,12 +32,19 @@ inline Extent widened(Extent extent, size_t unit) {
   return {align_down(extent.data(), unit), align_up(end_of(extent), unit)};
 }
 
+inline size_t total_bytes(const std::vector<Extent>& runs) {
+  size_t bytes = 0;
+  for (const Extent run : runs) bytes += run.size();
+  return bytes;
+}
+
 class Extents {
  public:
   void add(Extent extent);
   void remove(Extent extent);
 
   size_t bytes() const { return bytes_; }
+  size_t count() const { return runs_.size(); }
   bool holds(Extent extent) const;
   // The parts of `extent` that are in the set, in order.
   std::vector<Extent> within(Extent extent) const;

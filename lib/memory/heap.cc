@@ -1,6 +1,7 @@
 #include "lib/memory/heap.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <bit>
@@ -8,23 +9,41 @@
 #include <fstream>
 
 #include "lib/base/clock.h"
+#include "lib/base/host_mpi.h"
+#include "lib/base/log.h"
 #include "lib/base/thread.h"
 
 namespace tutti::core {
 namespace {
 
 constexpr size_t kNoJob = SIZE_MAX;
-std::atomic<size_t> jobs_limit{kNoJob};
+std::atomic<size_t> jobs_limit{kNoJob}, jobs_ranks_on_host{1};
+std::atomic<bool> job_warns{true};
 
 // Leaves room for a snapshot, should all of a host's ranks fork at once.
 size_t default_limit(size_t ranks_on_host) {
-  static const size_t memory = sysconf(_SC_PHYS_PAGES) * page_size();
+  static const size_t memory = memory_room().total;
   return memory / 4 / ranks_on_host;
 }
 
 size_t shared_limit() {
   const size_t limit = jobs_limit;
   return limit == kNoJob ? default_limit(1) : limit;
+}
+
+// Why the heap would change what the program does; or empty.
+std::string heap_obstacle() {
+  // These leave registrations to UCX, libfabric or Open MPI's own hooks, which all watch madvise.
+  constexpr std::array kWatchful{"Open MPI v", "MPICH Version", "Intel(R) MPI"};
+  if (const auto mpi = host_mpi_version();
+      mpi && std::ranges::none_of(kWatchful, [&](const char* name) { return mpi->starts_with(name); }))
+    return text("the registration cache of this MPI (", *mpi, ") is not known to see its pages go");
+  if (address_space_is_limited()) return "address space is limited (ulimit -v), and ranks would map each other's heaps";
+  constexpr int kNeverOvercommit = 2;
+  int policy = 0;
+  std::ifstream("/proc/sys/vm/overcommit_memory") >> policy;
+  if (policy == kNeverOvercommit) return "with vm.overcommit_memory=2, touching a shared page could raise SIGBUS";
+  return "";
 }
 
 bool huge_pages_allowed() {
@@ -45,16 +64,17 @@ constexpr HeapCalls kCalls{
     [](size_t bytes, size_t alignment, int zeroed) -> void* { return Heap::get().allocate(bytes, alignment, zeroed); },
     [](void* data) -> int { return Heap::get().release(data); },
     [](void* data, size_t bytes) -> void* { return Heap::get().resize(data, bytes); },
+    [](void* data, void* to, size_t bytes) {
+      Heap::get().move_contents(extent_at(data, bytes), static_cast<std::byte*>(to));
+    },
     [](void* data) { return Heap::get().usable_size(data); },
     [](void* pages, size_t bytes) -> int { return Heap::get().discard(extent_at(pages, bytes)); },
     [](void* data, size_t bytes) { Heap::get().make_private(extent_at(data, bytes)); },
+    [](void* pages, size_t bytes) { Heap::get().make_anonymous(extent_at(pages, bytes)); },
+    [](void* pages, size_t bytes) { Heap::get().mark_replaced(extent_at(pages, bytes)); },
     [] { Heap::get().before_fork(); },
     [](int in_child) { Heap::get().after_fork(in_child); },
 };
-
-// How often this thread holds the heap's lock. What it asks of the heap meanwhile comes from the heap's own containers
-// or from a handler of fork.
-thread_local unsigned lock_depth = 0;
 
 }  // namespace
 
@@ -62,13 +82,18 @@ thread_local unsigned lock_depth = 0;
 class Heap::Lock {
  public:
   explicit Lock(Heap& heap) : heap_(heap) {
-    if (lock_depth++ == 0) heap_.mutex_.lock();
+    if (!heap_.locked_by_this_thread()) {
+      heap_.mutex_.lock();
+      heap_.holder_.store(pthread_self(), std::memory_order_relaxed);
+    }
+    ++heap_.lock_depth_;
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
   ~Lock() {
-    if (--lock_depth == 0) {
+    if (--heap_.lock_depth_ == 0) {
       const auto retired = std::move(heap_.retired_);
+      heap_.holder_.store({}, std::memory_order_relaxed);
       heap_.mutex_.unlock();
     }
     errno = errno_;
@@ -79,11 +104,7 @@ class Heap::Lock {
   int errno_ = errno;
 };
 
-Heap::Heap()
-    : atlas_(-1, 0, kHeapGranules, page_size()),
-      arena_(SparseArena::open()),
-      shared_(listener()),
-      private_(listener()) {}
+Heap::Heap() : shared_(listener()), private_(listener()) {}
 
 Heap& Heap::get() {
   static Heap* const heap = [] {
@@ -93,7 +114,6 @@ Heap& Heap::get() {
     if (preload && !preload->calls) {
       made->preload_ = preload;
       __atomic_store_n(&preload->calls, &kCalls, __ATOMIC_RELEASE);
-      __atomic_store_n(&preload->atlas, made->atlas(), __ATOMIC_RELEASE);
     } else {
       pthread_atfork(
           kCalls.before_fork, [] { kCalls.after_fork(false); }, [] { kCalls.after_fork(true); });
@@ -103,16 +123,40 @@ Heap& Heap::get() {
   return *heap;
 }
 
-// A rank that is alone on its host has nobody to share with. Of several jobs, the most generous counts.
-void Heap::join(std::optional<size_t> limit, size_t ranks_on_host) {
-  const size_t wanted = limit.value_or(ranks_on_host > 1 ? default_limit(ranks_on_host) : 0);
+// A rank that is alone on its host gains only through a card. Of several jobs, the most generous counts.
+void Heap::join(const Job& job) {
+  const bool gains = job.ranks_on_host > 1 || job.has_cards;
+  const size_t wanted = job.limit.value_or(gains ? default_limit(job.ranks_on_host) : 0);
   if (const size_t before = jobs_limit; before == kNoJob || wanted > before) jobs_limit = wanted;
+  jobs_ranks_on_host = std::max<size_t>(jobs_ranks_on_host, job.ranks_on_host);
+  job_warns = job.warns;
   if (!instance && !find_preload()) return;
   Heap& heap = get();
-  const SparseArena arena = SparseArena::open();
-  const Lock lock(heap);
-  heap.arena_ = arena;
-  if (heap.preload_) __atomic_store_n(&heap.preload_->serves_from, kLeastBlock, __ATOMIC_RELEASE);
+  heap.may_turn_on_ = !heap.preload_;
+  if (heap.preload_) heap.turn_on();
+}
+
+// Or leaves it off.
+void Heap::turn_on() {
+  if (shared_limit() == 0) return;
+  std::string obstacle = heap_obstacle();
+  const Arena arena = obstacle.empty() ? Arena::open() : Arena();
+  if (obstacle.empty() && !arena) obstacle = "there is no shared memory";
+  if (static std::atomic<bool> said; !arena && job_warns && !said.exchange(true))
+    Log().warn("the heap stays off, so buffers are copied: ", obstacle);
+  if (arena) start_tending();
+
+  const Lock lock(*this);
+  if (arena && !atlas_) {
+    void* const atlas = mmap(nullptr, kHeapGranules, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (atlas == MAP_FAILED) return;
+    madvise(atlas, kHeapGranules, MADV_NOHUGEPAGE);
+    atlas_ = static_cast<unsigned char*>(atlas);
+  }
+  arena_ = arena;
+  if (!preload_) return;
+  __atomic_store_n(&preload_->atlas, atlas_.load(), __ATOMIC_RELEASE);
+  __atomic_store_n(&preload_->serves_from, arena ? kLeastBlock : SIZE_MAX, __ATOMIC_RELEASE);
 }
 
 PagePool::Listener Heap::listener() {
@@ -125,7 +169,7 @@ PagePool::Listener Heap::listener() {
 
 void Heap::mark(const HeapSegment& segment, bool ours) {
   const size_t first = heap_granule(segment.whole().data()), count = segment.whole().size() >> kHeapGranuleBits;
-  for (size_t granule = first; granule < first + count; ++granule) std::atomic_ref(atlas()[granule]).store(ours);
+  for (size_t granule = first; granule < first + count; ++granule) std::atomic_ref(atlas_.load()[granule]).store(ours);
   ++region_table_version;
 }
 
@@ -142,39 +186,36 @@ Extent Heap::block_around(Extent memory) const {
   return encloses(pages, memory) && !memory.empty() ? pages : Extent();
 }
 
-// Empty if no segment can be made.
-Extent Heap::find_room(PagePool& pool, size_t bytes) try {
-  if (const Extent room = pool.find(bytes); !room.empty()) return room;
+// For a block of `bytes`, within `room`. Empty if it is beyond the limit, or if no segment can be made.
+Extent Heap::find_room(size_t bytes, size_t room) {
+  const bool allowed = arena_ && shared_.bytes_in_use() + bytes <= shared_limit();
+  if (const Extent found = allowed ? shared_.find(room) : Extent(); !found.empty()) return found;
   // The dirty pages are of no use here, and must not add to the peak.
   shared_.purge_all();
   private_.purge_all();
-  const auto segment = std::make_shared<HeapSegment>(bytes, &pool == &shared_ ? &arena_ : nullptr);
-  has_segments_.notify_one();
-  pool.add(segment);
+  const auto segment = allowed && !address_space_is_limited() ? HeapSegment::sparse(room, arena_) : nullptr;
+  if (!segment) return {};
+  has_work_.notify_one();
+  shared_.add(segment);
   mark(*segment, true);
   return segment->pages();
-} catch (const std::exception&) {
-  return {};
 }
 
 // `headroom` is the number of free bytes that should follow the block.
 Heap::Placed Heap::place(size_t bytes, size_t alignment, size_t headroom) {
   constexpr size_t kMost = size_t{1} << 47, kColouredFrom = 256 << 10, kColourStep = size_t{17} * 64;
-  if (lock_depth || bytes > kMost || alignment > kMost || headroom > kMost) return {};
-  if (!tended_ && !tended_.exchange(true)) start_tending();
+  if (locked_by_this_thread() || bytes > kMost || alignment > kMost || headroom > kMost) return {};
   const Lock lock(*this);
   // Arrays that all start at one place in a page would compete for the same sets of the first cache.
   const size_t colour = bytes < kColouredFrom ? 0 : ++colour_ * kColourStep % 4096 / alignment * alignment;
   const size_t size = round_up(colour + bytes, page_size());
   const size_t wanted = size + headroom + (alignment > page_size() ? alignment : 0);
 
-  Extent room;
-  if (arena_ && shared_.bytes_in_use() + size <= shared_limit()) room = find_room(shared_, wanted);
-  if (room.empty()) room = find_room(private_, wanted);
+  const Extent room = find_room(size, wanted);
   if (room.empty()) return {};
 
   const Extent pages(align_up(room.data(), alignment), size);
-  Placed placed{pages.data() + colour, pool_of(pages.data()).take(pages)};
+  Placed placed{pages.data() + colour, shared_.take(pages)};
   blocks_.emplace(placed.data, pages);
   if (placed.dirty.size() != 1 || placed.dirty[0].size() != size) ticks_since_growth_ = 0;
   return placed;
@@ -196,6 +237,7 @@ void Heap::clear(const std::vector<Extent>& dirty) {
 }
 
 std::byte* Heap::allocate(size_t bytes, size_t alignment, bool zeroed) noexcept try {
+  if (may_turn_on_ && may_turn_on_.exchange(false)) turn_on();
   const Placed placed = place(bytes, alignment, 0);
   if (zeroed) clear(placed.dirty);
   return placed.data;
@@ -226,7 +268,7 @@ bool Heap::resize_in_place(std::byte* data, size_t bytes) {
   std::byte *const old_end = end_of(pages), *const new_end = align_up(data + bytes, page_size());
   if (new_end > old_end) {
     const Extent more(old_end, new_end);
-    if (!pool.is_free(more) || (&pool == &shared_ && pool.bytes_in_use() + more.size() > shared_limit())) return false;
+    if (!shared_.is_free(more) || shared_.bytes_in_use() + more.size() > shared_limit()) return false;
     pool.take(more);
     ticks_since_growth_ = 0;
   }
@@ -235,18 +277,24 @@ bool Heap::resize_in_place(std::byte* data, size_t bytes) {
   return true;
 }
 
-// To zeros, and in slices that are discarded one by one, so that a large block is never in memory twice.
-void Heap::move_contents(Extent from, std::byte* to) {
+void Heap::move_contents(Extent from, std::byte* to) noexcept {
   constexpr size_t kSlice = 4 << 20;
   const size_t page = page_size();
-  for (const Extent run : segment_of(from.data())->touched(from)) {
+  const auto move = [&](Extent run) {
     std::byte* kept_from = align_up(run.data(), page);
     for (std::byte* at = run.data(); at < end_of(run);) {
-      const Extent piece(at, align_up(at + 1, page));
+      const Extent piece = overlap(run, {at, align_up(at + 1, page)});
       if (!all_zeros(piece)) std::memcpy(to + (at - from.data()), at, piece.size());
       at = end_of(piece);
-      if (at >= kept_from + kSlice) discard({std::exchange(kept_from, at), at});
+      if (at < kept_from + kSlice) continue;
+      const Extent slice(std::exchange(kept_from, at), at);
+      if (!discard(slice)) madvise(slice.data(), slice.size(), MADV_DONTNEED);
     }
+  };
+  try {
+    std::ranges::for_each(segment_of(from.data())->touched(from), move);
+  } catch (const std::bad_alloc&) {  // before anything has moved
+    move(from);
   }
 }
 
@@ -266,21 +314,53 @@ std::byte* Heap::resize(void* data, size_t bytes) noexcept try {
   return nullptr;
 }
 
-bool Heap::discard(Extent pages) noexcept try {
-  if (lock_depth || align_down(pages.data(), page_size()) != pages.data()) return false;
+// For the program's system calls. False if the pages are private anyway, or if the call is the heap's own.
+template <class Change>
+bool Heap::change_pages(Extent pages, Change change) noexcept try {
+  if (locked_by_this_thread() || pages.empty() || align_down(pages.data(), page_size()) != pages.data()) return false;
   const Lock lock(*this);
-  if (block_around(pages).empty()) return false;
-  pool_of(pages.data()).discard(widened(pages, page_size()));
+  const std::shared_ptr<HeapSegment>* segment = shared_.segment_of(pages.data());
+  if (!segment || pages.size() > Extent(pages.data(), end_of((*segment)->pages())).size()) return false;
+  pages = widened(pages, page_size());
+  forget_regions(pages);
+  std::invoke(change, **segment, pages);
   return true;
 } catch (const std::exception&) {
   return false;
 }
 
+bool Heap::discard(Extent pages) noexcept { return change_pages(pages, &HeapSegment::discard); }
+void Heap::make_anonymous(Extent pages) noexcept { change_pages(pages, &HeapSegment::make_anonymous); }
+void Heap::mark_replaced(Extent pages) noexcept { change_pages(pages, &HeapSegment::mark_replaced); }
+
 void Heap::make_private(Extent memory) noexcept try {
   const Lock lock(*this);
-  if (const Extent pages = block_around(memory); !pages.empty())
-    segment_of(pages.data())->withdraw(pages, HeapSegment::Until::freed);
+  const Extent pages = block_around(memory);
+  if (pages.empty()) return;
+  forget_regions(pages);
+  segment_of(pages.data())->withdraw(pages, HeapSegment::Until::freed);
 } catch (const std::exception&) {  // a child that uses it then ends with SIGSEGV, and harms nobody
+}
+
+void Heap::withdraw(HeapSegment& segment, Extent pages) {
+  const Lock lock(*this);
+  ++region_table_version;
+  if (reserved_.contains(&segment)) return segment.move_to_fresh_pages();
+  forget_regions(pages);
+  segment.withdraw(pages, HeapSegment::Until::ever);
+}
+
+std::shared_ptr<Region> Heap::allocate_region(size_t bytes) {
+  const auto end = [this](HeapSegment* ended) {
+    const std::unique_ptr<HeapSegment> outlives_the_lock(ended);
+    const Lock lock(*this);
+    reserved_.erase(ended);
+  };
+  const std::shared_ptr<HeapSegment> segment(HeapSegment::reserved(bytes, Arena::open()).release(), end);
+  auto region = std::make_shared<Region>(segment->pages().first(bytes), segment);
+  const Lock lock(*this);
+  reserved_.emplace(segment.get(), region);
+  return region;
 }
 
 // Calls that are under way keep theirs, whose own pages are not among these.
@@ -300,20 +380,19 @@ std::shared_ptr<Region> Heap::region_for(Extent memory) {
   if (block.empty()) return nullptr;
   if (const auto next = regions_.upper_bound(memory.data()); next != regions_.begin()) {
     const std::shared_ptr<Region>& known = std::prev(next)->second;
-    // One that is left from an earlier block keeps its pins, but must not spread a neighbour's withdrawal.
-    if (known->generation() != 0 && !encloses(block, known->memory()))
-      forget_regions(known->memory());
-    else if (encloses(known->memory(), memory))
-      return known;
+    if (encloses(known->memory(), memory)) return known;
   }
   // A little wider, so that a buffer that slides through its block needs few regions.
-  const Extent span = overlap(block, widened(memory, std::max(page_size(), std::bit_floor(memory.size()) / 8)));
+  const std::shared_ptr<HeapSegment> segment = segment_of(memory.data());
+  Extent span = overlap(block, widened(memory, std::max(page_size(), std::bit_floor(memory.size()) / 8)));
+  if (!segment->is_shared(span)) span = widened(memory, page_size());
+  if (!segment->is_shared(span)) return nullptr;
   for (auto inner = regions_.lower_bound(span.data());
        inner != regions_.end() && end_of(inner->second->memory()) <= end_of(span); inner = regions_.erase(inner)) {
     retired_.push_back(std::move(inner->second));
     ++region_table_version;
   }
-  return regions_[span.data()] = std::make_shared<Region>(span, segment_of(span.data()));
+  return regions_[span.data()] = std::make_shared<Region>(span, segment);
 }
 
 std::vector<std::shared_ptr<Region>> Heap::regions() {
@@ -324,37 +403,91 @@ std::vector<std::shared_ptr<Region>> Heap::regions() {
   return all;
 }
 
+// False if a call is using the segment.
+bool Heap::leave_arena(HeapSegment& segment) {
+  forget_regions(segment.pages());
+  retired_.clear();  // nothing is pinned, so no other lock is taken
+  const auto reserved = reserved_.find(&segment);
+  const bool idle = reserved == reserved_.end() ? segment.regions == 0 : reserved->second.use_count() <= 1;
+  ++region_table_version;
+  return idle && segment.leave_arena(at_fork_);
+}
+
+// Where memory is too short for snapshots, the parent gives up sharing, and the kernel copies on write.
+void Heap::take_snapshots() {
+  std::map<HeapSegment*, std::vector<Extent>> contents;
+  for (const auto& [start, segment] : shared_.segments()) {
+    std::vector<Extent>& runs = contents[segment.get()];
+    for (const Extent pages : shared_.in_use(*segment))
+      std::ranges::copy(segment->touched(pages), std::back_inserter(runs));
+  }
+  for (const auto& [segment, region] : reserved_)
+    if (segment->shared()) contents[segment] = segment->touched(segment->pages());
+  if (contents.empty()) return;
+
+  size_t bytes = 0;
+  for (const auto& [segment, runs] : contents) bytes += total_bytes(runs);
+  const bool roomy = bytes * jobs_ranks_on_host <= memory_room().available / 3 * 2;
+  at_fork_ = Protections::now();
+  has_snapshots_ = true;
+  for (const auto& [segment, runs] : contents) {
+    if (roomy && segment->take_snapshot(runs, at_fork_)) continue;
+    if (pages_may_be_pinned() || !leave_arena(*segment)) segment->take_snapshot(runs, at_fork_);
+  }
+  shared_.hand_over_private_segments(private_);
+}
+
 void Heap::before_fork() noexcept {
   const Lock lock(*this);
-  ++lock_depth;  // until after_fork()
+  ++lock_depth_;  // until after_fork()
   make_private(extent_at(__builtin_frame_address(0), 1));
-  for (const auto& [start, segment] : shared_.segments()) segment->take_snapshot(shared_.in_use(*segment));
+  try {
+    take_snapshots();
+  } catch (const std::bad_alloc&) {
+    drop_snapshots();  // which may be out of date; the child says that it has none
+  }
   ticks_since_fork_ = 0;
 }
 
 void Heap::after_fork(bool in_child) noexcept {
-  if (lock_depth == 0) return;  // the heap was made during this fork
+  if (!locked_by_this_thread()) return;  // the heap was made during this fork
   const Lock lock(*this);
-  --lock_depth;
-  if (!in_child) return;
+  --lock_depth_;
+  if (!in_child) {
+    if (has_snapshots_) start_tending();
+    return has_work_.notify_one();
+  }
   bool complete = true;
-  for (const auto& [start, segment] : shared_.segments()) complete &= segment->become_snapshot();
+  each_segment([&](HeapSegment& segment) { complete &= segment.become_snapshot(at_fork_); });
   if (!complete) dprintf(STDERR_FILENO, "tutti: there was no memory to give this child its parent's large blocks\n");
-  private_.absorb(shared_);
+  shared_.hand_over_private_segments(private_);
 
   // The pins, the arena and the thread are the parent's. Ending a pin here would end it there.
   new (&regions_) decltype(regions_);
-  new (&has_segments_) std::condition_variable;
+  new (&retired_) decltype(retired_);
+  new (&has_work_) std::condition_variable;
   ++region_table_version;
   arena_ = {};
-  tended_ = false;
+  tended_ = has_snapshots_ = false;
   jobs_limit = kNoJob;
+  jobs_ranks_on_host = 1;
   if (preload_) preload_->serves_from = SIZE_MAX;
 }
 
+void Heap::each_segment(const std::function<void(HeapSegment&)>& visit) {
+  for (const PagePool* pool : {&shared_, &private_})
+    for (const auto& [start, segment] : pool->segments()) visit(*segment);
+  for (const auto& [segment, region] : reserved_) visit(*segment);
+}
+
+void Heap::drop_snapshots() {
+  each_segment(&HeapSegment::drop_snapshot);
+  has_snapshots_ = false;
+}
+
 void Heap::start_tending() try {
-  quiet_thread("tutti-heap", [this] { tend(); }).detach();
-} catch (const std::system_error&) {  // the heap works without, and the next block tries again
+  if (!tended_.exchange(true)) quiet_thread("tutti-heap", [this] { tend(); }).detach();
+} catch (const std::exception&) {  // the heap works without, and the next job or fork tries again
   tended_ = false;
 }
 
@@ -366,7 +499,8 @@ void Heap::tend() {
   for (unsigned tick = 1;; ++tick) {
     {
       std::unique_lock sleep(mutex_);
-      has_segments_.wait(sleep, [&] { return !shared_.segments().empty() || !private_.segments().empty(); });
+      has_work_.wait(sleep,
+                     [&] { return has_snapshots_ || !shared_.segments().empty() || !private_.segments().empty(); });
     }
     std::this_thread::sleep_for(1000ms / kTicksPerSecond);
     std::vector<std::weak_ptr<HeapSegment>> to_look_at;
@@ -375,13 +509,12 @@ void Heap::tend() {
       if (tick % kTicksPerSecond == 0) {
         shared_.decay();
         private_.decay();
+        each_segment(&HeapSegment::trim);
       }
-      const bool forks_have_ended = ++ticks_since_fork_ == kTicksPerSecond;
+      if (++ticks_since_fork_ == kTicksPerSecond) drop_snapshots();
       const bool look = std::has_single_bit(++ticks_since_growth_) || tick % kMostTicksBetweenLooks == 0;
-      for (const auto& [start, segment] : shared_.segments()) {
-        if (forks_have_ended) segment->drop_snapshot();
-        if (collapse && look) to_look_at.push_back(segment);
-      }
+      if (collapse && look)
+        for (const auto& [start, segment] : shared_.segments()) to_look_at.push_back(segment);
     } catch (const std::exception&) {  // until the next tick
     }
     for (const auto& one : to_look_at)

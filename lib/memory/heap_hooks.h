@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TUTTI_HEAP_HOOKS "tutti_heap_hooks_1"
+#define TUTTI_HEAP_HOOKS "tutti_heap_hooks_2"
 
 /* Segments start and end on multiples of 2^25, below 2^48. An atlas has a byte for each such granule. */
 enum { kHeapGranuleBits = 25, kHeapGranules = 1 << (48 - kHeapGranuleBits) };
@@ -24,9 +24,12 @@ struct HeapCalls {
   void* (*allocate)(size_t bytes, size_t alignment, int zeroed);
   int (*release)(void* data);
   void* (*resize)(void* data, size_t bytes);
+  void (*move_out)(void* data, void* to, size_t bytes);
   size_t (*usable_size)(void* data);
   int (*discard)(void* pages, size_t bytes);
   void (*make_private)(void* data, size_t bytes);
+  void (*make_anonymous)(void* pages, size_t bytes);
+  void (*mark_replaced)(void* pages, size_t bytes);
   void (*before_fork)(void); /* NOLINT(modernize-redundant-void-arg): also C */
   void (*after_fork)(int in_child);
 };

@@ -1,6 +1,7 @@
 #include "lib/memory/heap_segment.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -12,60 +13,101 @@ namespace tutti::core {
 namespace {
 
 constexpr size_t kGranule = size_t{1} << kHeapGranuleBits;
+constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
 
-// Whole pages. Writing only those that differ leaves the rest shared with earlier children.
-void copy_changed_pages(std::byte* to, const std::byte* from, size_t bytes) {
-  const size_t page = page_size();
-  for (size_t at = 0; at < bytes; at += page)
-    if (std::memcmp(to + at, from + at, page) != 0) std::memcpy(to + at, from + at, page);
+bool advise(Extent pages, int advice) { return madvise(pages.data(), pages.size(), advice) == 0; }
+
+// Each page of a private mapping parts from its file, and no other thread's write is lost.
+void break_sharing(Extent pages) {
+  for (size_t at = 0; at < pages.size(); at += page_size())
+    __atomic_fetch_add(reinterpret_cast<volatile unsigned char*>(&pages[at]), 0, __ATOMIC_RELAXED);
 }
 
 bool mostly_full(const std::vector<Extent>& runs) {
-  size_t bytes = 0;
-  for (const Extent run : runs) bytes += run.size();
+  const size_t bytes = total_bytes(runs);
   return bytes >= kHugePage && bytes >= Extent(runs.front().data(), end_of(runs.back())).size() / 8 * 7;
 }
 
 }  // namespace
 
-HeapSegment::HeapSegment(size_t bytes, const SparseArena* arena) {
-  bytes = round_up(bytes + page_size(), kGranule);
-  if (!arena) {
-    mapping_ = Mapping(-1, 0, bytes, kGranule);
-    return;
+// It runs inside malloc, where an exception would need thread-local storage.
+std::shared_ptr<HeapSegment> HeapSegment::sparse(size_t bytes, const Arena& arena) {
+  const ArenaRange range = arena.claim(round_up(bytes + page_size(), kGranule), page_size());
+  if (!range.bytes) return nullptr;
+  Mapping mapping = Mapping::attempt(arena.descriptor(), range.offset, range.bytes, kGranule);
+  if (!mapping.data()) return arena.give_back(range), nullptr;
+  auto segment = std::make_shared<HeapSegment>(std::move(mapping), arena, range);
+  advise(segment->whole(), MADV_DONTDUMP);
+  return segment;
+}
+
+std::unique_ptr<HeapSegment> HeapSegment::reserved(size_t bytes, const Arena& arena) {
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  if (const size_t all = (machine.totalram + machine.totalswap) * machine.mem_unit; bytes > all)
+    fail(TUTTI_ERR_RESOURCE, "cannot allocate ", size_text(bytes), ": this machine has ", size_text(all));
+  bytes = round_up(bytes, page_size()) + page_size();
+  const ArenaRange range = arena.claim(bytes, bytes);
+  try {
+    auto segment = std::make_unique<HeapSegment>(Mapping(range.bytes ? arena.descriptor() : -1, range.offset, bytes),
+                                                 arena, range);
+    if (bytes >= kHugePage) advise(segment->whole().first(bytes / kHugePage * kHugePage), kCollapse);
+    return segment;
+  } catch (...) {
+    arena.give_back(range);
+    throw;
   }
-  arena_ = *arena;
-  range_ = arena_.claim(bytes);
-  mapping_ = Mapping(arena_.descriptor(), range_.offset, bytes, kGranule);
-  if (madvise(mapping_.data(), bytes, MADV_DONTFORK) != 0) fail_system("keep memory from children");
-  collapsed_ = std::vector<std::atomic<bool>>(bytes / kHugePage);
+}
+
+HeapSegment::HeapSegment(Mapping mapping, const Arena& arena, ArenaRange range)
+    : mapping_(std::move(mapping)),
+      arena_(arena),
+      collapsed_(mapping_.size() / kHugePage),
+      shared_(range.bytes != 0),
+      range_(range) {
+  if (!shared()) return;
+  advise(whole(), MADV_DONTFORK);
   set_guard(mapping_, true);
 }
 
 HeapSegment::~HeapSegment() {
-  if (shared()) arena_.give_back(range_);
+  if (shared()) set_guard(mapping_, false);
+  arena_.give_back(range_);
 }
 
-off_t HeapSegment::offset_of(const std::byte* address) const {
-  return static_cast<off_t>(range_.offset + (address - mapping_.data()));
+// ---- What is where ----
+
+bool HeapSegment::is_shared(Extent extent) const { return range_for(extent).bytes != 0; }
+
+ArenaRange HeapSegment::range_for(Extent extent) const {
+  if (!shared()) return {};
+  const std::lock_guard lock(mutex_);
+  return private_.bytes_within(extent) ? ArenaRange{} : range_;
 }
 
-// By madvise, because an MPI that caches registrations watches for that.
-void HeapSegment::discard(Extent pages) {
-  drop_snapshot();
-  if (shared())
-    for (size_t at = pages.data() - mapping_.data(); mapping_.data() + at < end_of(pages);
-         at = round_up(at + 1, kHugePage))
-      collapsed_[at / kHugePage] = false;
-  const auto advise = [&] { return madvise(pages.data(), pages.size(), shared() ? MADV_REMOVE : MADV_DONTNEED) == 0; };
-  if (!withdrawn_from(pages) && (advise() || (munlock(pages.data(), pages.size()) == 0 && advise()))) return;
-  std::memset(pages.data(), 0, pages.size());
+size_t HeapSegment::count_changes(Extent extent) const {
+  const std::lock_guard lock(mutex_);
+  return moves_ + private_.bytes_within(extent) - until_freed_.bytes_within(extent);
 }
 
-std::vector<Extent> HeapSegment::touched(Extent extent) const {
-  if (!shared() || withdrawn_from(extent) || !arena_.still_open()) return {extent};
+void HeapSegment::mark_private(Extent pages, Until until) {
+  const std::lock_guard lock(mutex_);
+  altered_ = true;
+  if (until == Until::ever)
+    until_freed_.remove(pages);
+  else
+    for (const Extent part : private_.missing_from(pages)) until_freed_.add(part);
+  private_.add(pages);
+}
+
+ArenaRange HeapSegment::range_of(Extent extent) const {
+  return {range_.offset + (extent.data() - mapping_.data()), extent.size()};
+}
+
+std::vector<Extent> HeapSegment::in_file(Extent extent) const {
+  if (!arena_.still_open()) return {extent};
   std::vector<Extent> runs;
-  const off_t first = offset_of(extent.data()), last = offset_of(end_of(extent));
+  const auto first = static_cast<off_t>(range_of(extent).offset), last = first + static_cast<off_t>(extent.size());
   for (off_t hole = first; hole < last;) {
     const off_t data = lseek(arena_.descriptor(), hole, SEEK_DATA);
     if (data >= last) break;
@@ -76,82 +118,186 @@ std::vector<Extent> HeapSegment::touched(Extent extent) const {
   return runs;
 }
 
-// The same pages of the file; or, once this is a child's copy, fresh ones.
-void HeapSegment::map_again(Extent pages, int sharing) {
-  const int flags = MAP_FIXED | (shared() ? sharing : MAP_PRIVATE | MAP_ANONYMOUS);
-  if (mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags, shared() ? arena_.descriptor() : -1,
-           offset_of(pages.data())) == MAP_FAILED)
-    fail_system("move a block onto other pages");
-  if (flags & MAP_SHARED) madvise(pages.data(), pages.size(), MADV_DONTFORK);
+// Pages are marked as private before they leave the file, so the mark is looked at last.
+std::vector<Extent> HeapSegment::touched(Extent extent) const {
+  std::vector<Extent> runs = in_file(extent);
+  return is_shared(extent) ? runs : std::vector{extent};
 }
 
-// A private mapping of the same range loses no write, and each page then parts from the file when it is first written.
+// ---- Changing pages ----
+
+bool HeapSegment::map_again(Extent pages, int flags) const {
+  const bool anonymous = flags & MAP_ANONYMOUS;
+  if (!anonymous && !arena_.still_open()) return false;
+  return mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags | MAP_FIXED,
+              anonymous ? -1 : arena_.descriptor(), static_cast<off_t>(range_of(pages).offset)) != MAP_FAILED;
+}
+
+// By madvise, because an MPI that caches registrations watches for that.
+void HeapSegment::discard(Extent pages) {
+  if (!shared()) return void(advise(pages, MADV_DONTNEED));
+  drop_snapshot();
+  for (size_t at = pages.data() - mapping_.data(); mapping_.data() + at < end_of(pages);
+       at = round_up(at + 1, kHugePage))
+    collapsed_[at / kHugePage] = false;
+  for (const Extent part : private_.missing_from(pages)) {
+    if (advise(part, MADV_REMOVE)) continue;
+    munlock(part.data(), part.size());
+    if (!advise(part, MADV_REMOVE) && !arena_.give_back(range_of(part))) std::memset(part.data(), 0, part.size());
+  }
+  for (const Extent part : until_freed_.within(pages)) {
+    arena_.give_back(range_of(part));
+    advise(part, MADV_DONTNEED);
+  }
+  // The file's pages may still be a stopped peer's.
+  for (const Extent run : private_.within(pages))
+    for (const Extent part : until_freed_.missing_from(run))
+      if (!map_again(part, kAnonymous)) std::memset(part.data(), 0, part.size());
+}
+
 // The file's pages stay as they are, so a rank that is still reading them reads what it was offered.
 void HeapSegment::withdraw(Extent pages, Until until) {
-  const std::lock_guard lock(withdrawn_mutex_);
   if (!shared() || !arena_.still_open()) return;
-  any_withdrawn_ = true;
-  for (const Extent part : withdrawn_.missing_from(pages)) {
-    map_again(part, MAP_PRIVATE);
-    withdrawn_.add(part);
-    until_freed_.add(part);
-    for (size_t at = 0; at < part.size(); at += page_size())
-      __atomic_fetch_add(reinterpret_cast<volatile unsigned char*>(&part[at]), 0, __ATOMIC_RELAXED);
+  const std::vector<Extent> parts = private_.missing_from(pages);
+  const Protections protections = parts.empty() ? Protections() : Protections::now();
+  for (const Extent part : parts) {
+    if (!map_again(part, MAP_PRIVATE)) fail_system("move a block onto other pages");
+    mark_private(part, until);
+    break_sharing(part);
+    protections.apply_to(part);
   }
-  if (until == Until::ever) until_freed_.remove(pages);
+  mark_private(pages, until);
 }
 
-void HeapSegment::restore(Extent pages) {
-  const std::lock_guard lock(withdrawn_mutex_);
-  if (shared() && !arena_.still_open()) return;
+void HeapSegment::make_anonymous(Extent pages) {
+  if (!shared()) return;
+  for (const Extent part : private_.missing_from(pages)) {
+    const Protections protections = Protections::now();
+    Mapping fresh(-1, 0, part.size(), page_size());
+    for (const Extent run : in_file(part)) copy_changes(run, fresh.data() + (run.data() - part.data()), protections);
+    advise(part, MADV_DONTNEED);  // which tells registration caches
+    std::move(fresh).replace(part.data());
+    protections.apply_to(part);
+    mark_replaced(part);
+  }
+}
+
+void HeapSegment::mark_replaced(Extent pages) {
+  if (!shared()) return;
+  drop_snapshot();
+  const std::vector<Extent> parts = private_.missing_from(pages);
+  mark_private(pages, Until::freed);
+  for (const Extent part : parts) arena_.give_back(range_of(part));
+}
+
+bool HeapSegment::restore(Extent pages) {
+  if (!shared()) return true;
   for (const Extent part : until_freed_.within(pages)) {
-    map_again(part, MAP_SHARED);
-    withdrawn_.remove(part);
+    if (!map_again(part, MAP_SHARED)) return false;
+    advise(part, MADV_DONTFORK);
+    const std::lock_guard lock(mutex_);
+    private_.remove(part);
     until_freed_.remove(part);
   }
+  return mprotect(pages.data(), pages.size(), PROT_READ | PROT_WRITE) == 0;
 }
 
-size_t HeapSegment::count_withdrawn(Extent extent) const {
-  const std::lock_guard lock(withdrawn_mutex_);
-  return withdrawn_.bytes_within(extent);
-}
-
-// Through a second mapping, since the program may have protected pages of the first.
-void HeapSegment::take_snapshot(const std::vector<Extent>& in_use) try {
-  std::vector<Extent> runs;
-  for (const Extent extent : in_use) std::ranges::copy(touched(extent), std::back_inserter(runs));
-  const bool first = !snapshot_.data();
-  if (first) snapshot_ = Mapping(-1, 0, mapping_.size(), kHugePage);
-  if (first && mostly_full(runs)) madvise(snapshot_.data(), snapshot_.size(), MADV_HUGEPAGE);
-
-  Mapping second;
-  if (arena_.still_open()) second = Mapping(arena_.descriptor(), range_.offset, range_.bytes, kHugePage);
-  const std::byte* const source = second.data() ? second.data() : mapping_.data();
-  for (const Extent run : runs) {
-    const size_t at = run.data() - mapping_.data();
-    if (first)
-      std::memcpy(snapshot_.data() + at, source + at, run.size());
-    else
-      copy_changed_pages(snapshot_.data() + at, source + at, run.size());
-  }
-} catch (const std::exception&) {
+void HeapSegment::move_to_fresh_pages() {
+  if (!shared()) return;
+  const Protections protections = Protections::now();
+  const std::unique_ptr<HeapSegment> fresh = reserved(pages().size(), arena_);
+  for (const Extent run : in_file(pages()))
+    copy_changes(run, fresh->mapping_.data() + (run.data() - mapping_.data()), protections);
+  const std::lock_guard lock(mutex_);
+  altered_ = true;
+  ++moves_;
+  set_guard(mapping_, false);
+  std::move(fresh->mapping_).replace(mapping_.data());
+  protections.apply_to(whole());
+  std::swap(range_, fresh->range_);
+  shared_ = fresh->shared_.exchange(false);
   drop_snapshot();
 }
 
-// Withdrawn pages have been inherited like any private ones.
-bool HeapSegment::become_snapshot() {
-  new (&withdrawn_mutex_) std::mutex;  // another thread of the parent may have held it
+// ---- Forks ----
+
+// From the file if possible, since the program may have protected pages of the mapping. Writing only the pages that
+// differ leaves the rest shared with earlier children.
+void HeapSegment::copy_changes(Extent run, std::byte* to, const Protections& protections) const {
+  const size_t page = page_size();
+  const bool open = arena_.still_open();
+  std::vector<std::byte> buffer(16 * page);
+  for (size_t done = 0; done < run.size(); done += buffer.size()) {
+    const Extent slice = run.subspan(done, std::min(buffer.size(), run.size() - done));
+    const bool read = open && pread(arena_.descriptor(), buffer.data(), slice.size(),
+                                    static_cast<off_t>(range_of(slice).offset)) == std::ssize(slice);
+    for (size_t at = 0; at < slice.size(); at += page) {
+      if (!read && !protections.readable(&slice[at])) continue;
+      const std::byte* const from = read ? &buffer[at] : &slice[at];
+      if (!snapshot_.data() || std::memcmp(to + done + at, from, page) != 0) std::memcpy(to + done + at, from, page);
+    }
+  }
+}
+
+bool HeapSegment::take_snapshot(const std::vector<Extent>& runs, const Protections& protections) {
+  Mapping first;
+  if (!snapshot_.data()) {
+    first = Mapping::attempt(-1, 0, mapping_.size(), mapping_.size() < kHugePage ? page_size() : kHugePage);
+    if (!first.data()) return false;
+    if (mostly_full(runs)) advise({first.data(), first.size()}, MADV_HUGEPAGE);
+  }
+  std::byte* const copy = first.data() ? first.data() : snapshot_.data();
+  for (const Extent run : runs)
+    for (const Extent part : private_.missing_from(run))
+      copy_changes(part, copy + (part.data() - mapping_.data()), protections);
+  if (first.data()) snapshot_ = std::move(first);
+  return true;
+}
+
+// Private pages have been inherited like any others.
+bool HeapSegment::become_snapshot(const Protections& protections) {
+  new (&mutex_) std::mutex;  // another thread of the parent may have held it
   range_ = {};
+  if (!shared_.exchange(false)) return true;
   bool complete = true;
-  for (const Extent part : withdrawn_.missing_from(whole())) {
-    if (snapshot_.data() && move_mapped({snapshot_.data() + (part.data() - mapping_.data()), part.size()}, part.data()))
+  for (const Extent part : private_.missing_from(whole())) {
+    if (snapshot_.data() &&
+        move_mapped({snapshot_.data() + (part.data() - mapping_.data()), part.size()}, part.data())) {
+      protections.apply_to(part);
       continue;
+    }
     complete = false;
-    (void)mmap(part.data(), part.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    (void)mmap(part.data(), part.size(), PROT_NONE, kAnonymous | MAP_FIXED, -1, 0);
   }
   drop_snapshot();
   return complete;
 }
+
+bool HeapSegment::leave_arena(const Protections& protections) {
+  drop_snapshot();
+  for (const Extent part : private_.missing_from(whole())) {
+    if (!map_again(part, MAP_PRIVATE)) return false;
+    mark_private(part, Until::ever);
+    for (Extent run : in_file(part)) {
+      while (!run.empty()) {
+        const Extent slice = overlap(run, {run.data(), align_up(run.data() + 1, kHugePage)});
+        break_sharing(slice);
+        arena_.give_back(range_of(slice));
+        run = run.subspan(slice.size());
+      }
+    }
+    protections.apply_to(part);
+  }
+  shared_ = false;
+  trim();
+  return true;
+}
+
+void HeapSegment::trim() {
+  if (!shared()) arena_.give_back(range_);
+}
+
+// ---- Huge pages ----
 
 void HeapSegment::collapse_full_pages() {
   std::vector<unsigned char> resident(kHugePage / page_size());

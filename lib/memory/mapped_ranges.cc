@@ -1,5 +1,6 @@
 #include "lib/memory/mapped_ranges.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 namespace tutti::core {
@@ -28,6 +29,7 @@ const std::shared_ptr<Mapping>& MappedRanges::find_or_map(int arena, ArenaRange 
   }
   if (offsets_.size() == offsets_.capacity()) offsets_.reserve(2 * offsets_.size() + 1);
   const auto added = by_offset_.emplace(range.offset, std::make_shared<Mapping>(arena, range.offset, range.bytes));
+  madvise(added.first->second->data(), range.bytes, MADV_DONTDUMP);
   offsets_.push_back(range.offset);
   ++in_process;
   return added.first->second;

@@ -1,5 +1,7 @@
 #include "lib/memory/page_pool.h"
 
+#include <sys/mman.h>
+
 namespace tutti::core {
 
 void Churn::record(size_t bytes) {
@@ -37,7 +39,9 @@ Extent PagePool::find(size_t bytes) const {
 
 std::vector<Extent> PagePool::take(Extent pages) {
   std::vector<Extent> dirty = dirty_.within(pages);
-  churn_.fault(pages.size() - dirty_.bytes_within(pages));
+  const size_t clean = pages.size() - total_bytes(dirty);
+  churn_.fault(clean);
+  if (clean) madvise(pages.data(), pages.size(), MADV_DODUMP);
 
   free_.remove(pages);
   dirty_.remove(pages);
@@ -47,10 +51,9 @@ std::vector<Extent> PagePool::take(Extent pages) {
 }
 
 void PagePool::give_back(Extent pages) {
-  if (HeapSegment& segment = **segment_of(pages.data()); segment.withdrawn_from(pages)) {
-    listener_.discarding(pages);
-    segment.restore(pages);
-  }
+  HeapSegment& segment = **segment_of(pages.data());
+  if (!segment.is_shared(pages)) listener_.discarding(pages);
+  if (!segment.restore(pages)) return;  // and they are lost
   in_use_.remove(pages);
   free_.add(pages);
   dirty_.add(pages);
@@ -72,6 +75,7 @@ void PagePool::purge(size_t bytes) {
     const Extent run = dirty_.longest(), pages = run.last(std::min(bytes, run.size()));
     bytes -= pages.size();
     discard(pages);
+    if (free_.count() <= kMostHiddenRuns) madvise(pages.data(), pages.size(), MADV_DONTDUMP);
     dirty_.remove(pages);
 
     std::shared_ptr<HeapSegment> segment = *segment_of(pages.data());
@@ -90,13 +94,17 @@ void PagePool::decay() {
   idle_ = dirty_.bytes();
 }
 
-void PagePool::absorb(PagePool& other) {
-  for (const auto& [start, segment] : other.segments_) {
-    add(segment);
-    for (const Extent pages : other.in_use(*segment)) take(pages);
-    for (const Extent pages : other.dirty_.within(segment->pages())) dirty_.add(pages);
-  }
-  other = PagePool(std::move(other.listener_));
+void PagePool::hand_over_private_segments(PagePool& other) {
+  std::erase_if(segments_, [&](const auto& entry) {
+    const HeapSegment& segment = *entry.second;
+    if (segment.shared()) return false;
+    other.add(entry.second);
+    for (const Extent pages : in_use(segment)) other.take(pages);
+    for (const Extent pages : dirty_.within(segment.pages())) other.dirty_.add(pages);
+    for (Extents* set : {&in_use_, &free_, &dirty_}) set->remove(segment.pages());
+    return true;
+  });
+  idle_ = std::min(idle_, dirty_.bytes());
 }
 
 }  // namespace tutti::core

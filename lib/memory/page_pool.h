@@ -58,11 +58,12 @@ class PagePool {
   // Purges as much as has lain unused since the last time.
   void decay();
 
-  // In a forked child, where the other's segments have become private.
-  void absorb(PagePool& other);
+  void hand_over_private_segments(PagePool& other);
 
  private:
   static constexpr size_t kLeastAllowance = 4 << 20;
+  // Each free run that is left out of core dumps costs two of the 65,530 mappings that Linux usually allows.
+  static constexpr size_t kMostHiddenRuns = 4096;
 
   void purge(size_t bytes);
 

@@ -40,12 +40,14 @@ bool holds(const Region& region, const std::byte* data, size_t bytes) {
 
 }  // namespace
 
-Region::Region(size_t bytes) : block_(std::make_unique<ArenaBlock>(bytes)), memory_(block_->data(), bytes) {}
+Region::Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment)
+    : segment_(std::move(segment)), memory_(memory) {
+  ++segment_->regions;
+}
 
-ArenaRange Region::shared() const {
-  if (segment_) return generation() == 0 ? segment_->range() : ArenaRange{};
-  const std::lock_guard lock(mutex_);
-  return block_ ? block_->range() : ArenaRange{};
+Region::~Region() {
+  pins_.clear();
+  if (segment_) --segment_->regions;
 }
 
 std::shared_ptr<void> Region::pin(const void* device, const std::function<std::shared_ptr<void>()>& make) {
@@ -62,12 +64,10 @@ void Region::unpin(const void* device) {
 }
 
 void Region::withdraw(std::span<std::byte> part) {
-  if (segment_) return segment_->withdraw(widened(part, page_size()), HeapSegment::Until::ever);
+  if (!segment_) return;
+  Heap::get().withdraw(*segment_, widened(part, page_size()));
   const std::lock_guard lock(mutex_);
-  if (!block_ || block_->range().bytes == 0) return;
-  ++generation_;
   pins_.clear();
-  block_->move_to_fresh_pages();
 }
 
 void add_region(std::shared_ptr<Region> region) {

@@ -19,14 +19,15 @@ namespace tutti::core {
 class Region {
  public:
   explicit Region(std::span<std::byte> memory) : memory_(memory) {}  // the caller's own
-  explicit Region(size_t bytes);                                     // allocated, and shareable if at all possible
-  Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment)
-      : segment_(std::move(segment)), memory_(memory) {}
+  Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment);
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region();
 
   std::span<std::byte> memory() const { return memory_; }
-  bool allocated() const { return block_ != nullptr; }
+  bool allocated() const { return segment_ != nullptr; }
   // Where the host's other ranks find it; of size 0 if they cannot.
-  ArenaRange shared() const;
+  ArenaRange shared() const { return segment_ ? segment_->range_for(memory_) : ArenaRange{}; }
   // Where an address of this region lies in that range.
   uint64_t offset_of(const std::byte* address) const {
     return address - (segment_ ? segment_->whole() : memory_).data();
@@ -39,18 +40,14 @@ class Region {
   // Moves at least `part` of a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls
   // that exposed those pages before see generation() change.
   void withdraw(std::span<std::byte> part);
-  size_t generation() const {
-    return segment_ ? segment_->withdrawn_from(memory_) : generation_.load(std::memory_order_acquire);
-  }
+  size_t generation() const { return segment_ ? segment_->generation(memory_) : 0; }
 
  private:
-  std::unique_ptr<ArenaBlock> block_;
   std::shared_ptr<HeapSegment> segment_;
   std::span<std::byte> memory_;
   mutable std::mutex mutex_;
   std::vector<std::pair<const void*, std::shared_ptr<void>>> pins_;
   size_t pins_generation_ = 0;
-  std::atomic<unsigned> generation_{0};
 };
 
 void add_region(std::shared_ptr<Region> region);

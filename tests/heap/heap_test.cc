@@ -1,4 +1,5 @@
-// The heap as a program sees it. run.sh runs the suite Api alone, and everything under libtutti-heap.so.
+// The heap as a program sees it. run.sh runs the suite Limits without the preload, Api both ways, and the rest under
+// libtutti-heap.so.
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <malloc.h>
@@ -20,6 +21,7 @@
 #include <thread>
 
 #include "lib/memory/region.h"
+#include "lib/transport/verbs/budget.h"
 #include "tests/support/world.h"
 
 namespace {
@@ -120,10 +122,32 @@ int in_child(
   return status;
 }
 
+bool write_faults(volatile char* place) {
+  return in_child([&] {
+           std::signal(SIGSEGV, _exit);
+           *place = 1;
+           return true;
+         }) == SIGSEGV << 8;
+}
+
+bool dumped(const void* data) { return mapping_of(data).find(" dd ") == std::string::npos; }
+
+// For a child, which cannot undo it.
+bool limit_address_space(size_t spare) {
+  const rlimit limit{status("VmSize:") + spare, RLIM_INFINITY};
+  return setrlimit(RLIMIT_AS, &limit) == 0;
+}
+
+char* allocated(size_t bytes) {
+  void* data = nullptr;
+  EXPECT_EQ(tutti_alloc(bytes, &data), TUTTI_OK);
+  return static_cast<char*>(data);
+}
+
 // From the first half of each buffer to its second. Checks the sums, and returns the bytes that the two ranks copied.
-uint64_t allreduce(const std::array<void*, 2>& buffers, size_t bytes) {
+uint64_t allreduce(const std::array<void*, 2>& buffers, size_t bytes, World& world = job()) {
   std::atomic<uint64_t> copied = 0;
-  job().run([&](tutti_comm* comm, int rank) {
+  world.run([&](tutti_comm* comm, int rank) {
     const size_t count = bytes / 8;
     uint32_t *const in = static_cast<uint32_t*>(buffers[rank]), *const out = in + count;
     std::iota(in, out, rank);
@@ -162,6 +186,129 @@ TEST(Api, GivesAChildASnapshot) {
   EXPECT_EQ(in_child(child, [&] { std::memset(block, 2, kMiB); }), 0);
   EXPECT_TRUE(all_are(block, kMiB, 2));
   tutti_heap_free(block);
+}
+
+TEST(Api, AChildGetsASnapshotOfTuttiAllocThatOutlivesTheParentsFree) {
+  char *const block = allocated(kMiB), *const other = allocated(kMiB);
+  std::memset(block, 1, kMiB);
+  ASSERT_EQ(mprotect(block, 4096, PROT_READ), 0);
+  EXPECT_TRUE(write_faults(block));
+  ASSERT_EQ(mprotect(block, 4096, PROT_READ | PROT_WRITE), 0);
+  EXPECT_EQ(in_child([&] { return tutti_free(std::memset(block, 3, kMiB)) == TUTTI_OK; }), 0);
+  EXPECT_TRUE(all_are(block, kMiB, 1));
+  EXPECT_EQ(allreduce({block, other}, kMiB), 0);
+  std::memset(block, 2, kMiB);
+  EXPECT_EQ(in_child([&] { return all_are(block, kMiB, 2); }, [&] { tutti_free(block); }), 0);
+  tutti_free(other);
+}
+
+TEST(Api, PeersBlocksStayOutOfCoreDumps) {
+  const std::array<void*, 2> blocks{allocated(kMiB), allocated(kMiB)};
+  ASSERT_EQ(allreduce(blocks, kMiB), 0);
+  const auto identity = [](const std::string& line) {  // the offset, device and inode
+    return line.substr(line.find(' ') + 6, line.find("/memfd") - line.find(' ') - 6).substr(0, 20);
+  };
+  std::ifstream maps("/proc/self/maps");
+  int views = 0;
+  for (std::string line; std::getline(maps, line);) {
+    void* const start = reinterpret_cast<void*>(std::stoul(line, nullptr, 16));
+    if (identity(line) != identity(mapping_of(blocks[0]))) continue;
+    EXPECT_EQ(dumped(start), start == blocks[0]);
+    ++views;
+  }
+  EXPECT_EQ(views, 2);
+  for (void* block : blocks) tutti_free(block);
+}
+
+// ---- Limits ----
+
+TEST(Limits, ABlockThatAPeerCannotMapIsCopied) {
+  const auto short_of_addresses = [] {
+    World world(2, "");
+    const std::array<void*, 2> blocks{tutti_heap_alloc(200 * kMiB), allocated(70 * kMiB)};
+    std::vector<char> one(4 * kMiB), other(4 * kMiB);
+    allreduce({one.data(), other.data()}, 4 * kMiB, world);
+    if (!limit_address_space(48 * kMiB)) return false;
+    for (const size_t bytes : {64 * kKiB, 4 * kMiB}) EXPECT_GT(allreduce(blocks, bytes, world), 0);
+    world.run([&](tutti_comm* comm, int rank) {
+      char* const data = static_cast<char*>(blocks[rank]);
+      std::memset(data, 1 + rank, 4 * kMiB);
+      EXPECT_EQ(tutti_broadcast(comm, data, 4 * kMiB, TUTTI_UINT8, 1), TUTTI_OK);
+      EXPECT_TRUE(all_are(data, 4 * kMiB, 2));
+    });
+    return !HasFailure();
+  };
+  EXPECT_EQ(in_child(short_of_addresses), 0);
+}
+
+// Another thread is counting in the block meanwhile.
+TEST(Limits, AForkWithNoRoomForASnapshotCopiesOnWrite) {
+  const auto short_of_room = [] {
+    World world(2, "");
+    const std::array blocks{static_cast<char*>(tutti_heap_alloc(60 * kMiB)), allocated(60 * kMiB)};
+    allreduce({blocks[0], blocks[1]}, kMiB, world);
+    for (char* block : blocks) {
+      std::memset(block + kMiB, 1, 20 * kMiB);
+      mprotect(block + 30 * kMiB - reinterpret_cast<uintptr_t>(block) % 4096, 4096, PROT_NONE);
+    }
+    const std::atomic_ref count(*reinterpret_cast<uint64_t*>(blocks[0] + 25 * kMiB));
+    uint64_t expected = 0;
+    std::jthread counting([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++expected) ++count;
+    });
+    const size_t before = footprint();
+    if (!limit_address_space(24 * kMiB)) return false;
+    const auto child = [&] {
+      return std::ranges::all_of(blocks, [](char* block) {
+        return all_are(block + kMiB, 20 * kMiB, 1) && block[40 * kMiB] == 0 && write_faults(block + 30 * kMiB);
+      });
+    };
+    const auto overwrite = [&] {
+      for (char* block : blocks) block[2 * kMiB] = block[40 * kMiB] = 2;
+    };
+    EXPECT_EQ(in_child(child, overwrite), 0);
+    counting = {};
+    EXPECT_EQ(count, expected);
+    EXPECT_LT(footprint(), before + 8 * kMiB);
+    EXPECT_GT(allreduce({blocks[0], blocks[1]}, kMiB, world), 0);
+    return tutti_heap_free(blocks[0]) == 1 && tutti_free(blocks[1]) == TUTTI_OK && !HasFailure();
+  };
+  EXPECT_EQ(in_child(short_of_room), 0);
+}
+
+TEST(Limits, MemoryIsTheLeastThatAnyCgroupAllows) {
+  const std::filesystem::path root = testing::TempDir() + "room" + std::to_string(getpid());
+  const auto write = [&](const char* path, const char* content) {
+    create_directories((root / path).parent_path());
+    std::ofstream(root / path) << content;
+  };
+  const auto room = [&] {
+    const auto [total, available] = tutti::core::memory_room(root);
+    return std::pair(total, available);
+  };
+  write("proc/meminfo", "MemTotal: 9 kB\nMemAvailable:  7 kB\n");
+  write("proc/self/cgroup", "0::/job/step\n");
+  write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  EXPECT_EQ(room(), std::pair(size_t(sysconf(_SC_PHYS_PAGES) * getpagesize()), 7 * kKiB));
+  write("sys/fs/cgroup/job/memory.max", "5000\n");
+  write("sys/fs/cgroup/job/memory.current", "4000\n");
+  write("sys/fs/cgroup/job/memory.stat", "shmem 900\ninactive_file 200\nactive_file 30\n");
+  EXPECT_EQ(room(), std::pair(size_t{5000}, size_t{1230}));
+  write("proc/self/cgroup", "4:memory:/docker/abc\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "3100\n");
+  EXPECT_EQ(room(), std::pair(size_t{3000}, size_t{0}));
+  remove_all(root);
+}
+
+TEST(Limits, HalfOfLockedMemoryIsLeftToAnMpi) {
+  using namespace tutti::core;
+  LockedMemory locked{.limit = 8 * kMiB, .process = -1, .beside_mpi = true};
+  const PinBudget budget(locked, 2, affordable_payload(locked, 2));
+  const PinBudget::Charge buffer(budget, {.pinned = kMiB});
+  EXPECT_EQ(budget.spare(locked), 3 * kMiB - budget.least_link());
+  locked.pinned = 7 * kMiB;
+  EXPECT_EQ(budget.spare(locked), kMiB - budget.least_link());
 }
 
 // ---- malloc and its kin ----
@@ -254,11 +401,46 @@ TEST_F(Malloc, ReallocNeverHoldsALargeBlockTwice) {
 }
 
 TEST_F(Malloc, AdviceToDiscardGivesZeros) {
-  const Block block = own(std::memset(valloc(kMiB), 1, kMiB));
-  ASSERT_EQ(madvise(block.get(), kMiB / 2, MADV_DONTNEED), 0);
-  EXPECT_TRUE(all_are(block.get(), kMiB / 2, 0));
-  EXPECT_TRUE(all_are(block.get() + kMiB / 2, kMiB / 2, 1));
-  EXPECT_EQ(madvise(block.get(), kMiB, MADV_FREE), 0);
+  using Advise = int (*)(void*, size_t, int);
+  const Advise raw = [](void* pages, size_t bytes, int advice) -> int {
+    return static_cast<int>(syscall(SYS_madvise, pages, bytes, advice));
+  };
+  const Block block = own(valloc(kMiB));
+  for (const Advise advise : {Advise(madvise), raw}) {
+    std::memset(block.get(), 1, kMiB);
+    ASSERT_EQ(mprotect(block.get(), 4096, PROT_READ), 0);
+    ASSERT_EQ(advise(block.get(), kMiB / 2, MADV_DONTNEED), 0);
+    EXPECT_TRUE(all_are(block.get(), kMiB / 2, 0));
+    EXPECT_TRUE(all_are(block.get() + kMiB / 2, kMiB / 2, 1));
+    ASSERT_EQ(mprotect(block.get(), 4096, PROT_READ | PROT_WRITE), 0);
+    EXPECT_EQ(advise(block.get(), kMiB, MADV_FREE), 0);
+  }
+}
+
+TEST_F(Malloc, OthersHooksFindLibcsFunctions) {
+  for (const char* name : {"madvise", "mmap", "mmap64", "munmap", "mremap", "syscall"})
+    EXPECT_NE(mapping_of(dlsym(RTLD_DEFAULT, name)).find("/libc"), std::string::npos) << name;
+}
+
+TEST_F(Malloc, AFreedBlockLosesItsProtections) {
+  Block block = own(valloc(kMiB));
+  char* const place = block.get();
+  ASSERT_EQ(mprotect(place, 4096, PROT_NONE), 0);
+  const Block neighbour = own(valloc(kMiB));  // keeps the segment
+  block.reset();
+  EXPECT_FALSE(write_faults(place));  // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+TEST_F(Malloc, OnlyBlocksAreInCoreDumps) {
+  Block block = filled(100 * kMiB, 1);
+  char* const start = block.get();
+  EXPECT_TRUE(dumped(start + 50 * kMiB));
+  EXPECT_FALSE(dumped(start + 110 * kMiB));
+  block = own(realloc(block.release(), kMiB));
+  EXPECT_TRUE(dumped(block.get()));
+  EXPECT_FALSE(dumped(block.get() + 50 * kMiB));
+  block = own(realloc(block.release(), 60 * kMiB));
+  EXPECT_TRUE(dumped(block.get() + 50 * kMiB));
 }
 
 TEST_F(Malloc, CallocClearsPagesThatWereLocked) {
@@ -366,6 +548,25 @@ TEST_F(Fork, ChildrenShareOneSnapshotWhichThenGoes) {
   EXPECT_TRUE(eventually([&] { return footprint() < before + 4 * kMiB; }));
 }
 
+TEST_F(Fork, AChildKeepsProtectionsAndTheBytesBehindThem) {
+  const Block block = own(std::memset(valloc(kMiB), 1, kMiB)), stack = own(valloc(kMiB));
+  for (char* guard : {block.get(), stack.get()}) ASSERT_EQ(mprotect(guard, 4096, PROT_NONE), 0);
+  ASSERT_EQ(mprotect(block.get() + 8192, 4096, PROT_READ), 0);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, stack.get(), kMiB);
+  for (char* guard : {block.get(), block.get() + 8192, stack.get()}) EXPECT_TRUE(write_faults(guard));
+  EXPECT_FALSE(write_faults(block.get() + 4096));
+  EXPECT_EQ(in_child([&] { return mprotect(block.get(), 4096, PROT_READ) == 0 && all_are(block.get(), kMiB, 1); }), 0);
+}
+
+TEST_F(Fork, PagesCanBeWipedInTheChild) {
+  const Block block = own(std::memset(valloc(kMiB), 1, kMiB));
+  if (madvise(block.get(), 8192, MADV_WIPEONFORK) != 0) FAIL() << "the advice was refused";
+  EXPECT_EQ(in_child([&] { return all_are(block.get(), 8192, 0) && all_are(block.get() + 8192, 8192, 1); }), 0);
+  EXPECT_TRUE(all_are(block.get(), kMiB, 1));
+}
+
 TEST_F(Fork, SystemAndPopenCopyNothing) {
   const Block block = filled(32 * kMiB, 1);
   const long before = page_faults();
@@ -425,6 +626,39 @@ TEST_F(Calls, NoByteIsCopiedAsBlocksComeAndGo) {
     EXPECT_EQ(allreduce({one.get() + 1000, other.get()}, bytes), 0) << bytes;
     EXPECT_EQ(in_child([] { return true; }), 0);
     EXPECT_EQ(allreduce({one.get(), other.get()}, bytes), 0) << bytes;
+  }
+}
+
+// The peers have mapped the block before, and must not go on reading its old pages.
+TEST_F(Calls, PagesThatTheProgramReplacesAreCopiedUntilTheyAreFreed) {
+  constexpr int kAccess = PROT_READ | PROT_WRITE, kFixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  constexpr size_t kPart = 64 * kKiB;
+  const std::vector<std::function<bool(char*)>> ways{
+      [](char* at) { return mmap(at, kPart, kAccess, kFixed, -1, 0) == at; },
+      [](char* at) { return syscall(SYS_mmap, at, kPart, kAccess, kFixed, -1L, 0L) != -1; },
+      [](char* at) { return munmap(at, kPart) == 0 && mmap(at, kPart, kAccess, kFixed, -1, 0) == at; },
+      [](char* at) {
+        void* const fresh = mmap(nullptr, kPart, kAccess, kFixed & ~MAP_FIXED, -1, 0);
+        return syscall(SYS_mremap, fresh, kPart, kPart, MREMAP_MAYMOVE | MREMAP_FIXED, at) != -1;
+      },
+      [](char* at) {
+        auto* const moved = static_cast<char*>(mremap(std::memset(at, 7, kPart), kPart, 2 * kPart, MREMAP_MAYMOVE));
+        return all_are(moved, kPart, 7) && all_are(moved + kPart, kPart, 0) && munmap(moved, 2 * kPart) == 0 &&
+               mmap(at, kPart, kAccess, kFixed, -1, 0) == at;
+      }};
+  const Block other = own(valloc(kMiB));
+  for (const auto& replace : ways) {
+    SCOPED_TRACE(&replace - ways.data());
+    const Block block = own(valloc(kMiB));
+    EXPECT_EQ(allreduce({block.get(), other.get()}, kMiB), 0);
+    char* const part = block.get() + 5 * kPart;
+    ASSERT_TRUE(replace(part));
+    EXPECT_TRUE(all_are(part, kPart, 0));
+    std::memset(block.get(), 5, kMiB);
+    EXPECT_EQ(in_child([&] { return all_are(block.get(), kMiB, 5); }), 0);
+    ASSERT_EQ(madvise(block.get(), kMiB, MADV_DONTNEED), 0);
+    EXPECT_TRUE(all_are(block.get(), kMiB, 0));
+    EXPECT_GT(allreduce({block.get(), other.get()}, kMiB), 0);
   }
 }
 

@@ -19,8 +19,8 @@ maps = open("/proc/self/maps").read()
 assert "libtutti-heap" in maps and "memfd:tutti" not in maps and len(os.listdir("/proc/self/task")) == 1'
 }
 
-gtests "without the preload" timeout 300 tests/heap/heap_test --gtest_filter='Api.*'
-gtests "with the preload" timeout 300 env LD_PRELOAD="$heap" tests/heap/heap_test
+gtests "without the preload" timeout 300 tests/heap/heap_test --gtest_filter='Api.*:Limits.*'
+gtests "with the preload" timeout 300 env LD_PRELOAD="$heap" tests/heap/heap_test --gtest_filter='-Limits.*'
 check "the preload needs only libc" needs_only_libc
 check "a process that joins no job is left alone" idle_without_a_job
 all_passed

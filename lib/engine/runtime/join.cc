@@ -34,7 +34,10 @@ Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Setti
   world->whole_job = true;
   context->join(time_to_meet);
   const std::vector<int>& hosts = context->job.hosts;
-  Heap::join(settings.heap_limit, std::ranges::count(hosts, hosts[world->rank()]));
+  Heap::join({.limit = settings.heap_limit,
+              .ranks_on_host = static_cast<size_t>(std::ranges::count(hosts, hosts[world->rank()])),
+              .has_cards = context->job.pins != nullptr,
+              .warns = log.level >= (world->rank() == 0 ? Level::warn : Level::info)});
   if (world->rank() == 0 && log.level >= Level::info)
     log.info(world->size(), " ranks, ", context->job.cluster(world->members).hosts, " hosts, ",
              context->routes.name(world->size() - 1), " to the last rank, chunks of ", size_text(context->job.chunk));
