@@ -1,5 +1,5 @@
 // What the back end does about links at its start, while the job can still be left to MPI. Each gives what is wrong, or
-// "", and the last two may throw Failure.
+// "", and the collective ones may throw Failure.
 #pragma once
 
 #include <tutti/tutti.h>
@@ -12,7 +12,10 @@ namespace tutti::preload {
 std::string reserve_descriptors();
 // Collective. Makes every link of a small job, and those of a barrier in a large one.
 std::string make_links(tutti_comm* context);
-// Collective. A fabric without verbs would leave Tutti on TCP, and the job slower than under MPI alone.
+// Collective. MPI may have a fabric that Tutti cannot use, and the job would then be slower than under MPI alone.
 std::string race_with_mpi(tutti_comm* context);
+
+// On rank 0, once Tutti has held its own in that race: its link to another host, or "".
+const std::string& network_text();
 
 }  // namespace tutti::preload
