@@ -18,7 +18,7 @@ core_sources += \
   lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/recycler.h lib/base/log.h lib/base/names.cc lib/base/names.h \
   lib/base/patience.h lib/base/prefetch.h lib/base/thread.h \
   lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h lib/bootstrap/job.cc lib/bootstrap/job.h \
-  lib/bootstrap/cores.cc lib/bootstrap/cores.h \
+  lib/bootstrap/cores.cc lib/bootstrap/cores.h lib/bootstrap/network_choice.cc lib/bootstrap/network_choice.h \
   lib/bootstrap/invitation.cc lib/bootstrap/invitation.h lib/bootstrap/pmi.cc lib/bootstrap/pmix.cc \
   lib/bootstrap/reach.cc lib/bootstrap/reach.h lib/bootstrap/store.cc lib/bootstrap/store.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h \
@@ -31,6 +31,7 @@ core_sources += \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \
+  lib/net/networks.cc lib/net/networks.h lib/net/rate_probe.cc lib/net/rate_probe.h \
   lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
   lib/reduce/reducer.cc lib/reduce/reducer.h \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
@@ -40,4 +41,5 @@ core_sources += \
   lib/transport/shm/segment.cc lib/transport/shm/segment.h lib/transport/shm/slots.h \
   lib/transport/shm/transport.cc lib/transport/shm/transport.h \
   lib/transport/tcp/history.h lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
+  lib/transport/tcp/rails.cc lib/transport/tcp/rails.h lib/transport/tcp/stripes.h \
   lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

@@ -7,8 +7,10 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <thread>
 
 #include "lib/base/names.h"
+#include "lib/bootstrap/network_choice.h"
 #include "lib/bootstrap/reach.h"
 #include "lib/net/interfaces.h"
 #include "lib/settings/tuning.h"
@@ -36,7 +38,7 @@ struct Profile {
   Cores cores;
   plan::Locality locality;
   IpAddress own, root;
-  uint32_t level2_cache, has_shm;
+  uint32_t level2_cache, has_shm, kernel_cores;
 };
 
 // The lowest other ranks that a rank has found on its machine and its host, or -1.
@@ -52,6 +54,7 @@ struct Port {
   int32_t status;
   uint32_t verbs_payload;  // 0 without a usable card
   IpAddress address;
+  uint16_t interfaces, names_interface;
 };
 
 template <size_t kSize>
@@ -115,11 +118,12 @@ class Rounds {
   std::optional<Error> trouble_;
 };
 
-void compare_versions_and_settings(Rounds& rounds, const Settings& settings, const plan::Costs& costs) {
+void compare_versions_and_settings(Rounds& rounds, const Settings& settings, const plan::Costs& costs, bool piped) {
   std::string agreed;
   for (const Setting& setting : all_settings())
     if (setting.agreed) agreed += text(setting.name, " is ", setting.agreed(settings), "\n");
-  agreed += text("TUTTI_TUNING is a file with fingerprint ", short_digest(tuning_text(costs)) % 1000000, "\n");
+  agreed += piped ? "TUTTI_TUNING is a pipe\n"
+                  : text("TUTTI_TUNING is a file with fingerprint ", short_digest(tuning_text(costs)) % 1000000, "\n");
 
   auto hellos = rounds.gather_status(Hello{.version = fixed<20>(version()), .settings = short_digest(agreed)});
   for (size_t rank = 1; rank < hellos.size(); ++rank)
@@ -157,6 +161,7 @@ Profile describe_self(const Settings& settings, const Bootstrap& bootstrap) {
   profile.own = bootstrap.own_address();
   profile.root = bootstrap.root_address();
   profile.level2_cache = static_cast<uint32_t>(cache_sizes().level2);
+  profile.kernel_cores = std::max(1U, std::thread::hardware_concurrency());
   return profile;
 }
 
@@ -300,6 +305,18 @@ void share_segment(Rounds& rounds, Job& job, Descriptor file, shm::Courier couri
   rounds.unless_failed(rounds.gather_status(Ready{}));
 }
 
+std::vector<NetworkMachine> list_machines(const std::vector<Profile>& profiles) {
+  std::vector<NetworkMachine> machines;
+  std::map<uint64_t, size_t> places;
+  for (int rank = 0; rank < std::ssize(profiles); ++rank) {
+    const Profile& profile = profiles[rank];
+    const auto [place, fresh] = places.emplace(profile.machine, machines.size());
+    if (fresh) machines.push_back({{}, profile.cores.kernel, profile.kernel_cores});
+    machines[place->second].ranks.push_back(rank);
+  }
+  return machines;
+}
+
 void share_machine(Job& job, const std::vector<Profile>& profiles) {
   std::vector<Cores> cores;
   for (const Profile& profile : profiles) {
@@ -338,11 +355,16 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const int rank = bootstrap.rank(), size = bootstrap.size();
   Rounds rounds(bootstrap, std::move(trouble));
   Job job;
+  const bool piped = is_pipe(settings.tuning);
+  plan::Costs tuned = kNoCosts;
   rounds.attempt([&] {
-    job.costs = load_tuning(settings.tuning);
+    if (!piped || rank == 0) tuned = load_tuning(settings.tuning, settings.timeout, kNoCosts);
     if (!settings.interface.empty()) interface_address(settings.interface);
   });
-  compare_versions_and_settings(rounds, settings, job.costs);
+  compare_versions_and_settings(rounds, settings, tuned, piped);
+  if (piped) tuned = rounds.gather(tuned)[0];
+  job.costs = {fill_in(tuned.shm, job.costs.shm), fill_in(tuned.verbs, job.costs.verbs),
+               fill_in(tuned.tcp, job.costs.tcp)};
 
   Profile mine{};
   std::string no_shm, no_verbs;
@@ -371,6 +393,8 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   shm::Courier courier(std::move(beacon), beacon_address(mine.nonce), job.roster.key, rank);
   Descriptor segment;
   uint32_t verbs_payload = 0;
+  const std::vector<NetworkMachine> machines = list_machines(profiles);
+  std::vector<Interface> interfaces;
   // Listeners are open before their addresses are out.
   rounds.attempt([&] {
     if (!one_host)
@@ -385,9 +409,12 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
     const Address address(choose_address(settings, profiles, rank).with_port(0));
     job.listeners.remote = listen_at(address);
     if (!job.listeners.remote) fail_system("listen at " + address.text());
+    if (std::ranges::count(machines, rank, &NetworkMachine::first) && machines.size() > 1)
+      interfaces = list_interfaces(local_address(job.listeners.remote));
   });
-  const auto ports =
-      rounds.unless_failed(rounds.gather_status(Port{0, verbs_payload, local_address(job.listeners.remote)}));
+  const auto ports = rounds.unless_failed(
+      rounds.gather_status(Port{0, verbs_payload, local_address(job.listeners.remote),
+                                static_cast<uint16_t>(interfaces.size()), !settings.interface.empty()}));
   for (int member = 0; member < size; ++member) job.roster.members[member].address = ports[member].address;
 
   const auto weakest = std::ranges::min_element(ports, {}, &Port::verbs_payload);
@@ -399,6 +426,14 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   if (weakest->verbs_payload) job.pins = promise_links(size, job.chunk);
   share_machine(job, profiles);
   if (sharing > 1) share_segment(rounds, job, std::move(segment), std::move(courier));
+  if (machines.size() > 1 && job.between_hosts == TransportChoice::tcp) {
+    const bool named = std::ranges::any_of(ports, &Port::names_interface), wants_cost = tuned.tcp.per_byte < 0;
+    const size_t most = named ? 1 : std::ranges::max(ports, {}, &Port::interfaces).interfaces;
+    const NetworkChoice choice = choose_network(bootstrap, job.roster, machines, interfaces, most, wants_cost);
+    job.rails = choice.rails;
+    if (choice.cost && wants_cost) job.measured = fill_in(tuned.tcp, *choice.cost);
+    if (rank == 0) log.info("the network between hosts is ", choice.rails.name, choice.others);
+  }
 
   const auto first_without_shm = std::ranges::find(profiles, 0U, &Profile::has_shm) - profiles.begin();
   if (!no_shm.empty() && first_without_shm == rank) log.warn("not using shared memory on this rank: ", no_shm);

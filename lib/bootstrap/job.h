@@ -6,6 +6,7 @@
 #include "lib/bootstrap/bootstrap.h"
 #include "lib/bootstrap/cores.h"
 #include "lib/control/roster.h"
+#include "lib/transport/tcp/rails.h"
 
 namespace tutti::core {
 
@@ -23,7 +24,11 @@ struct Job {
   std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
   TransportChoice between_hosts = TransportChoice::tcp;
   std::shared_ptr<const PinBudget> pins;  // with verbs
-  plan::Costs costs;
+  TcpRails rails;
+  plan::Costs costs;  // nothing in them was timed, so they are the same in every run
+  // Of TCP between machines, as timed at the start: the same on every rank, but not in every run. Unset on one machine,
+  // with verbs, if the tuning file gives TCP's bandwidth, and if the timing failed.
+  std::optional<plan::LinkCost> measured;
   size_t chunk = 0;
   size_t cache_share = 0;  // of the last-level cache, for this rank
   Sharing sharing;

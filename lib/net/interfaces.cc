@@ -1,10 +1,14 @@
 #include "lib/net/interfaces.h"
 
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
 #include <memory>
 #include <set>
@@ -15,10 +19,11 @@
 namespace tutti::core {
 namespace {
 
-struct Interface {
+struct ListedAddress {
   std::string name;
   IpAddress address;
-  bool has_carrier;
+  IpAddress mask;
+  unsigned flags;
 };
 
 // In both tables a default route has a destination and a length of all zeros.
@@ -34,18 +39,18 @@ std::set<std::pair<std::string, int>> default_routes() {
 
 // Those that are up, best first: loopback last, then by default route and carrier, and IPv4 before IPv6. Link-local
 // addresses mean nothing to a peer.
-std::vector<Interface> interfaces() {
+std::vector<ListedAddress> interfaces() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) fail_system("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  std::vector<Interface> found;
+  std::vector<ListedAddress> found;
   for (; list; list = list->ifa_next)
     if (const IpAddress address = IpAddress::from(list->ifa_addr);
         address && !address.scope && list->ifa_flags & IFF_UP)
-      found.push_back({list->ifa_name, address, (list->ifa_flags & IFF_RUNNING) != 0});
-  std::ranges::stable_sort(found, {}, [routes = default_routes()](const Interface& one) {
-    return std::tuple(one.address.loopback(), !routes.contains({one.name, one.address.family}), !one.has_carrier,
-                      one.address.family);
+      found.push_back({list->ifa_name, address, IpAddress::from(list->ifa_netmask), list->ifa_flags});
+  std::ranges::stable_sort(found, {}, [routes = default_routes()](const ListedAddress& one) {
+    return std::tuple(one.address.loopback(), !routes.contains({one.name, one.address.family}),
+                      !(one.flags & IFF_RUNNING), one.address.family);
   });
   if (found.empty()) fail(TUTTI_ERR_RESOURCE, "no network interface is up");
   return found;
@@ -61,7 +66,59 @@ std::vector<IpAddress> addresses_of(const std::string& host, int flags, std::str
   return found;
 }
 
+// /sys may be that of another network namespace, and this never is. An answer that is refused stays zero.
+template <class Answer>
+Answer ask_driver(const std::string& interface, uint32_t command) {
+  const Descriptor any([] { return socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  Answer answer{command};
+  ifreq request{};
+  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  request.ifr_data = reinterpret_cast<char*>(&answer);
+  ioctl(any.get(), SIOCETHTOOL, &request);
+  return answer;
+}
+
+bool is_tunnel(const ListedAddress& one) {
+  const std::string driver = ask_driver<ethtool_drvinfo>(one.name, ETHTOOL_GDRVINFO).driver;
+  return one.flags & (IFF_POINTOPOINT | IFF_NOARP) || driver == "vxlan" || driver == "geneve";
+}
+
+// An alias such as eth0:1 is the same port as eth0.
+Interface describe_interface(const ListedAddress& one) {
+  Interface interface { .address = one.address };
+  one.name.copy(interface.name.data(), std::min(one.name.find(':'), interface.name.size() - 1));
+  for (const uint8_t byte : one.mask.bytes) interface.prefix += std::popcount(byte);
+  const auto link = ask_driver<ethtool_cmd>(one.name, ETHTOOL_GSET);
+  if (const uint32_t speed = ethtool_cmd_speed(&link); speed != UINT32_MAX) interface.megabits = speed;
+  return interface;
+}
+
 }  // namespace
+
+bool Interface::holds(const IpAddress& other) const {
+  for (uint32_t bit = 0; bit < std::min(prefix, 128U); ++bit)
+    if ((address.bytes.at(bit / 8) ^ other.bytes.at(bit / 8)) & 0x80 >> bit % 8) return false;
+  return other && other.family == address.family;
+}
+
+std::vector<Interface> list_interfaces(const IpAddress& first) {
+  constexpr size_t kMostListed = 16;
+  std::vector<ListedAddress> all;
+  try {
+    all = interfaces();
+  } catch (const Error&) {  // a sandbox may forbid it, and the job can do with the address that it has
+  }
+  std::vector<Interface> found{{.name = {'?'}, .address = first.with_port(0), .prefix = 128}};
+  for (const ListedAddress& one : all)
+    if (one.address.family == first.family && one.address.bytes == first.bytes) found[0] = describe_interface(one);
+  for (const ListedAddress& one : all) {
+    const auto has_it = [&](const Interface& earlier) { return earlier.holds(one.address); };
+    if (found.size() < kMostListed && one.flags & IFF_RUNNING && !(one.flags & IFF_LOOPBACK) &&
+        std::ranges::none_of(found, has_it) && !is_tunnel(one))
+      found.push_back(describe_interface(one));
+  }
+  return found;
+}
 
 // What could never become a host's name is refused here, as other names are tried until the deadline.
 std::string parse_host(const char* source, const std::string& value) {
@@ -108,7 +165,7 @@ Descriptor listen_as(const std::string& host, uint16_t port) {
 
 IpAddress interface_address(const std::string& name) {
   std::set<std::string> names;
-  for (const Interface& one : interfaces()) {
+  for (const ListedAddress& one : interfaces()) {
     if (one.name == name) return one.address;
     names.insert(one.name);
   }
@@ -126,7 +183,7 @@ Routes routes_to(const Descriptor& listener, const std::string& interface) {
   Routes routes{};
   size_t count = 0;
   std::set<std::pair<std::string, int>> seen;
-  for (const Interface& one : interfaces())
+  for (const ListedAddress& one : interfaces())
     if (count < routes.size() && seen.emplace(one.name, one.address.family).second &&
         (count == 0 || !one.address.loopback()))
       routes.at(count++) = one.address.with_port(port);

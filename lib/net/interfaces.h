@@ -23,6 +23,20 @@ std::vector<IpAddress> look_up(const std::string& host, std::string& why);
 // Listens so as to be reached under this host's name or address. Like listen_at, it leaves errno set on failure.
 Descriptor listen_as(const std::string& host, uint16_t port);
 
+// One address of an interface, in a form that can be sent to a peer.
+struct Interface {
+  std::array<char, 16> name{};
+  IpAddress address;
+  uint32_t prefix = 0;    // the bits of the address that give its subnet
+  uint32_t megabits = 0;  // as its driver reports, or 0
+
+  bool holds(const IpAddress& other) const;  // in its subnet
+};
+
+// The one with this address, and then the others that might join this host to others: one for each subnet, and no
+// tunnel, which would only share another's wire.
+std::vector<Interface> list_interfaces(const IpAddress& first);
+
 // The error lists the interfaces that exist.
 IpAddress interface_address(const std::string& name);
 // The default route's interface, else the first that has a carrier.

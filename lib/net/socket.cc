@@ -1,8 +1,8 @@
 #include "lib/net/socket.h"
 
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -41,6 +41,17 @@ IpAddress ask(const Descriptor& socket, int (*query)(int, sockaddr*, socklen_t*)
   return query(socket.get(), address, &size) == 0 ? IpAddress::from(address) : IpAddress{};
 }
 
+tcp_info state_of(const Descriptor& socket) {
+  tcp_info state{};
+  socklen_t size = sizeof state;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size);
+  return state;
+}
+
+Duration silence_in(const tcp_info& state) {
+  return std::min(state.tcpi_last_ack_recv, state.tcpi_last_data_recv) * 1ms;
+}
+
 }  // namespace
 
 IpAddress IpAddress::from(const sockaddr* address) {
@@ -60,6 +71,11 @@ IpAddress IpAddress::from(const sockaddr* address) {
 
 bool IpAddress::loopback() const {
   return family == AF_INET ? bytes[0] == 127 : std::memcmp(bytes.data(), &in6addr_loopback, bytes.size()) == 0;
+}
+
+std::string IpAddress::text() const {
+  const std::string whole = Address(*this).text();
+  return whole.substr(0, whole.rfind(':'));
 }
 
 Address::Address(const IpAddress& ip) {
@@ -131,6 +147,12 @@ Descriptor first_to_answer(std::span<const IpAddress> addresses, Duration longes
   }
 }
 
+IpAddress source_for(const IpAddress& destination) {
+  const Address address(destination);
+  const Descriptor datagrams([&] { return socket(destination.family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  return connect(datagrams.get(), address.data(), address.size()) == 0 ? local_address(datagrams) : IpAddress{};
+}
+
 IpAddress local_address(const Descriptor& socket) { return ask(socket, getsockname); }
 IpAddress remote_address(const Descriptor& socket) { return ask(socket, getpeername); }
 
@@ -163,12 +185,20 @@ void keep_alive(const Descriptor& socket, Duration silence) {
 
 std::optional<Duration> silence_while_sending(const Descriptor& socket) {
   int unacknowledged = 0;
-  tcp_info state{};
-  socklen_t size = sizeof state;
-  if (ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0 ||
-      getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size) != 0)
-    return {};
-  return std::min(state.tcpi_last_ack_recv, state.tcpi_last_data_recv) * 1ms;
+  if (ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0) return {};
+  return silence_in(state_of(socket));
+}
+
+bool has_lost_its_peer(const Descriptor& socket, Duration silence) {
+  constexpr int kTries = 3;  // an idle connection has been silent too, and may then lose a packet
+  const tcp_info state = state_of(socket);
+  return !remote_address(socket) ||
+         (std::max(state.tcpi_retransmits, state.tcpi_probes) >= kTries && silence_in(state) > silence);
+}
+
+Duration least_round_trip(const Descriptor& socket) {
+  const uint32_t microseconds = state_of(socket).tcpi_min_rtt;
+  return microseconds == UINT32_MAX ? 0us : microseconds * 1us;
 }
 
 void wait_for(std::span<pollfd> descriptors, Duration longest) {

@@ -26,6 +26,7 @@ struct IpAddress {
   static IpAddress from(const sockaddr* address);
   explicit operator bool() const { return family != 0; }
   bool loopback() const;
+  std::string text() const;  // without the port
   IpAddress with_port(uint16_t other) const { return {family, other, scope, bytes}; }
 };
 
@@ -53,6 +54,8 @@ Descriptor accept_from(const Descriptor& listener);
 // Dials them all at once. Of those that connect at about the same time it keeps the first; empty if none does in time.
 Descriptor first_to_answer(std::span<const IpAddress> addresses, Duration longest);
 
+// The address from which this host would send there, or none. Nothing is sent.
+IpAddress source_for(const IpAddress& destination);
 IpAddress local_address(const Descriptor& socket);
 IpAddress remote_address(const Descriptor& socket);
 // False for a Unix socket whose other end belongs to another user.
@@ -65,6 +68,10 @@ void keep_alive(const Descriptor& socket, Duration silence);
 // The kernel starts that time afresh when there is something to send. So while a TCP socket's output is not yet
 // acknowledged, this gives how long its other host has been silent.
 std::optional<Duration> silence_while_sending(const Descriptor& socket);
+// Whether a TCP connection has ended, or has been trying for this long to reach a host that does not answer. A peer
+// that merely does not read still answers.
+bool has_lost_its_peer(const Descriptor& socket, Duration silence);
+Duration least_round_trip(const Descriptor& socket);  // 0 if unknown
 
 // poll(), for which a signal is only an early return.
 void wait_for(std::span<pollfd> descriptors, Duration longest);

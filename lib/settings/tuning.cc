@@ -74,11 +74,10 @@ std::string read_once(const std::string& pipe, Duration timeout) {
 
 }  // namespace
 
-plan::Costs parse_tuning(std::string_view contents, const std::string& file) {
+plan::Costs parse_tuning(std::string_view contents, const std::string& file, plan::Costs costs) {
   if (contents.starts_with("\xff\xfe") || contents.starts_with("\xfe\xff"))
     fail(TUTTI_ERR_SETTING, file, " is in UTF-16; save it as UTF-8");
   if (contents.starts_with("\xef\xbb\xbf")) contents.remove_prefix(3);
-  plan::Costs costs;
   const auto known = fields(costs);
   std::vector<std::string> names{"version"};
   for (const auto& entry : known) names.push_back(entry.first);
@@ -121,9 +120,17 @@ bool is_pipe(const std::string& file) {
   return stat(file.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
 }
 
-plan::Costs load_tuning(const std::string& file, Duration timeout) {
-  if (file.empty()) return {};
-  return parse_tuning(is_pipe(file) ? read_once(file, timeout) : read_to_end(file, timeout), file);
+plan::Costs load_tuning(const std::string& file, Duration timeout, const plan::Costs& costs) {
+  if (file.empty()) return costs;
+  return parse_tuning(is_pipe(file) ? read_once(file, timeout) : read_to_end(file, timeout), file, costs);
+}
+
+plan::LinkCost fill_in(const plan::LinkCost& given, const plan::LinkCost& rest) {
+  plan::LinkCost cost = rest;
+  for (const auto field : {&plan::LinkCost::latency, &plan::LinkCost::overhead, &plan::LinkCost::per_byte,
+                           &plan::LinkCost::per_reduced_byte})
+    if (given.*field > 0) cost.*field = given.*field;
+  return cost;
 }
 
 std::string tuning_text(const plan::Costs& costs, const std::vector<std::string>& transports) {

@@ -1,6 +1,6 @@
 // On the wire, a message is its header and then its payload, padded to 8 bytes. The kernel's buffers are the granted
 // memory, and its window the credit. What the peer's kernel has acknowledged can still be read after a reset, so only
-// the rest is kept for repeating.
+// the rest is kept for repeating. Over several networks the stream is striped, beneath all of that.
 #include "lib/transport/tcp/transport.h"
 
 #include <linux/sockios.h>
@@ -12,6 +12,7 @@
 #include "lib/net/socket.h"
 #include "lib/transport/poller.h"
 #include "lib/transport/tcp/history.h"
+#include "lib/transport/tcp/stripes.h"
 
 namespace tutti::core {
 namespace {
@@ -21,21 +22,41 @@ std::string ends_text(const Descriptor& socket) {
   return here && there ? text(Address(here).text(), " here and ", Address(there).text(), " there") : "";
 }
 
+bool between_machines(const Descriptor& socket) { return local_address(socket).bytes != remote_address(socket).bytes; }
+
 class TcpLink final : public Link {
  public:
-  TcpLink(LinkRequest request, Poller<TcpLink>& poller, Counters& counters)
-      : socket_(std::move(request.socket)),
+  TcpLink(LinkRequest request, const TcpRails& rails, Poller<TcpLink>& poller, Counters& counters)
+      : rails_(rails),
         max_payload_(request.max_payload),
         poller_(poller),
         counters_(counters),
         history_(packed_size(max_payload_)) {
     buffers_.push_back({allocate()});
+    if (!rails.addresses.empty() && between_machines(request.socket))
+      handshake_ = std::make_unique<RailHandshake>(rails, std::move(request.socket), request.dialled);
+    else
+      sockets_.push_back(std::move(request.socket));
   }
-  ~TcpLink() override { poller_.remove(socket_); }
+  ~TcpLink() override {
+    for (const Descriptor& socket : sockets_) poller_.remove(socket);
+  }
 
   bool establish() override {
-    poller_.add(socket_, EPOLLIN | EPOLLOUT, this);
-    path_ = {.ends = ends_text(socket_), .heals = true};
+    if (handshake_) {
+      if (!handshake_->advance()) return false;
+      sockets_ = handshake_->take_sockets();
+      stripes_.rails = sockets_.size();
+      path_ = {.shortfall = handshake_->shortfall(), .rails = handshake_->made()};
+      handshake_.reset();
+    }
+    for (const Descriptor& socket : sockets_) {
+      poller_.add(socket, EPOLLIN | EPOLLOUT, this);
+      path_.ends += (path_.ends.empty() ? "" : "; ") + ends_text(socket);
+    }
+    if (!rails_.name.empty() && path_.shortfall.empty() && between_machines(sockets_[0]))
+      path_.ends += ", on " + rails_.name;
+    path_.heals = true;
     return true;
   }
 
@@ -72,9 +93,11 @@ class TcpLink final : public Link {
   }
 
   void flush() override {
-    if (written_ != history_.end() && !unwritable_) {
+    while (written_ != history_.end() && !unwritable_) {
+      const auto [rail, most] = stripes_.at(written_);
       const std::span unsent = history_.from(written_);
-      note_written(::send(socket_.get(), unsent.data(), unsent.size(), MSG_NOSIGNAL));
+      const size_t bytes = std::min(unsent.size(), most);
+      if (!note_written(::send(sockets_[rail].get(), unsent.data(), bytes, MSG_NOSIGNAL), bytes)) break;
     }
     if (written_ == history_.end()) settled_ = issued_;
   }
@@ -109,10 +132,17 @@ class TcpLink final : public Link {
       discard_input();
       if (unwritable_ || !fault_.empty() || acknowledged() == history_.end()) return;
       // Bytes that have left need only their acknowledgement, which a peer that is not reading may delay.
-      if (issued_ == settled_ && ioctl(socket_.get(), SIOCOUTQNSD, &unsent) == 0 && unsent == 0 &&
-          remote_address(socket_).loopback())
+      if (issued_ == settled_ && ioctl(sockets_[0].get(), SIOCOUTQNSD, &unsent) == 0 && unsent == 0 &&
+          remote_address(sockets_[0]).loopback())
         return;
     }
+  }
+
+  // The control plane watches only the network on which it runs.
+  void diagnose() override {
+    if (rails_.addresses.empty() || path_.rails == 0) return;
+    for (const Descriptor& socket : sockets_)
+      if (has_lost_its_peer(socket, rails_.keepalive / 2)) unwritable_ = true, note_fault("a network stopped carrying");
   }
 
   void halt() override { unwritable_ = true; }
@@ -149,8 +179,19 @@ class TcpLink final : public Link {
     std::array pieces{
         iovec{const_cast<Header*>(&header), sizeof header}, iovec{const_cast<std::byte*>(payload), header.bytes},
         iovec{const_cast<std::byte*>(kPadding.data()), packed_size(header.bytes) - sizeof header - header.bytes}};
-    const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    if (!unwritable_) note_written(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+    for (size_t left = packed_size(header.bytes); left > 0 && !unwritable_;) {
+      const auto [rail, most] = stripes_.at(written_);
+      std::array stripe = pieces;
+      size_t bytes = 0;
+      for (size_t at = 0; at < pieces.size(); ++at) {
+        const size_t taken = stripe[at].iov_len = std::min(pieces[at].iov_len, most - bytes);
+        pieces[at] = {static_cast<std::byte*>(pieces[at].iov_base) + taken, pieces[at].iov_len - taken};
+        bytes += taken;
+      }
+      const msghdr message{.msg_iov = stripe.data(), .msg_iovlen = stripe.size()};
+      if (!note_written(sendmsg(sockets_[rail].get(), &message, MSG_NOSIGNAL), bytes)) return;
+      left -= bytes;
+    }
   }
 
   void keep(std::byte* room, std::span<const std::byte> payload) {
@@ -172,11 +213,13 @@ class TcpLink final : public Link {
     ++issued_;
   }
 
-  void note_written(ssize_t result) {
+  // True if the kernel took all of `offered`.
+  bool note_written(ssize_t result, size_t offered) {
     if (result >= 0)
       written_ += result;
     else if (errno != EAGAIN)
       unwritable_ = true, note_fault(system_text(errno));
+    return result == static_cast<ssize_t>(offered);
   }
 
   void note_fault(const std::string& what) {
@@ -185,13 +228,27 @@ class TcpLink final : public Link {
 
   // How much of the stream the peer's kernel is known to have.
   uint64_t acknowledged() const {
-    int under_way = 0;
-    return ioctl(socket_.get(), SIOCOUTQ, &under_way) == 0 ? written_ - std::min<uint64_t>(under_way, written_) : 0;
+    uint64_t position = written_;
+    for (size_t rail = 0; rail < sockets_.size(); ++rail) {
+      int under_way = 0;
+      if (ioctl(sockets_[rail].get(), SIOCOUTQ, &under_way) != 0) return 0;
+      position = std::min(position, stripes_.first_lacking(rail, written_, under_way));
+    }
+    return position;
   }
 
-  // Gives how many bytes it got.
+  // Both give how many bytes they got.
   size_t read_into(std::byte* place, size_t most) {
-    const ssize_t got = recv(socket_.get(), place, most, 0);
+    size_t got = 0;
+    do {
+      const auto [rail, bytes] = stripes_.at(read_);
+      got += read_from(sockets_[rail], place + got, std::min(most - got, bytes));
+    } while (!drained_ && got < most);
+    return got;
+  }
+
+  size_t read_from(const Descriptor& socket, std::byte* place, size_t most) {
+    const ssize_t got = recv(socket.get(), place, most, 0);
     drained_ = got < static_cast<ssize_t>(most);
     if (got == 0 || (got < 0 && errno != EAGAIN))
       note_fault(got == 0 ? "the connection was closed" : system_text(errno));
@@ -200,7 +257,8 @@ class TcpLink final : public Link {
   }
 
   void discard_input() {
-    while (read_into(buffers_[0].memory.get(), max_payload_)) continue;
+    for (const Descriptor& socket : sockets_)
+      while (read_from(socket, buffers_[0].memory.get(), max_payload_)) continue;
   }
 
   // Of the next message, as far as is known. One that is too long never becomes whole.
@@ -238,7 +296,10 @@ class TcpLink final : public Link {
 
   static constexpr size_t kLookAhead = 68 << 10;
 
-  Descriptor socket_;
+  const TcpRails& rails_;
+  std::unique_ptr<RailHandshake> handshake_;
+  std::vector<Descriptor> sockets_;
+  Stripes stripes_;
   const size_t max_payload_;
   Poller<TcpLink>& poller_;
   Counters& counters_;
@@ -252,10 +313,10 @@ class TcpLink final : public Link {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(Counters& counters) : counters_(counters) {}
+  TcpTransport(Counters& counters, TcpRails rails) : counters_(counters), rails_(std::move(rails)) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
-    return std::make_unique<TcpLink>(std::move(request), poller_, counters_);
+    return std::make_unique<TcpLink>(std::move(request), rails_, poller_, counters_);
   }
   void poll() override {
     poller_.collect([](TcpLink& link) { link.note_news(); });
@@ -265,11 +326,14 @@ class TcpTransport final : public Transport {
 
  private:
   Counters& counters_;
+  const TcpRails rails_;
   Poller<TcpLink> poller_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Counters& counters) { return std::make_unique<TcpTransport>(counters); }
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails) {
+  return std::make_unique<TcpTransport>(counters, std::move(rails));
+}
 
 }  // namespace tutti::core
