@@ -26,16 +26,16 @@ class Match(NamedTuple):
     play: Callable[[], Rows]
 
 
-def output_of(command: Command) -> list[str]:
-    bounded = ["timeout", "-k", "5", str(TIMEOUT), *command]
+def output_of(command: Command, timeout: int = TIMEOUT) -> list[str]:
+    bounded = ["timeout", "-k", "5", str(timeout), *command]
     done = subprocess.run(bounded, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if done.returncode != 0 or not done.stdout or "tutti[" in done.stderr:
         raise RuntimeError(f"this failed: {' '.join(command)}\n{done.stdout}{done.stderr}")
     return done.stdout.splitlines()
 
 
-def in_one_process(command: Command) -> Rows:
-    return [row for row in csv.reader(output_of(command)) if len(row) == 4 and row[1].isdigit()]
+def in_one_process(command: Command, timeout: int = TIMEOUT) -> Rows:
+    return [row for row in csv.reader(output_of(command, timeout)) if len(row) == 4 and row[1].isdigit()]
 
 
 def beside_a_busy_process(command: Command) -> Rows:
@@ -63,7 +63,9 @@ def in_turn(label: str, tutti: Callable[[], Times], rival: Callable[[], Times]) 
 def against_mpi(programs: Programs, case: str, calls: list[str]) -> Iterator[Match]:
     wrapper = [] if case == "control" else programs.through_tutti(*["--heap"] * (case == "heap"))
     ranks = int(case.partition("-")[0]) if case.endswith("-ranks") else 2
-    play = beside_a_busy_process if case == "beside-a-busy-process" else in_one_process
+    play: Callable[[Command], Rows] = in_one_process
+    if case == "beside-a-busy-process":
+        play = beside_a_busy_process
     for rival, command in (programs.on_tcp() if case == "tcp" else programs.on_shared_memory(ranks, wrapper)).items():
         possible = [call for call in calls if (call, rival) != ("persistent", "Open MPI 4")]
         if possible:
@@ -92,15 +94,17 @@ def matches(programs: Programs, case: str, calls: list[str], baseline: Path | No
         yield from against_mpi(programs, case, calls)
 
 
+def play_rounds(case: str, all_matches: list[Match], rounds: int, file: TextIO) -> None:
+    for number in range(rounds):
+        print(f"{case}: round {number + 1} of {rounds}", file=sys.stderr)
+        for match in random.sample(all_matches, len(all_matches)):
+            csv.writer(file, lineterminator="\n").writerows([case, match.rival, *row] for row in match.play())
+            file.flush()
+
+
 def measure(
     programs: Programs, names: list[str], calls: list[str], baseline: Path | None, rounds: int, file: TextIO
 ) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(FIELDS)
+    csv.writer(file, lineterminator="\n").writerow(FIELDS)
     for case in names:
-        all_matches = list(matches(programs, case, calls, baseline))
-        for number in range(rounds):
-            print(f"{case}: round {number + 1} of {rounds}", file=sys.stderr)
-            for match in random.sample(all_matches, len(all_matches)):
-                writer.writerows([case, match.rival, *row] for row in match.play())
-                file.flush()
+        play_rounds(case, list(matches(programs, case, calls, baseline)), rounds, file)

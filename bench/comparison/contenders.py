@@ -7,6 +7,9 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parents[2]
 CONDA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tutti/conda"
 
+UCC = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+UCC += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
+
 Command = list[str]
 
 
@@ -14,19 +17,11 @@ class Programs:
     def __init__(self, build: Path) -> None:
         self.build, self.folder = build, build / "compare"
         self.folder.mkdir(exist_ok=True)
-        for name in ("openmpi5", "ucc", "mpich", "impi"):
-            if not (CONDA / name / "bin").is_dir():
-                raise RuntimeError(f"the rival {name} is not installed; it needs micromamba")
-        self._paired("openmpi4", "mpicc.openmpi")
-        for name in ("openmpi5", "ucc", "mpich"):
-            self._paired(name, "gcc", f"-I{CONDA / name}/include", *linked(CONDA / name / "lib", "mpi"))
-        self._paired("impi", "gcc", f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12"))
+        for name in ("openmpi4", "openmpi5", "ucc", "mpich", "impi"):
+            compile_for(name, "paired.c", self.folder / name)
         flags = ["-std=c++20", "-O3", "-march=native", f"-I{TOP}", f"-I{TOP}/include"]
         for name in ("floor", "two_builds"):
             subprocess.run(["g++", *flags, f"{TOP}/bench/{name}.cc", "-o", f"{self.folder}/{name}"], check=True)
-
-    def _paired(self, name: str, compiler: str, *flags: str) -> None:
-        subprocess.run([compiler, "-O3", f"{TOP}/bench/paired.c", "-o", f"{self.folder}/{name}", *flags], check=True)
 
     def through_tutti(self, *options: str) -> Command:
         return [f"{self.build}/tutti-run", *options]
@@ -39,10 +34,9 @@ class Programs:
 
     def on_shared_memory(self, ranks: int, wrapper: Command) -> dict[str, Command]:
         """`wrapper` goes between each launcher and the program."""
-        ucc = "-x UCX_TLS=sm,self --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-        ucc += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
-        intel = ["env", f"I_MPI_ROOT={CONDA}/impi", f"PATH={CONDA}/impi/bin:{os.environ['PATH']}"]
-        intel += [f"LD_LIBRARY_PATH={CONDA}/impi/lib", "I_MPI_FABRICS=shm", f"{CONDA}/impi/bin/mpiexec"]
+        ucc = f"-x UCX_TLS=sm,self {UCC}"
+        intel = [*intel_environment(), f"PATH={CONDA}/impi/bin:{os.environ['PATH']}", "I_MPI_FABRICS=shm"]
+        intel.append(f"{CONDA}/impi/bin/mpiexec")
         mpich = ["env", "UCX_TLS=sm,self", f"{CONDA}/mpich/bin/mpiexec", "-bind-to", "core"]
         rivals = {
             "Open MPI 4": self._open_mpi("openmpi4", ranks, "--mca pml ob1 --mca btl self,vader", wrapper),
@@ -68,6 +62,22 @@ class Programs:
 
     def beside(self, baseline: Path) -> Command:
         return [f"{self.folder}/two_builds", *(f"{build}/.libs/libtutti.so" for build in (self.build, baseline))]
+
+
+def compile_for(rival: str, source: str, program: Path) -> None:
+    if rival == "openmpi4":
+        compiler, flags = "mpicc.openmpi", []
+    elif not (CONDA / rival / "bin").is_dir():
+        raise RuntimeError(f"the rival {rival} is not installed; it needs micromamba")
+    elif rival == "impi":
+        compiler, flags = "gcc", [f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12")]
+    else:
+        compiler, flags = "gcc", [f"-I{CONDA / rival}/include", *linked(CONDA / rival / "lib", "mpi")]
+    subprocess.run([compiler, "-O3", f"{TOP}/bench/{source}", "-o", program, *flags], check=True)
+
+
+def intel_environment() -> Command:
+    return ["env", f"I_MPI_ROOT={CONDA}/impi", f"LD_LIBRARY_PATH={CONDA}/impi/lib"]
 
 
 def linked(folder: Path, *libraries: str) -> list[str]:

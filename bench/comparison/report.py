@@ -8,7 +8,10 @@ import csv
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Score(NamedTuple):
@@ -39,19 +42,23 @@ def load(samples: Path) -> Groups:
 
 def size_text(size: int) -> str:
     unit = min(max(size.bit_length() - 1, 0) // 10, 2)
-    return f"{size >> 10 * unit} {('B', 'KiB', 'MiB')[unit]}"
+    return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB')[unit]}"
 
 
 def time_text(us: float) -> str:
     return f"{us:,.{2 if us < 10 else 1 if us < 100 else 0}f}"
 
 
-def plot(groups: Groups, path: Path) -> None:
+def new_figure() -> "Figure":
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tutti"})
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    return Figure(figsize=(10, 3.8), layout="constrained")
+
+
+def plot(groups: Groups, path: Path) -> None:
+    figure = new_figure()
     titles = {"preload": "through the preload", "heap": "with the heap as well"}
     for axes, (case, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
         for call in ("allreduce", "broadcast", "allgather", "alltoall"):
