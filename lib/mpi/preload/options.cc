@@ -45,7 +45,6 @@ std::string read_options() {
   options.reports = reports_to_file() || core::parse_switch(variable("TUTTI_REPORT")).value_or(false);
   options.host_buffers = core::parse_switch(variable("TUTTI_MPI_HOST_BUFFERS")).value_or(false);
   options.has_timeout = !variable("TUTTI_TIMEOUT").empty();
-  options.asks_for_tcp = core::lower(variable("TUTTI_TRANSPORT")) == "tcp" || !variable("TUTTI_HOST_ID").empty();
   options.patience = std::min({options.patience, time_in("TUTTI_STALL_WARNING"), time_in("TUTTI_TIMEOUT")});
   return read_passed_calls();
 }

@@ -14,8 +14,7 @@ using Seconds = std::chrono::duration<double>;
 struct Options {
   uint32_t passed = 0;  // a bit for each Kind
   bool warns = true, summarizes = false, reports = false, host_buffers = false, has_timeout = false;
-  bool asks_for_tcp = false;  // by name, or by making one machine play several
-  Seconds patience{20};       // with a rank that does not answer at the start
+  Seconds patience{20};  // with a rank that does not answer at the start
 
   bool passes(Kind kind) const { return passed >> static_cast<int>(kind) & 1; }
 };

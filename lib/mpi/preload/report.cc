@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/links.h"
 
 namespace tutti::preload {
 namespace {
@@ -61,7 +62,7 @@ void add(Spent& spent, const Total& total) {
 }
 
 Report add_up(const std::vector<Total>& totals, double run_seconds) {
-  Report report{host.size, run_seconds};
+  Report report{host.size, run_seconds, network_text()};
   std::map<Category, std::pair<Spent, Waits>> lines;
   for (const Total& total : totals) {
     auto& [spent, waits] = lines[total.category];

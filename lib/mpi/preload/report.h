@@ -18,6 +18,7 @@ struct Spent {
 struct Report {
   int ranks = 0;
   double run_seconds = 0;
+  std::string network;  // rank 0's link to another host, if there is one
   Spent all, passed;
   std::vector<std::pair<Category, Spent>> lines;  // the longest first
 };

@@ -94,6 +94,7 @@ std::string as_text(const Report& report) {
       << "tutti:   in Tutti, waiting for late ranks: " << share(all.waiting)
       << (all.late.empty() ? "" : ", caused by " + late_text(all)) << "\n"
       << "tutti:   in calls left to MPI: " << share(passed.seconds) << "\n";
+  if (!report.network.empty()) out << "tutti: between hosts: " << report.network << "\n";
 
   const auto row = [&](const auto& call, const auto& size, const auto& calls, const auto& bytes, const auto& time,
                        const auto& waiting, const std::string& note) {
@@ -116,7 +117,9 @@ std::string as_text(const Report& report) {
 std::string as_json(const Report& report) {
   Text out(12);
   out << kJsonStart << "\n  \"ranks\": " << report.ranks << ",\n  \"run_seconds\": " << report.run_seconds
-      << ",\n  \"all\": {";
+      << ",\n  \"network\": ";
+  report.network.empty() ? out << "null" : out << std::quoted(report.network);
+  out << ",\n  \"all\": {";
   write_spent(out, report.all);
   out << "},\n  \"passed_to_mpi\": {";
   write_spent(out, report.passed);
