@@ -318,7 +318,8 @@ static void freed_while_pending(void) {
   for (int turn = 0; turn < 3; ++turn) MPI_Barrier(WORLD);
   EXPECT(request == MPI_REQUEST_NULL && data[0] == 1 && data[1] == -1 && data[2] == 1);
   MPI_Type_free(&spaced);
-  MPI_Ibarrier(WORLD, &request);
+  PERSISTENT(Barrier)(WORLD, MPI_INFO_NULL, &request);
+  MPI_Start(&request);
   MPI_Request_free(&request);
 }
 
