@@ -62,6 +62,18 @@ def test_every_mpi_sends_nothing_to_a_rank_without_the_preload(mpi, missing):
     assert f"leaving this job to MPI: rank {missing} did not answer" in output
 
 
+def test_every_mpi_without_a_name_service(mpi, name):
+    """Open MPI needs none."""
+    shim = mpi.folder / "nameless.so"
+    source = "int PMPI_Publish_name() { return 1; } int PMPI_Lookup_name() { return 1; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=source, text=True, check=True)
+    preload = f"LD_PRELOAD={mpi.build}/.libs/libtutti-pmpi.so:{shim}"
+    output = mpi.launch("-n", 2, "env", preload, mpi.program("answers.c"), "wildcard_receives")
+    served = name.startswith("openmpi")
+    assert f"{served:d} collectives handled" in output and ("has no name service" in output) != served
+    assert "did not answer" not in output
+
+
 def test_every_mpi_keeps_a_job_with_fault_tolerance(mpi, name):
     if name == "openmpi":
         pytest.skip("Open MPI 4 has no fault tolerance")
