@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 
 #include "lib/base/prefetch.h"
 
@@ -22,9 +23,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace tutti::core::HWY_NAMESPACE {
 
-// The operations, on vectors of any width. Float results may be any NaN here; the format settles which.
+// The operations, on vectors of any width. One that rounds may give any NaN for a NaN; any other may give anything.
 
 struct Sum {
+  static constexpr bool kRounds = true;
   template <class D, class V>
   static HWY_INLINE V apply(D /*d*/, V a, V b) {
     return hn::Add(a, b);
@@ -32,6 +34,7 @@ struct Sum {
 };
 
 struct Product {
+  static constexpr bool kRounds = true;
   template <class D, class V>
   static HWY_INLINE V apply(D d, V a, V b) {
     using T = hn::TFromD<D>;
@@ -49,20 +52,32 @@ struct Product {
 
 template <bool kLeast>
 struct Extreme {
+  static constexpr bool kRounds = false;
   template <class D, class V>
-  static HWY_INLINE V apply(D d, V a, V b) {
+  static HWY_INLINE V apply(D /*d*/, V a, V b) {
     if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
-      const V plain = hn::IfThenElse(kLeast ? hn::Lt(a, b) : hn::Lt(b, a), a, b);
-      const V signed_zeros = hn::IfThenElse(hn::Eq(a, b), kLeast ? hn::Or(a, b) : hn::And(a, b), plain);
-      return hn::IfThenElse(hn::Eq(a, a), signed_zeros, quiet_nan(d));
+      // Of two zeros, an instruction may give either.
+      return kLeast ? hn::Or(hn::Min(a, b), hn::Min(b, a)) : hn::And(hn::Max(a, b), hn::Max(b, a));
     } else {
       return kLeast ? hn::Min(a, b) : hn::Max(a, b);
     }
   }
 };
 
+// The same on the bits of 16-bit floats, which are ordered as integers unless both are negative.
+template <bool kLeast>
+struct ExtremeOfBits {
+  static constexpr bool kRounds = false;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, V a, V b) {
+    const V low = hn::Min(a, b), high = hn::Max(a, b);
+    return hn::IfThenElse(hn::Lt(high, hn::Zero(d)), kLeast ? high : low, kLeast ? low : high);
+  }
+};
+
 template <tutti_op kOp>
 struct Bitwise {
+  static constexpr bool kRounds = false;
   template <class D, class V>
   static HWY_INLINE V apply(D /*d*/, V a, V b) {
     return kOp == TUTTI_BAND ? hn::And(a, b) : kOp == TUTTI_BOR ? hn::Or(a, b) : hn::Xor(a, b);
@@ -71,11 +86,70 @@ struct Bitwise {
 
 template <tutti_op kOp>
 struct Logical {
+  static constexpr bool kRounds = false;
   template <class D, class V>
   static HWY_INLINE V apply(D d, V a, V b) {
     const auto truth = [&](V v) HWY_ATTR { return hn::IfThenZeroElse(hn::Eq(v, hn::Zero(d)), hn::Set(d, 1)); };
     return Bitwise<kOp>::apply(d, truth(a), truth(b));
   }
+};
+
+struct First {
+  static constexpr bool kRounds = false;
+  template <class D, class V>
+  static HWY_INLINE V apply(D /*d*/, V a, V /*b*/) {
+    return a;
+  }
+};
+
+// An operation on two arrays, with the rule for NaNs. That is dear and seldom needed, so it is a branch.
+template <class Format, class Op>
+struct Lanewise {
+  using T = typename Format::Stored;
+  using Bits = typename Format::Bits;
+
+  template <class D>
+  HWY_INLINE auto unsettled(D d, size_t i) const {
+    return Format::template combine<Op>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i));
+  }
+
+  template <class D, class V>
+  HWY_INLINE auto nans(D d, size_t i, V result) const {
+    const auto is_nan = [&](V v) HWY_ATTR {
+      if constexpr (hwy::IsFloat<T>())
+        return hn::IsNaN(v);
+      else
+        return hn::RebindMask(d, Bits::is_nan(hn::RebindToSigned<D>(), hn::BitCast(hn::RebindToSigned<D>(), v)));
+    };
+    return Op::kRounds ? is_nan(result) : hn::Or(is_nan(hn::LoadU(d, a + i)), is_nan(hn::LoadU(d, b + i)));
+  }
+
+  template <class D>
+  HWY_INLINE auto one(D d, size_t i) const {
+    const auto result = unsettled(d, i);
+    if constexpr (!std::is_void_v<Bits>) {
+      if (const auto wrong = nans(d, i, result); HWY_UNLIKELY(!hn::AllFalse(d, wrong))) {
+        const hn::RebindToSigned<D> s;
+        const auto nan =
+            Bits::greatest_nan(s, hn::BitCast(s, hn::LoadU(d, a + i)), hn::BitCast(s, hn::LoadU(d, b + i)));
+        return hn::IfThenElse(wrong, hn::BitCast(d, Op::kRounds ? Bits::quieted(s, nan) : nan), result);
+      }
+    }
+    return result;
+  }
+
+  // Four vectors share one test.
+  template <class D, class Store>
+  HWY_INLINE void four(D d, size_t i, Store store) const {
+    const size_t j = i + hn::Lanes(d), k = j + hn::Lanes(d), l = k + hn::Lanes(d);
+    const auto w = unsettled(d, i), x = unsettled(d, j), y = unsettled(d, k), z = unsettled(d, l);
+    const auto wrong = hn::Or(hn::Or(nans(d, i, w), nans(d, j, x)), hn::Or(nans(d, k, y), nans(d, l, z)));
+    if (HWY_LIKELY(hn::AllFalse(d, wrong))) return store(w, i), store(x, j), store(y, k), store(z, l);
+#pragma GCC unroll 1
+    for (; i <= l; i += hn::Lanes(d)) store(one(d, i), i);
+  }
+
+  const T *a, *b;
 };
 
 // The loops decide what to fetch and how to store once for each strip, as tests for each line would halve their speed.
@@ -109,21 +183,31 @@ class Fetcher {
   std::array<const char*, 4> read_{}, written_{};
 };
 
-// Stores `compute(tag, index)` for a range of elements. Nothing is fetched from beyond the range, where another core
-// may be at work.
-template <class Tag, class T, class Compute>
-HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, Hints hints, Compute compute) {
-  const Tag d;
+// Nothing is fetched from beyond the range, where another core may be at work.
+template <class Format, class Op>
+HWY_INLINE void combine(std::byte* out_bytes, std::byte* also_bytes, const std::byte* a, const std::byte* b,
+                        size_t count, Hints hints) {
+  using T = typename Format::Stored;
+  const Lanewise<Format, Op> results{reinterpret_cast<const T*>(a),
+                                     reinterpret_cast<const T*>(std::is_same_v<Op, First> ? a : b)};
+  T *const out = reinterpret_cast<T*>(out_bytes), *const also = reinterpret_cast<T*>(also_bytes);
+  constexpr bool kHasNans = !std::is_void_v<typename Format::Bits>;
+  const typename Format::Tag d;
   const hn::CappedTag<T, 1> one;
-  const auto put = [&](auto tag, size_t i) HWY_ATTR {
-    const auto result = compute(tag, i);
-    hn::StoreU(result, tag, out + i);
-    if (also) hn::StoreU(result, tag, also + i);
+  const auto store = [&](auto tag, auto result, size_t at) HWY_ATTR {
+    hn::StoreU(result, tag, out + at);
+    if (also) hn::StoreU(result, tag, also + at);
   };
+  const auto put = [&](auto tag, size_t at) HWY_ATTR { store(tag, results.one(tag, at), at); };
   size_t i = 0;
-  const auto strip = [&](auto store) HWY_ATTR {
+  const auto strip = [&](auto way) HWY_ATTR {
+    if constexpr (kHasNans) {
+#pragma GCC unroll 1
+      for (size_t lane = 0; lane < kStrip / sizeof(T); lane += 4 * hn::Lanes(d)) results.four(d, i + lane, way);
+    } else {
 #pragma GCC unroll 2
-    for (size_t lane = 0; lane < kStrip / sizeof(T); lane += hn::Lanes(d)) store(compute(d, i + lane), i + lane);
+      for (size_t lane = 0; lane < kStrip / sizeof(T); lane += hn::Lanes(d)) way(results.one(d, i + lane), i + lane);
+    }
   };
   if (hints) {
     for (; hints & kStream && i < count && reinterpret_cast<uintptr_t>(out + i) % kLine; ++i) put(one, i);
@@ -143,21 +227,21 @@ HWY_INLINE void produce(T* out, T* also, const T* a, const T* b, size_t count, H
         strip([&](auto result, size_t at) HWY_ATTR { hn::StoreU(result, d, out + at); });
     }
   }
-  for (; also && i + 2 * hn::Lanes(d) <= count; i += 2 * hn::Lanes(d)) put(d, i), put(d, i + hn::Lanes(d));
-  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) put(d, i);
-  for (; i < count; ++i) put(one, i);
+  if constexpr (kHasNans) {
+    if (i + hn::Lanes(d) <= count) {
+      for (; i + 4 * hn::Lanes(d) <= count; i += 4 * hn::Lanes(d))
+        results.four(d, i, [&](auto result, size_t at) HWY_ATTR { store(d, result, at); });
+      for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) put(d, i);
+    }
+    const hn::CappedTag<T, 2> two;
+    for (; i + hn::Lanes(two) <= count; i += hn::Lanes(two)) put(two, i);
+    if (i < count) put(one, i);
+  } else {
+    for (; also && i + 2 * hn::Lanes(d) <= count; i += 2 * hn::Lanes(d)) put(d, i), put(d, i + hn::Lanes(d));
+    for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) put(d, i);
+    for (; i < count; ++i) put(one, i);
+  }
   if (hints & kStream) hwy::FlushStream();
-}
-
-template <class Format, class Op>
-HWY_INLINE void combine(std::byte* out, std::byte* also, const std::byte* a_bytes, const std::byte* b_bytes,
-                        size_t count, Hints hints) {
-  using T = typename Format::Stored;
-  const auto *a = reinterpret_cast<const T*>(a_bytes), *b = reinterpret_cast<const T*>(b_bytes);
-  produce<typename Format::Tag>(
-      reinterpret_cast<T*>(out), reinterpret_cast<T*>(also), a, b, count, hints, [=](auto tag, size_t i) HWY_ATTR {
-        return Format::template combine<Op>(tag, hn::LoadU(tag, a + i), hn::LoadU(tag, b + i));
-      });
 }
 
 template <class Format, class Op>
@@ -203,15 +287,16 @@ template <class T, size_t kParts = 1>
 void divide(std::byte* data, size_t count, int by) {
   for_lanes<T>(kParts * count, [&](auto d, size_t i) HWY_ATTR {
     T* at = reinterpret_cast<T*>(data) + i;
-    hn::StoreU(settle(d, hn::Div(hn::LoadU(d, at), hn::Set(d, static_cast<T>(by)))), d, at);
+    const auto value = hn::LoadU(d, at);
+    hn::StoreU(settle(d, hn::Div(value, hn::Set(d, static_cast<T>(by))), value, value), d, at);
   });
 }
 
 template <class T, size_t kParts = 1>
 void scale(std::byte* out, const std::byte* in, size_t count, double factor) {
   for_lanes<T>(kParts * count, [&](auto d, size_t i) HWY_ATTR {
-    const auto product = hn::Mul(hn::LoadU(d, reinterpret_cast<const T*>(in) + i), hn::Set(d, static_cast<T>(factor)));
-    hn::StoreU(settle(d, product), d, reinterpret_cast<T*>(out) + i);
+    const auto value = hn::LoadU(d, reinterpret_cast<const T*>(in) + i), by = hn::Set(d, static_cast<T>(factor));
+    hn::StoreU(settle(d, hn::Mul(value, by), value, by), d, reinterpret_cast<T*>(out) + i);
   });
 }
 
@@ -220,14 +305,14 @@ void scale_narrow(std::byte* out, const std::byte* in, size_t count, double fact
   for_lanes<float>(count, [&](auto d, size_t i) HWY_ATTR {
     const hn::Rebind<uint16_t, decltype(d)> bits;
     const auto value = Format::widen(d, hn::LoadU(bits, reinterpret_cast<const uint16_t*>(in) + i));
-    hn::StoreU(Format::narrow(d, hn::Mul(value, hn::Set(d, static_cast<float>(factor)))), bits,
-               reinterpret_cast<uint16_t*>(out) + i);
+    const auto by = hn::Set(d, static_cast<float>(factor));
+    hn::StoreU(Format::narrow(d, settle(d, hn::Mul(value, by), value, by)), bits, reinterpret_cast<uint16_t*>(out) + i);
   });
 }
 
 template <class T>
 void complex_sum(std::byte* out, std::byte* also, const std::byte* a, const std::byte* b, size_t count, Hints hints) {
-  binary<Plain<T>, Sum>(out, also, a, b, 2 * count, hints);
+  binary<Real<T>, Sum>(out, also, a, b, 2 * count, hints);
 }
 
 template <class T>
@@ -243,14 +328,22 @@ Kernels complex_kernels(tutti_op op) {
   return {binary, nullptr, nullptr, divide<T, 2>, scale<T, 2>};
 }
 
+template <class Format, bool kLeast>
+Binary extreme_binary() {
+  if constexpr (sizeof(typename Format::Stored) == 2)
+    return binary<Plain<int16_t, typename Format::Bits>, ExtremeOfBits<kLeast>>;
+  else
+    return binary<Format, Extreme<kLeast>>;
+}
+
 template <class Format>
 Binary float_binary(tutti_op op) {
   switch (op) {
     case TUTTI_SUM:
     case TUTTI_AVG: return binary<Format, Sum>;
     case TUTTI_PROD: return binary<Format, Product>;
-    case TUTTI_MIN: return binary<Format, Extreme<true>>;
-    case TUTTI_MAX: return binary<Format, Extreme<false>>;
+    case TUTTI_MIN: return extreme_binary<Format, true>();
+    case TUTTI_MAX: return extreme_binary<Format, false>();
     default: return nullptr;
   }
 }
@@ -302,8 +395,8 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
     case TUTTI_UINT64: return {integer_binary<uint64_t>(op)};
     case TUTTI_FLOAT16: return {float_binary<Half>(op), widen<Half>, narrow<Half>, nullptr, scale_narrow<Half>};
     case TUTTI_BFLOAT16: return {float_binary<Brain>(op), widen<Brain>, narrow<Brain>, nullptr, scale_narrow<Brain>};
-    case TUTTI_FLOAT32: return {float_binary<Plain<float>>(op), nullptr, nullptr, divide<float>, scale<float>};
-    case TUTTI_FLOAT64: return {float_binary<Plain<double>>(op), nullptr, nullptr, divide<double>, scale<double>};
+    case TUTTI_FLOAT32: return {float_binary<Real<float>>(op), nullptr, nullptr, divide<float>, scale<float>};
+    case TUTTI_FLOAT64: return {float_binary<Real<double>>(op), nullptr, nullptr, divide<double>, scale<double>};
     case TUTTI_BOOL: return {bool_binary(op)};
     case TUTTI_COMPLEX64: return complex_kernels<float>(op);
     case TUTTI_COMPLEX128: return complex_kernels<double>(op);
@@ -318,11 +411,8 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
 void copy(std::byte* out, const std::byte* in, size_t bytes, Hints hints) {
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(out) % kLine);
   const size_t end = head + (bytes - head) / kLine * kLine;
-  const auto* from = reinterpret_cast<const uint8_t*>(in + head);
   if (head) std::memcpy(out, in, head);
-  produce<hn::ScalableTag<uint8_t>, uint8_t>(reinterpret_cast<uint8_t*>(out + head), nullptr, from, nullptr, end - head,
-                                             hints,
-                                             [=](auto tag, size_t i) HWY_ATTR { return hn::LoadU(tag, from + i); });
+  combine<Plain<uint8_t>, First>(out + head, nullptr, in + head, nullptr, end - head, hints);
   if (end < bytes) std::memcpy(out + end, in + end, bytes - end);
 }
 

@@ -2,7 +2,8 @@
 // the element's members.
 //
 // Every CPU and every position in a buffer follow the same rules: integers wrap; a float result that is not a number
-// is the one positive quiet NaN; min and max propagate NaN, and put -0 below +0; narrowing rounds to nearest even.
+// has the greatest payload among its operands' NaNs; min and max propagate NaN, and put -0 below +0; narrowing rounds
+// to nearest even.
 #pragma once
 
 #include <tutti/tutti.h>

@@ -21,8 +21,11 @@ struct ComplexProduct {
   using Lane = T;
   template <class Tag, class V>
   static HWY_INLINE void apply(Tag tag, V a, V b, V c, V d, V& real, V& imaginary) {
-    real = settle(tag, hn::Sub(hn::Mul(a, c), hn::Mul(b, d)));
-    imaginary = settle(tag, hn::Add(hn::Mul(a, d), hn::Mul(b, c)));
+    real = hn::Sub(hn::Mul(a, c), hn::Mul(b, d));
+    imaginary = hn::Add(hn::Mul(a, d), hn::Mul(b, c));
+    if (HWY_LIKELY(hn::AllFalse(tag, hn::Or(hn::IsNaN(real), hn::IsNaN(imaginary))))) return;
+    real = settle(tag, real, a, b, c, d);
+    imaginary = settle(tag, imaginary, a, b, c, d);
   }
 };
 
@@ -32,26 +35,28 @@ struct Locate {
   using Lane = hwy::MakeSigned<T>;
   static constexpr int kBits = 8 * sizeof(T);
 
-  // Settles a NaN, and gives a number that is the lower for the value that wins.
-  template <class Tag, class V>
-  static HWY_INLINE V place(Tag tag, V& value) {
-    if constexpr (hwy::IsFloat<T>()) {
-      const hn::RebindToFloat<Tag> f;
-      const V number = hn::Xor(value, hn::And(hn::ShiftRight<kBits - 1>(value), hn::Set(tag, hwy::LimitsMax<Lane>())));
-      const auto real = hn::BitCast(f, value);
-      value = hn::BitCast(tag, settle(f, real));
-      return hn::IfThenElse(hn::RebindMask(tag, hn::Eq(real, real)), kLeast ? number : hn::Not(number),
-                            hn::Set(tag, hwy::LimitsMin<Lane>()));
-    } else {
-      return kLeast ? value : hn::Not(value);
-    }
+  template <class V>
+  static HWY_INLINE auto beats(V ours, V theirs) {
+    return kLeast ? hn::Lt(ours, theirs) : hn::Lt(theirs, ours);
   }
 
   template <class Tag, class V>
   static HWY_INLINE void apply(Tag tag, V a, V b, V c, V d, V& value, V& index) {
-    const V mine = place(tag, a), theirs = place(tag, c);
-    const auto earlier = hn::Lt(hn::ShiftLeft<kBits - 32>(b), hn::ShiftLeft<kBits - 32>(d));
-    const auto first = hn::Or(hn::Lt(mine, theirs), hn::And(hn::Eq(mine, theirs), earlier));
+    const hn::Rebind<T, Tag> values;
+    const auto x = hn::BitCast(values, a), y = hn::BitCast(values, c);
+    const V mine = hn::ShiftLeft<kBits - 32>(b), theirs = hn::ShiftLeft<kBits - 32>(d);
+    const auto better = hn::RebindMask(tag, beats(x, y)), same = hn::Eq(a, c), earlier = hn::Lt(mine, theirs);
+    auto first = hn::Or(better, hn::And(same, earlier));
+    if constexpr (hwy::IsFloat<T>()) {
+      const auto decided = hn::Or(hn::Or(better, same), hn::RebindMask(tag, beats(y, x)));
+      // A NaN beats a number. Two NaNs tie, as do two zeros; with one index too, the operands' order must not choose.
+      if (HWY_UNLIKELY(!hn::AllTrue(tag, decided))) {
+        const auto our_nan = hn::RebindMask(tag, hn::IsNaN(x)), their_nan = hn::RebindMask(tag, hn::IsNaN(y));
+        const auto wins_tie = hn::Or(earlier, hn::And(hn::Eq(mine, theirs), beats(a, c)));
+        const auto wins = hn::Or(hn::AndNot(their_nan, our_nan), hn::AndNot(hn::Xor(our_nan, their_nan), wins_tie));
+        first = hn::Or(first, hn::AndNot(decided, wins));
+      }
+    }
     value = hn::IfThenElse(first, a, c);
     index = hn::And(hn::IfThenElse(first, b, d), hn::Set(tag, static_cast<Lane>(UINT32_MAX)));
   }

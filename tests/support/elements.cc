@@ -56,18 +56,24 @@ Element combine_opaque(Element lower, Element higher, bool ordered) {
 
 Element multiply_complex(Element x, Element y, tutti_dtype part) {
   const auto times = [&](uint64_t a, uint64_t b) { return to_double(reduce({a, b}, part, TUTTI_PROD), part); };
-  return {from_double(times(x.first, y.first) - times(x.second, y.second), part),
-          from_double(times(x.first, y.second) + times(x.second, y.first), part)};
+  const auto rounded = [&](double value) {
+    return std::isnan(value) ? nan_of({x.first, x.second, y.first, y.second}, part) : from_double(value, part);
+  };
+  return {rounded(times(x.first, y.first) - times(x.second, y.second)),
+          rounded(times(x.first, y.second) + times(x.second, y.first))};
 }
 
-// The extreme value, with the lower index of those operands that have it.
+// The operand with a NaN, or else the extreme value, or else the lower index, or else the extreme bits.
 Element locate(Element x, Element y, tutti_dtype part, tutti_op op) {
-  const uint64_t best = reduce({x.first, y.first}, part, op == TUTTI_MINLOC ? TUTTI_MIN : TUTTI_MAX);
   const auto order = [&](Element one) {
-    const uint64_t value = is_float(part) ? from_double(to_double(one.first, part), part) : one.first;
-    return std::tuple(value != best, static_cast<int32_t>(one.second));
+    const int64_t bits = width_of(part) == 4 ? static_cast<int32_t>(one.first) : static_cast<int64_t>(one.first);
+    const int64_t whole = op == TUTTI_MINLOC ? bits : ~bits;
+    const double real = is_float(part) ? to_double(one.first, part) * (op == TUTTI_MINLOC ? 1 : -1) : 0;
+    return std::tuple(!std::isnan(real), std::isnan(real) ? 0 : real, is_float(part) ? 0 : whole,
+                      static_cast<int32_t>(one.second), whole);
   };
-  return {best, order(x) < order(y) ? x.second : y.second};
+  const Element best = order(x) < order(y) ? x : y;
+  return {best.first, static_cast<uint32_t>(best.second)};
 }
 
 }  // namespace

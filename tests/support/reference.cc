@@ -1,6 +1,7 @@
 #include "tests/support/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -13,7 +14,9 @@ struct Format {
   int bias() const { return (1 << (exponent - 1)) - 1; }
 };
 
-Format format_of(tutti_dtype dtype) { return dtype == TUTTI_FLOAT16 ? Format{10, 5} : Format{7, 8}; }
+Format format_of(tutti_dtype dtype) {
+  return std::array{Format{10, 5}, Format{7, 8}, Format{23, 8}, Format{52, 11}}.at(dtype - TUTTI_FLOAT16);
+}
 
 uint64_t mask_of(tutti_dtype dtype) { return ~uint64_t{0} >> (64 - 8 * width_of(dtype)); }
 
@@ -89,6 +92,16 @@ uint64_t from_double(double value, tutti_dtype dtype) {
   return sign | std::min(infinity, (static_cast<uint64_t>(exponent + format.bias() - 1) << format.fraction) + steps);
 }
 
+uint64_t nan_of(const std::vector<uint64_t>& operands, tutti_dtype dtype, bool quiet) {
+  const uint64_t payloads = uint64_t{1} << (format_of(dtype).fraction - 1);
+  uint64_t greatest = 0;
+  for (const uint64_t operand : operands) {
+    if (!std::isnan(to_double(operand, dtype)) || operand % payloads < greatest % payloads) continue;
+    greatest = operand % payloads == greatest % payloads ? greatest | operand : operand;
+  }
+  return quiet ? greatest | from_double(NAN, dtype) : greatest;
+}
+
 uint64_t reduce(std::vector<uint64_t> elements, tutti_dtype dtype, tutti_op op) {
   if (elements.size() == 1) return elements[0];
   if (!is_float(dtype))
@@ -97,6 +110,7 @@ uint64_t reduce(std::vector<uint64_t> elements, tutti_dtype dtype, tutti_op op) 
   std::vector<double> values(elements.size());
   std::ranges::transform(elements, values.begin(), [&](uint64_t element) { return to_double(element, dtype); });
   double result = pairwise(std::move(values), [&](double a, double b) { return combine_floats(a, b, op, single); });
+  if (std::isnan(result)) return nan_of(elements, dtype, op != TUTTI_MIN && op != TUTTI_MAX);
   if (op == TUTTI_AVG) result /= static_cast<double>(elements.size());
   return from_double(single ? static_cast<float>(result) : result, dtype);
 }

@@ -17,6 +17,8 @@ void store(std::byte* data, size_t index, tutti_dtype dtype, uint64_t element);
 
 double to_double(uint64_t element, tutti_dtype dtype);
 uint64_t from_double(double value, tutti_dtype dtype);  // to nearest, ties to even
+// The result that is not a number, given the operands that led to it.
+uint64_t nan_of(const std::vector<uint64_t>& operands, tutti_dtype dtype, bool quiet = true);
 
 // Both in the canonical order.
 template <class T, class Combine>
