@@ -32,7 +32,7 @@ core_sources += \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \
   lib/net/networks.cc lib/net/networks.h lib/net/rate_probe.cc lib/net/rate_probe.h \
-  lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
+  lib/reduce/float_mode.h lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
   lib/reduce/reducer.cc lib/reduce/reducer.h \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
   lib/settings/values.cc lib/settings/values.h lib/settings/verbs.h \

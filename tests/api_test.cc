@@ -2,9 +2,11 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <cfenv>
 #include <future>
 #include <latch>
 #include <numeric>
+#include <optional>
 #include <thread>
 
 #include "tests/support/trial.h"
@@ -94,9 +96,46 @@ TEST(Options, MayGrowButMustBeSetUp) {
   tutti_destroy(comm);
   longer.future = 1;
   refused(tutti_init(&longer.known, &comm), "does not have");
+  longer.future = 0;
+  longer.known.flags = 1 << 20;
+  refused(tutti_init(&longer.known, &comm), "a flag that");
   const tutti_options zeros{};
   refused(tutti_init(&zeros, &comm), "TUTTI_OPTIONS_INIT");
   EXPECT_EQ(comm, nullptr);
+}
+
+// Rank 0 has gone back to the usual mode, and is not in Tutti, when its progress thread adds.
+TEST(Options, ChooseWhetherReductionsRoundAsTheirCallerDid) {
+  for (const bool follows : {false, true}) {
+    std::latch started(1);
+    const auto configure = [&](int /*rank*/, tutti_options& options, std::string& /*settings*/) {
+      options.flags = follows ? TUTTI_CALLERS_FLOAT_MODE : 0;
+    };
+    World(2, "TUTTI_PROGRESS_THREAD=1", configure).run([&](tutti_comm* comm, int rank) {
+      const double mine = rank ? 1e-30 : 1;
+      double sum = 0;
+      std::promise<void> ended;
+      tutti_request* request = nullptr;
+      if (rank == 1) started.wait();
+      std::fesetround(FE_UPWARD);
+      ASSERT_EQ(tutti_iallreduce(comm, &mine, &sum, 1, TUTTI_FLOAT64, TUTTI_SUM, &request), TUTTI_OK);
+      std::fesetround(FE_TONEAREST);
+      if (rank == 0) started.count_down();
+      tutti_on_completion(
+          request, [](tutti_status, void* promise) { static_cast<std::promise<void>*>(promise)->set_value(); }, &ended);
+      ended.get_future().wait();
+      tutti_request_free(request);
+      EXPECT_EQ(sum > 1, follows);
+
+      for (const int mode : {FE_TONEAREST, FE_UPWARD, FE_TONEAREST, FE_UPWARD}) {
+        std::fesetround(mode);
+        EXPECT_EQ(tutti_allreduce(comm, &mine, &sum, 1, TUTTI_FLOAT64, TUTTI_SUM), TUTTI_OK);
+        EXPECT_EQ(std::fegetround(), mode);
+        EXPECT_EQ(sum > 1, follows && mode == FE_UPWARD);
+      }
+      std::fesetround(FE_TONEAREST);
+    });
+  }
 }
 
 TEST(Memory, MisuseIsRefused) {
@@ -256,6 +295,49 @@ TEST(Messages, OneThatIsTooLargeForALooseReceiveIsAMismatch) {
     EXPECT_THAT(tutti_last_error(), testing::ContainsRegex("sent 5 bytes with tag 3, but .* has room for only 4"));
     EXPECT_THAT(room, Each(0));
   });
+}
+
+TEST(Messages, AProbeTakesAnyTag) {
+  World(2).run([](tutti_comm* comm, int rank) {
+    int peer = -1;
+    refused(tutti_probe(comm, -2, &peer), "the tag is -2");
+    if (rank == 1) return void(tutti_send_bytes(comm, "x", 1, 0, 7));
+    while (peer < 0) ASSERT_EQ(tutti_probe(comm, 7, &peer), TUTTI_OK);
+    for (const auto& [tag, sender] : {std::pair(8, -1), {TUTTI_ANY_TAG, 1}}) {
+      EXPECT_EQ(tutti_probe(comm, tag, &peer), TUTTI_OK);
+      EXPECT_EQ(peer, sender);
+    }
+  });
+}
+
+// Rank 0 sends rank 1 a part, for which that has `room`. Each then destroys the communicator; `first` does both before
+// the other does either. Gives how many calls failed.
+int failures_of_a_part(const std::string& transport, size_t room, std::optional<int> first, bool linked) {
+  std::latch ahead(1);
+  std::atomic<int> failures{0};
+  World world(2, "TUTTI_LOG=error;TUTTI_TRANSPORT=" + transport);
+  world.run([&](tutti_comm* comm, int rank) {
+    if (linked) tutti_barrier(comm);
+    const std::array<size_t, 2> sent{0, rank == 0 ? 1U : 0}, expected{rank == 1 ? room : 0, 0};
+    int part = rank;
+    if (first == 1 - rank) ahead.wait();
+    failures += tutti_alltoallv(comm, &rank, sent.data(), nullptr, &part, expected.data(), nullptr, TUTTI_INT32) != 0;
+    failures += tutti_destroy(std::exchange(world.comm(rank), nullptr)) != TUTTI_OK;
+    if (first == rank) ahead.count_down();
+  });
+  return failures;
+}
+
+TEST(Communicators, ADroppedPartOfAnAlltoallvIsReportedByDestroyAtTheLatest) {
+  for (const std::string transport : {"shm", "tcp"}) {
+    for (const bool linked : {false, true}) {
+      SCOPED_TRACE(transport + (linked ? ", linked" : ""));
+      for (const std::optional<int> first : std::array<std::optional<int>, 4>{0, 1})
+        EXPECT_GT(failures_of_a_part(transport, 0, first, linked), 0) << first.value_or(-1);
+      for (const std::optional<int> first : std::array<std::optional<int>, 4>{0})
+        EXPECT_EQ(failures_of_a_part(transport, 1, first, linked), 0) << first.value_or(-1);
+    }
+  }
 }
 
 TEST(Communicators, AnErrorInOneGivesItsNameAndTheRankInTheJob) {

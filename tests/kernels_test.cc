@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <bit>
 #include <cfenv>
 #include <cmath>
 #include <random>
@@ -28,6 +29,10 @@ void on_every_target(Body body) {
 uint64_t any_element(std::mt19937_64& random, tutti_dtype dtype) {
   if (dtype == TUTTI_BOOL) return random() % 2;
   if (random() % 4) return random() >> (64 - 8 * width_of(dtype));
+  // Few payloads, so that equal ones meet: of either sign, and quiet or signalling.
+  if (is_float(dtype) && random() % 8 == 0)
+    return from_double(random() % 2 ? INFINITY : -INFINITY, dtype) | (1 + random() % 3) |
+           (random() % 2 ? from_double(NAN, dtype) : 0);
   constexpr std::array<double, 9> kSpecial{0.0, -0.0, INFINITY, -INFINITY, NAN, 1, 65504, 6e-8, 1e-40};
   return is_float(dtype) ? from_double(kSpecial.at(random() % kSpecial.size()), dtype) : random() % 2;
 }
@@ -181,7 +186,27 @@ TEST(Kernels, EverySixteenBitValueRoundsToNearestEven) {
     std::vector inputs(2, std::vector<uint64_t>(1 << 16));
     for (size_t i = 0; i < inputs[0].size(); ++i) inputs[0][i] = i, inputs[1][i] = (i + scramble(i) % 3000) % 65536;
     for (const tutti_dtype dtype : {TUTTI_FLOAT16, TUTTI_BFLOAT16})
-      for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_AVG}) expect_reference(dtype, op, inputs, 0, 0);
+      for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_MIN, TUTTI_MAX, TUTTI_AVG})
+        expect_reference(dtype, op, inputs, 0, 0);
+  });
+}
+
+TEST(Kernels, AMissingValueOfRStaysMissingAndZerosTie) {
+  constexpr uint64_t kMissing = 0x7ff00000000007a2, kQuiet = uint64_t{1} << 51, kMinusZero = uint64_t{1} << 63;
+  const auto combine = [](tutti_dtype dtype, tutti_op op, std::array<uint64_t, 2> a, std::array<uint64_t, 2> b) {
+    const auto bytes = [](auto& pair) { return reinterpret_cast<std::byte*>(pair.data()); };
+    find_kernels(dtype, op).binary(bytes(a), nullptr, bytes(a), bytes(b), 16 / width_of(dtype), 0);
+    return a;
+  };
+  on_every_target([&] {
+    for (const tutti_op op : {TUTTI_SUM, TUTTI_PROD, TUTTI_MIN, TUTTI_MAX}) {
+      for (const double value : std::array<double, 3>{1, -INFINITY, -NAN}) {
+        const uint64_t other = std::bit_cast<uint64_t>(value), kept = op <= TUTTI_PROD ? kMissing | kQuiet : kMissing;
+        EXPECT_EQ(combine(TUTTI_FLOAT64, op, {kMissing, other}, {other, kMissing}), (std::array{kept, kept}));
+      }
+    }
+    EXPECT_EQ(combine(TUTTI_FLOAT64_INDEX, TUTTI_MINLOC, {kMinusZero, 5}, {0, 3})[1], 3);
+    EXPECT_EQ(combine(TUTTI_FLOAT64_INDEX, TUTTI_MAXLOC, {kMinusZero, 3}, {0, 5})[1], 3);
   });
 }
 
@@ -203,7 +228,7 @@ TEST(Kernels, TheCallersRoundingModeIsSetAsideAndKept) {
   float sum = 0;
   std::fesetround(FE_UPWARD);
   {
-    const StandardFloats standard;
+    const FloatMode::Scope standard({});
     const auto* bytes = reinterpret_cast<const std::byte*>(in.data());
     find_kernels(TUTTI_FLOAT32, TUTTI_SUM)
         .binary(reinterpret_cast<std::byte*>(&sum), nullptr, bytes, bytes + 4, 1, false);

@@ -13,7 +13,7 @@ CudaMemory::CudaMemory(size_t bytes, int rank)
   const InContext current(api_, primary_context(api_, ordinal_), name_);
   const std::string action = "allocate " + core::size_text(bytes);
   api_.check(api_.allocate(&address_, std::max<size_t>(bytes, 1)), name_, action.c_str());
-  gpu_ = find(api_, data());
+  gpu_ = locate(api_, data(), false).gpu;
 }
 
 CudaMemory::~CudaMemory() {

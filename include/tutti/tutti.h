@@ -94,6 +94,14 @@ TUTTI_API const char* tutti_op_name(tutti_op op);
 
 #define TUTTI_NO_TIMEOUT (-1)
 
+/* For a library that must behave like another one. */
+enum {
+  /* Reductions round, and flush subnormals, as the thread that starts them does, and not always to nearest. */
+  TUTTI_CALLERS_FLOAT_MODE = 1,
+  /* A call on host memory waits for no stream, even if CUDA has pinned that memory. */
+  TUTTI_UNORDERED_HOST_BUFFERS = 2
+};
+
 /* Zero means default in every field, and a field that is set overrides the environment. */
 typedef struct tutti_options {
   size_t struct_size; /* set by TUTTI_OPTIONS_INIT */
@@ -113,13 +121,15 @@ typedef struct tutti_options {
   void* idle_context;
   /* A thread that waits never sleeps, and calls `idle` every few microseconds, as a host library's progress needs. */
   int never_sleep;
+  uint64_t flags; /* any of those above; they hold for all communicators that come from this one */
 } tutti_options;
 #define TUTTI_OPTIONS_INIT \
-  { sizeof(tutti_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  { sizeof(tutti_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Joins the job. With NULL options, everything comes from the environment. */
 TUTTI_API tutti_status tutti_init(const tutti_options* options, tutti_comm** comm);
-/* Local and bounded. Requests that are still running fail, and must still be freed. NULL is allowed. */
+/* Local and bounded. Requests that are still running fail, and must still be freed. NULL is allowed. It
+ * gives TUTTI_ERR_MISMATCH for a difference between ranks that no call has reported, and destroys `comm` even then. */
 TUTTI_API tutti_status tutti_destroy(tutti_comm* comm);
 /* Both give -1 for NULL. */
 TUTTI_API int tutti_rank(const tutti_comm* comm);
@@ -137,9 +147,9 @@ TUTTI_API tutti_status tutti_subset(tutti_comm* comm, const int* ranks, int coun
 TUTTI_API tutti_status tutti_set_timeout(tutti_comm* comm, int64_t timeout_ms);
 /* Local. This rank's errors and warnings then say "allreduce #57 on NAME". */
 TUTTI_API tutti_status tutti_set_name(tutti_comm* comm, const char* name);
-/* Local. Any buffer may be CUDA device or managed memory. A call on such a buffer waits for the work that `stream`, a
- * cudaStream_t or CUstream, has when the call starts, and ends when its result is on the GPU. Until this is called, the
- * stream is NULL: CUDA's legacy default stream. */
+/* Local. Any buffer may be CUDA device, managed or pinned memory. A call on such a buffer waits for the work that
+ * `stream`, a cudaStream_t or CUstream, has when the call starts, and ends when its result is in place. Until this is
+ * called, the stream is NULL: CUDA's legacy default stream, of the calling thread's device and of the buffer's. */
 TUTTI_API tutti_status tutti_set_stream(tutti_comm* comm, void* stream);
 /* Local, and for all ranks to call. From then on a broadcast, gather, scatter or alltoall, or any v form, accepts
  * a part that is shorter than its slot in host memory, and leaves the rest of the slot alone. Where another rank
@@ -255,7 +265,7 @@ typedef struct tutti_envelope {
 TUTTI_API tutti_status tutti_send_bytes(tutti_comm* comm, const void* data, size_t bytes, int peer, int tag);
 TUTTI_API tutti_status tutti_recv_bytes(tutti_comm* comm, void* data, size_t capacity, int source, int tag,
                                         tutti_envelope* envelope);
-/* Does not wait: sets *peer to a rank whose message with this tag has no receive yet, or to -1. */
+/* Does not wait: sets *peer to a rank whose message with this tag (or TUTTI_ANY_TAG) has no receive yet, or to -1. */
 TUTTI_API tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer);
 
 /* ---- Requests ----

@@ -31,6 +31,7 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   std::shared_ptr<Communicator> share;
   const std::lock_guard lock(context.lock);
   Lease execution = prepare(communicator, arguments);
+  if (arguments.varied && arguments.kind == Collective::alltoall) communicator.record_parts(execution->schedule());
   context.attend_if_urgent();
   const bool quick =
       execution->quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, *execution);

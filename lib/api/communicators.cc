@@ -24,12 +24,20 @@ tutti_options complete(const tutti_options* given) {
   if (std::any_of(bytes + known, bytes + given->struct_size, [](char byte) { return byte; }))
     fail(TUTTI_ERR_ARGUMENT, "the options use a field that Tutti ", version(), " does not have");
   std::memcpy(&options, given, known);
+  if (options.flags & ~uint64_t{TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS})
+    fail(TUTTI_ERR_ARGUMENT, "the options use a flag that Tutti ", version(), " does not have");
   return options;
 }
 
 Hooks hooks_of(const tutti_options& options) {
   return {options.cancel ? options.cancel->flag : nullptr, options.idle, options.idle_context,
           options.never_sleep != 0};
+}
+
+tutti_comm* with_flags(Communicator::Handle world, uint64_t flags) {
+  const std::lock_guard lock(world->context().lock);
+  world->context().flags = flags;
+  return wrap(std::move(world));
 }
 
 struct Counter {
@@ -59,7 +67,7 @@ tutti_status tutti_init(const tutti_options* options, tutti_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
     const tutti_options all = complete(options);
-    *comm = wrap(join_job(all, hooks_of(all)));
+    *comm = with_flags(join_job(all, hooks_of(all)), all.flags);
   });
 }
 
@@ -67,14 +75,15 @@ tutti_status tutti_join(const tutti_options* options, tutti_comm** comm) {
   return guarded(__func__, [&] {
     required(comm, "comm") = nullptr;
     const tutti_options all = complete(options);
-    *comm = wrap(join_running_job(all, hooks_of(all)));
+    *comm = with_flags(join_running_job(all, hooks_of(all)), all.flags);
   });
 }
 
 tutti_status tutti_destroy(tutti_comm* comm) {
   return guarded(__func__, [&] {
     if (!comm || view(comm)->inherited()) return;
-    unwrap(comm).destroy();
+    if (const Failure unreported = unwrap(comm).destroy(); unreported.status != TUTTI_OK)
+      throw Error(unreported.status, unreported.cause);
   });
 }
 

@@ -120,6 +120,7 @@ class Growth {
     Communicator::Handle grown = start_job(std::move(bootstrap), settings, context_.hooks, settings.keepalive);
     const std::lock_guard lock(grown->context().lock);
     grown->timeout = members_.timeout;
+    grown->context().flags = context_.flags;
     return grown;
   }
 

@@ -98,11 +98,15 @@ tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer) {
     Communicator& communicator = unwrap(comm);
     Context& context = communicator.context();
     required(peer, "the result") = -1;
+    if (tag < TUTTI_ANY_TAG) fail(TUTTI_ERR_ARGUMENT, "the tag is ", tag, "; it must be 0 or more, or TUTTI_ANY_TAG");
     const std::lock_guard lock(context.lock);
     context.attend();
     context.driver.poll();
-    if (communicator.failed()) fail(communicator.failure().status, communicator.failure().cause);
-    if (const Message* message = tag < 0 ? nullptr : communicator.stream().mailbox.peek(kAny, tag))
+    if (communicator.failed()) {
+      communicator.failure_reported = true;
+      fail(communicator.failure().status, communicator.failure().cause);
+    }
+    if (const Message* message = communicator.stream().mailbox.peek(kAny, tag))
       *peer = communicator.rank_of(message->source->rank);
     context.driver.leave(false);
   });

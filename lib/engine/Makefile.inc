@@ -3,7 +3,7 @@ core_sources += \
   lib/engine/peers/payload.h lib/engine/peers/peer.cc lib/engine/peers/peer.h lib/engine/peers/peers.cc \
   lib/engine/peers/peers.h lib/engine/peers/task.h lib/engine/peers/tickets.h \
   lib/engine/match/inbox.cc lib/engine/match/inbox.h lib/engine/match/mailbox.cc lib/engine/match/mailbox.h \
-  lib/engine/match/stream.cc lib/engine/match/stream.h lib/engine/match/table.h \
+  lib/engine/match/stream.cc lib/engine/match/stream.h lib/engine/match/table.h lib/engine/match/part_ledger.h \
   lib/engine/transfer/attached.h lib/engine/transfer/buffer.h lib/engine/transfer/contact.cc lib/engine/transfer/contact.h \
   lib/engine/transfer/copy.h lib/engine/transfer/fragmented.h lib/engine/transfer/offered.h \
   lib/engine/transfer/placed.h lib/engine/transfer/receive.cc lib/engine/transfer/receive.h \

@@ -2,6 +2,7 @@
 // that has not loaded one has no such memory.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "lib/gpu/gpu.h"
@@ -11,27 +12,26 @@ namespace tutti::core {
 // Whether this process has a GPU's driver, or may well load one. If not, its calls need not ask about their buffers.
 bool gpus_possible();
 bool gpu_driver_loaded();
-// Null for host memory, and for a buffer that is empty.
-Gpu* find_gpu(std::span<const std::byte> buffer);
+// With `pinned_too`, host memory that a GPU has pinned is given with that GPU. An empty buffer is nowhere.
+GpuPlace locate(std::span<const std::byte> buffer, bool pinned_too);
 
-// Where a buffer is, and whether it may be touched yet. By default it is on the host.
+// Where a buffer is, and whether it may be touched yet. By default it is ordinary host memory.
 class GpuBuffer {
  public:
   GpuBuffer() = default;
-  // It is ready once the work that `stream` has now is done.
-  GpuBuffer(std::span<const std::byte> buffer, void* stream) : gpu_(find_gpu(buffer)) {
-    if (gpu_) earlier_work_ = gpu_->mark(stream);
-  }
+  // It is ready once the work that `stream` has now is done. A default stream is the calling thread's and the buffer's.
+  GpuBuffer(GpuPlace place, void* stream);
 
-  explicit operator bool() const { return gpu_ != nullptr; }
-  Gpu* gpu() const { return gpu_; }
-  bool ready() { return Gpu::reached(earlier_work_); }
-  // The GPU, if the buffer has not yet been found ready.
-  const Gpu* awaited() const { return earlier_work_ ? gpu_ : nullptr; }
+  explicit operator bool() const { return gpu() != nullptr; }
+  Gpu* gpu() const { return place_.on_host ? nullptr : place_.gpu; }  // that has the memory
+  bool plain() const { return !gpu() && !awaited(); }                 // the CPU may touch it now
+  bool ready() { return !awaited() || (Gpu::reached(earlier_work_[0]) && Gpu::reached(earlier_work_[1])); }
+  // A GPU, if the buffer has not yet been found ready.
+  const Gpu* awaited() const { return earlier_work_[0] || earlier_work_[1] ? place_.gpu : nullptr; }
 
  private:
-  Gpu* gpu_ = nullptr;
-  Gpu::Marker earlier_work_;
+  GpuPlace place_;
+  std::array<Gpu::Marker, 2> earlier_work_;
 };
 
 }  // namespace tutti::core

@@ -2,13 +2,15 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 
 #include "lib/base/error.h"
 
 namespace tutti::core::cuda {
 namespace {
+
+// The handles below it are NULL and CU_STREAM_LEGACY.
+constexpr uintptr_t kLastDefaultStream = 2;  // CU_STREAM_PER_THREAD
 
 Gpu& gpu_of(const Api& api, Handle context);
 
@@ -25,6 +27,13 @@ class CudaGpu final : public Gpu {
 
   void finish_copies(Direction direction) override {
     call("finish its copies", api_.finish_stream, own_stream(direction));
+  }
+
+  Gpu* other_owner_of(void* stream) override {
+    Handle current = nullptr;
+    if (reinterpret_cast<uintptr_t>(stream) > kLastDefaultStream) return nullptr;
+    api_.check(api_.current_context(&current), name, "find the calling thread's context");
+    return current && current != context_ ? &gpu_of(api_, current) : nullptr;
   }
 
  private:
@@ -113,12 +122,6 @@ InContext::~InContext() {
   api_.pop_context(&popped);
 }
 
-bool present() {
-  // On Linux, before and after its device files are made; under WSL; and on Jetson.
-  return std::ranges::any_of(std::array{"/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"},
-                             [](const char* path) { return access(path, F_OK) == 0; });
-}
-
 Handle primary_context(const Api& api, int ordinal) {
   const std::lock_guard lock(known().mutex);
   Handle& context = known().primary_contexts[ordinal];
@@ -129,7 +132,7 @@ Handle primary_context(const Api& api, int ordinal) {
   return context;
 }
 
-Gpu* find(const Api& api, const void* address) {
+GpuPlace locate(const Api& api, const void* address, bool pinned_too) {
   Handle context = nullptr;
   int type = 0, managed = 0, ordinal = 0;
   std::array questions{kContextAttribute, kTypeAttribute, kManagedAttribute, kDeviceAttribute};
@@ -139,10 +142,11 @@ Gpu* find(const Api& api, const void* address) {
   // A driver that has not started has no memory. One that a kernel has wrecked may answer nothing any more, and a call
   // on host memory must still work then.
   if (result >= kFirstFatalError && out_of_reach(address)) api.check(result, "the buffer's GPU", "be used");
-  if (result != kSuccess || (type != kDeviceMemory && !managed)) return nullptr;
+  const bool on_host = type != kDeviceMemory && !managed;
+  if (result != kSuccess || (on_host && (type != kHostMemory || !pinned_too || api.missing))) return {};
   api.check_age();
   // Memory from a pool, or that the program has mapped itself, belongs to no context.
-  return &gpu_of(api, context ? context : primary_context(api, ordinal));
+  return {&gpu_of(api, context ? context : primary_context(api, ordinal)), on_host};
 }
 
 }  // namespace tutti::core::cuda

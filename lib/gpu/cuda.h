@@ -6,10 +6,7 @@
 
 namespace tutti::core::cuda {
 
-// Whether the machine has a device that the driver could serve.
-bool present();
-// The GPU that has this device or managed memory; null for host memory, pinned or not.
-Gpu* find(const Api& api, const void* address);
+GpuPlace locate(const Api& api, const void* address, bool pinned_too);
 // The context that the CUDA runtime uses for the device.
 Handle primary_context(const Api& api, int ordinal);
 

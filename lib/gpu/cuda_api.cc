@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -70,6 +71,12 @@ std::string Api::describe(int ordinal) const {
   check(device(&handle, ordinal), text("GPU ", ordinal), "be found");
   check(device_name(model.data(), model.size(), handle), text("GPU ", ordinal), "give its name");
   return text("GPU ", ordinal, " (", model.data(), ", ", bus(ordinal), ")");
+}
+
+bool present() {
+  // On Linux, before and after its device files are made; under WSL; and on Jetson.
+  return std::ranges::any_of(std::array{"/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"},
+                             [](const char* path) { return access(path, F_OK) == 0; });
 }
 
 // The CUDA runtime loads the driver at its first call, which is often long after tutti_init.

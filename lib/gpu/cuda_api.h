@@ -21,6 +21,7 @@ using Handle = void*;  // of a context, a stream or an event
   X(kTypeAttribute,    CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      2)      \
   X(kManagedAttribute, CU_POINTER_ATTRIBUTE_IS_MANAGED,       8)      \
   X(kDeviceAttribute,  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   9)      \
+  X(kHostMemory,       CU_MEMORYTYPE_HOST,                    1)      \
   X(kDeviceMemory,     CU_MEMORYTYPE_DEVICE,                  2)      \
   X(kPortable,         CU_MEMHOSTALLOC_PORTABLE,              1)      \
   X(kNonBlocking,      CU_STREAM_NON_BLOCKING,                1)      \
@@ -38,6 +39,7 @@ using Handle = void*;  // of a context, a stream or an event
   X(device_bus,            cuDeviceGetPCIBusId,               char*, int, int)                      \
   X(retain_primary,        cuDevicePrimaryCtxRetain,          Handle*, int)                         \
   X(context_id,            cuCtxGetId,                        Handle, unsigned long long*)          \
+  X(current_context,       cuCtxGetCurrent,                   Handle*)                              \
   X(current_device,        cuCtxGetDevice,                    int*)                                 \
   X(push_context,          cuCtxPushCurrent_v2,               Handle)                               \
   X(pop_context,           cuCtxPopCurrent_v2,                Handle*)                              \
@@ -76,6 +78,8 @@ struct Api {
   const char* missing = nullptr;
 };
 
+// Whether the machine has a device that the driver could serve.
+bool present();
 // The driver if the process has loaded it, which it then keeps; or null.
 const Api* loaded_driver();
 // For the tools: loads and initialises it. Throws if there is none, or no GPU.

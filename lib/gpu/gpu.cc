@@ -53,6 +53,7 @@ bool Gpu::reached(Marker& marker) {
 
 void copy_now(Gpu* to_gpu, std::byte* to, Gpu* from_gpu, const std::byte* from, size_t bytes) {
   constexpr size_t kPiece = 1 << 20;
+  if (!to_gpu && !from_gpu) return void(std::memmove(to, from, bytes));
   const auto copy = [](Gpu* gpu, Gpu::Direction direction, std::byte* into, const std::byte* source, size_t count) {
     if (!gpu) return void(std::memcpy(into, source, count));
     gpu->start_copy(direction, into, source, count);

@@ -42,6 +42,8 @@ class Gpu {
   // Marks the copies that have been started, or the work that a stream of the program has been given.
   Marker mark(Direction direction) { return record(own_stream(direction)); }
   Marker mark(void* stream) { return owner_of(stream).record(stream); }
+  // If `stream` names a default stream, and the calling thread is using another GPU than this: that one. Else null.
+  virtual Gpu* other_owner_of(void* stream) = 0;
   // Once it is reached, the marker is cleared. One that is clear counts as reached.
   static bool reached(Marker& marker);
 
@@ -64,6 +66,11 @@ class Gpu {
   std::map<size_t, std::vector<std::byte*>> spare_pinned_;  // by size
   size_t pinned_blocks_ = 0;
   std::atomic<size_t> lent_{0};
+};
+
+struct GpuPlace {
+  Gpu* gpu = nullptr;
+  bool on_host = false;  // and pinned, so that the GPU's copies may be under way
 };
 
 // Copies to or from a GPU, or between two, and waits for it. A null GPU stands for the host.

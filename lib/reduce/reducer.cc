@@ -33,7 +33,8 @@ UserOps& user_ops() {
 
 double rounded(double value, tutti_dtype dtype, const Kernels& kernels) {
   if (dtype == TUTTI_FLOAT64 || dtype == TUTTI_COMPLEX128) return value;
-  const StandardFloats standard;
+  if (std::isnan(value)) return NAN;  // whose payload every type holds
+  const FloatMode::Scope standard({});
   const volatile double held = value;  // so that it is not rounded before the mode is set
   auto single = static_cast<float>(held);
   if (!kernels.narrow) return single;

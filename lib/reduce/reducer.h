@@ -5,13 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "lib/reduce/float_mode.h"
 #include "lib/reduce/kernels.h"
-
-#ifdef __SSE__
-#include <xmmintrin.h>
-#else
-#include <cfenv>
-#endif
 
 namespace tutti::core {
 
@@ -27,35 +22,6 @@ struct UserOp {
 tutti_op add_user_op(UserOp op);
 bool remove_user_op(tutti_op op);
 UserOp find_user_op(tutti_op op);
-
-// While it lives, this thread rounds to nearest and keeps subnormals, whatever the caller has asked for.
-class StandardFloats {
- public:
-  StandardFloats(const StandardFloats&) = delete;
-  StandardFloats& operator=(const StandardFloats&) = delete;
-#ifdef __SSE__
-  StandardFloats() : saved_(_mm_getcsr()) {
-    if (unusual()) _mm_setcsr(kStandard);
-  }
-  ~StandardFloats() {
-    if (unusual()) _mm_setcsr(saved_);
-  }
-
- private:
-  static constexpr unsigned kStandard = 0x1f80, kFlags = 0x3f;
-  bool unusual() const { return (saved_ & ~kFlags) != kStandard; }
-  unsigned saved_;
-#else
-  StandardFloats() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~StandardFloats() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_;
-#endif
-};
 
 // The form of one reduction. Only 16-bit floats are ever wide, which means held as float32.
 struct Recipe {

@@ -21,6 +21,8 @@ enum class Kind : uint8_t {
   // Of a point-to-point message, whose tag is `sequence`:
   message,       // the whole of it
   announcement,  // an Announcement: the body follows as a call between the two ranks
+  // Of a communicator that the sender destroys:
+  final_ack,  // `sequence` is the number of the last alltoallv in which it received a part from this rank
   // Of the link:
   placed,   // `sequence` more blocks are in the window that was granted under the ticket `transfer`
   carried,  // the next block for that window, which the link could not write there

@@ -17,6 +17,7 @@ tutti_options options_for(Timeout timeout) {
   tutti_options options = TUTTI_OPTIONS_INIT;
   if (!environment_has_timeout()) options.timeout_ms = deadline_ms(timeout);
   options.settings = "TUTTI_PROGRESS_THREAD=1";
+  options.flags = TUTTI_UNORDERED_HOST_BUFFERS;  // as with Gloo, a CPU tensor waits for no stream
   options.idle = run_signal_handlers;
   CtrlC::listen();
   return options;

@@ -55,7 +55,7 @@ std::vector<std::map<Call, std::string>> rounds_of_algorithms() {
 // Rank 0's GPU is short of pinned memory, so that its calls go round the smallest ring that there is.
 TEST_P(GpuCalls, EveryAlgorithmMatchesTheReference) {
   const GpuMemory any(0, 1);
-  const auto hoard = tutti::core::find_gpu({any.start(), 1})->borrow(tutti::core::Mirror::kPlenty);
+  const auto hoard = tutti::core::locate({any.start(), 1}, false).gpu->borrow(tutti::core::Mirror::kPlenty);
   for (const auto& round : rounds_of_algorithms()) {
     std::string forced = "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=";
     for (const auto& [call, algorithm] : round) forced += algorithm + ",";
@@ -220,6 +220,60 @@ TEST(GpuStreams, AReceiveWaitsForItsStream) {
         tutti_request_free(receive);
       });
     }
+  }
+}
+
+// The stream copies each rank's numbers to its pinned buffer. The first round leaves a plan that is quick to run.
+TEST(GpuStreams, APinnedBufferWaitsForItsStream) {
+  for (const size_t count : {2, 500000}) {
+    World(2).run([&](tutti_comm* comm, int rank) {
+      const Numbers made(rank, count, rank);
+      const GpuMemory pinned(rank, made.bytes(), GpuMemory::Kind::pinned);
+      int* data = reinterpret_cast<int*>(pinned.start());
+      const auto after_a_copy = [&](const std::function<tutti_status()>& call) {
+        std::fill_n(data, count, -9);
+        const HeldStream stream(rank);
+        stream.copy(pinned, made.memory(), made.bytes());
+        tutti_set_stream(comm, stream.get());
+        stream.let_go();
+        EXPECT_EQ(call(), TUTTI_OK) << tutti_last_error();
+        stream.finish();
+        return std::vector(data, data + count);
+      };
+      const auto sum = [&] { return tutti_allreduce(comm, data, data, count, TUTTI_INT32, TUTTI_SUM); };
+      for (int round = 0; round < 3; ++round) EXPECT_TRUE(after_a_copy(sum) == numbers(count, 1, 2));
+      const auto message = [&] {
+        return rank ? tutti_recv(comm, data, count, TUTTI_INT32, 0, 0)
+                    : tutti_send(comm, data, count, TUTTI_INT32, 1, 0);
+      };
+      EXPECT_TRUE(after_a_copy(message) == numbers(count, 0));
+    });
+  }
+}
+
+TEST(GpuStreams, AFlagLetsPinnedBuffersPass) {
+  World world(1, "", [](int /*rank*/, auto& options, auto&) { options.flags = TUTTI_UNORDERED_HOST_BUFFERS; });
+  const GpuMemory pinned(0, 4, GpuMemory::Kind::pinned);
+  const HeldStream stream(0);
+  tutti_set_stream(world.comm(0), stream.get());
+  tutti_set_timeout(world.comm(0), 1000);
+  EXPECT_EQ(tutti_broadcast(world.comm(0), pinned.start(), 1, TUTTI_INT32, 0), TUTTI_OK);
+}
+
+TEST(GpuStreams, TheDefaultStreamIsTheCallersAndTheBuffers) {
+  if (gpu_count() < 2) GTEST_SKIP() << "it needs two GPUs";
+  for (const int busy : {0, 1}) {
+    World world(1);
+    Numbers in(0, 10, 3), out(0, 10, 0);
+    const HeldStream stream(busy, 0);
+    const OnGpu caller(1);
+    tutti_request* request = nullptr;
+    ASSERT_EQ(tutti_iallgather(world.comm(0), in.data(), out.data(), 10, TUTTI_INT32, &request), TUTTI_OK);
+    expect_to_stay_pending(request);
+    stream.let_go();
+    EXPECT_EQ(tutti_wait(request), TUTTI_OK);
+    tutti_request_free(request);
+    EXPECT_EQ(out.read(), numbers(10, 3));
   }
 }
 

@@ -37,11 +37,12 @@ class OnGpu {
 
 class GpuMemory final : public Remote {
  public:
-  enum class Kind { device, pooled, managed };
+  enum class Kind { device, pooled, managed, pinned };
 
-  GpuMemory(int gpu, size_t bytes, Kind kind = Kind::device) : gpu_(gpu), bytes_(bytes) {
+  GpuMemory(int gpu, size_t bytes, Kind kind = Kind::device) : gpu_(gpu), bytes_(bytes), kind_(kind) {
     const OnGpu on(gpu_);
-    check(kind == Kind::device   ? cuMemAlloc(&address_, bytes)
+    check(kind == Kind::pinned   ? cuMemHostAlloc(reinterpret_cast<void**>(&address_), bytes, 0)
+          : kind == Kind::device ? cuMemAlloc(&address_, bytes)
           : kind == Kind::pooled ? cuMemAllocAsync(&address_, bytes, nullptr)
                                  : cuMemAllocManaged(&address_, bytes, CU_MEM_ATTACH_GLOBAL));
   }
@@ -49,7 +50,7 @@ class GpuMemory final : public Remote {
   GpuMemory& operator=(const GpuMemory&) = delete;
   ~GpuMemory() override {  // NOLINT(bugprone-exception-escape)
     const OnGpu on(gpu_);
-    cuMemFree(address_);
+    kind_ == Kind::pinned ? cuMemFreeHost(start()) : cuMemFree(address_);
   }
 
   std::byte* start() const override { return reinterpret_cast<std::byte*>(address_); }
@@ -68,6 +69,7 @@ class GpuMemory final : public Remote {
  private:
   int gpu_;
   size_t bytes_;
+  Kind kind_;
   CUdeviceptr address_ = 0;
 };
 
@@ -86,12 +88,13 @@ inline Relocate anywhere(int gpu) {
 // A stream whose work waits until it is let go, as if behind a long kernel.
 class HeldStream {
  public:
-  explicit HeldStream(int gpu) : gpu_(gpu) {
+  // With no flags, it holds up the default stream too.
+  explicit HeldStream(int gpu, unsigned flags = CU_STREAM_NON_BLOCKING) : gpu_(gpu) {
     const OnGpu on(gpu_);
     void* flag = nullptr;
     check(cuMemHostAlloc(&flag, sizeof *flag_, 0));
     flag_ = new (flag) std::atomic<uint32_t>(0);
-    check(cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+    check(cuStreamCreate(&stream_, flags));
     check(cuStreamWaitValue32(stream_, address_of(flag), 1, CU_STREAM_WAIT_VALUE_GEQ));
   }
   HeldStream(const HeldStream&) = delete;

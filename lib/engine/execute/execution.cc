@@ -57,11 +57,13 @@ template <bool kBulk>
   std::byte *first = stores ? address<kBulk>(step.sink, block) : room, *second = stores ? room : nullptr;
   if (!second && !sends.empty()) hints &= ~kStream;
   const size_t count = kBulk ? step.elements(block) : step.last;
-  const StandardFloats standard;
-  if (step.kernel) [[likely]]
+  const FloatMode::Scope floats(float_mode_);
+  if (step.kernel) [[likely]] {
     step.kernel(first, second, operands[0], operands[1], count, hints);
-  else
+  } else {
+    const FloatMode::LongDoubleScope long_doubles(float_mode_);
     reducer_(step.recipe, operands, first, second, count, hints);
+  }
   return second ? second : first;
 }
 
@@ -127,7 +129,7 @@ template <bool kBulk>
            true;
   }
   if (shortcut.form == Form::combine) {
-    const StandardFloats standard;  // while the operand is on its way
+    const FloatMode::Scope floats(float_mode_);  // while the operand is on its way
     if (!from->arrived<false>(0, spins)) return false;
     const std::byte *first = address<false>(shortcut.source, 0), *second = from->data<false>(0);
     if (shortcut.remote_first) std::swap(first, second);
@@ -201,7 +203,7 @@ void Execution::tidy() {
 }
 
 void Execution::mirror(std::array<GpuBuffer, 2> buffers) {
-  if (!buffers[0] && !buffers[1]) return;
+  if (!buffers[0] && !buffers[1]) return void(pinned_ = std::move(buffers));
   if (!kept_mirror_) kept_mirror_ = std::make_unique<Mirror>(schedule_, Mirror::Bases{bases_[0], bases_[1]});
   done_.resize(schedule_.steps.size());
   mirror_ = kept_mirror_.get();
@@ -232,6 +234,10 @@ Execution::Outcome Execution::advance(Task& task) {
   bool moved = !begun_;
   if (!begun_) {
     if (!session_.linked() && !session_.link_up()) return Outcome::blocked;
+    if (!pinned_[0].ready() || !pinned_[1].ready()) {
+      session_.call().stream->hold(session_.call().id);
+      return Outcome::blocked;
+    }
     quick_ = !trace_ && (!bulk || (schedule_.blocks == 1 && !mirror_));
     bulk ? begin<true>() : begin<false>();
     shortcut_ = shortcuts_.data();
@@ -252,6 +258,7 @@ Execution::Outcome Execution::advance(Task& task) {
 
 void Execution::abandon() noexcept {
   session_.abandon();
+  pinned_ = {};
   stop_mirror();
   if (!scratch_.empty()) scratch_pool_.give_back(std::move(scratch_));
 }

@@ -29,15 +29,16 @@ class Execution {
   }
   // A schedule serves all the user's ops of one sort.
   void use(const UserOp& op) { reducer_.rebind(op); }
+  void use(const FloatMode& mode) { float_mode_ = mode; }
   void start(Stream& stream, CallId id) {
     session_.start(stream, id);
     begun_ = false;
   }
 
-  // After aim(). A call with a buffer on a GPU runs on a mirror of that.
+  // After aim(). A call with a buffer on a GPU runs on a mirror of that, and one on pinned memory begins late.
   std::span<std::byte> buffer(int which) const { return {bases_[which], schedule_.all_bytes[which]}; }
   void mirror(std::array<GpuBuffer, 2> buffers);
-  const Gpu* awaited_gpu() const { return mirror_ ? mirror_->awaited() : nullptr; }
+  const Gpu* awaited_gpu() const { return mirror_ ? mirror_->awaited() : pinned_[pinned_[0].plain()].awaited(); }
 
   // Whether a call is short enough to be worth try_at_once(), and needs no link to be made.
   bool quick() const { return quick_; }
@@ -100,10 +101,12 @@ class Execution {
   std::vector<const std::byte*> operands_;
   std::vector<std::byte> scratch_;
   Reducer reducer_;
+  FloatMode float_mode_;
   ScratchPool& scratch_pool_;
   Trace* const trace_;
   Mirror* mirror_ = nullptr;  // of this call, which then runs as a bulk one whatever its size
   std::unique_ptr<Mirror> kept_mirror_;
+  std::array<GpuBuffer, 2> pinned_;  // of a call with no mirror
 };
 
 }  // namespace tutti::core

@@ -66,7 +66,11 @@ void Inbox::deliver(Peer& peer, const Header& header, const Payload& payload) {
   Stream* known = find(header.stream);
   try {
     if (!known && !has_ended(header.stream)) known = &stream(header.stream);
+    if (!known && header.kind == Kind::data && Signature{header.shape, header.call}.sparse())
+      peer.note(PartLedger::final_ack(header.stream, 0));
     if (!known || (known->group && known->group->failed())) return Stream::drop(peer, header, payload);
+    if (header.kind == Kind::final_ack)
+      return known->parts.take_final_ack(peer.rank, header.sequence), payload.release();
     if (of_message) return deliver_message(*known, peer, header, payload), payload.release();
   } catch (...) {
     Stream::drop(peer, header, payload);

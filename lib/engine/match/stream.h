@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/engine/match/mailbox.h"
+#include "lib/engine/match/part_ledger.h"
 #include "lib/engine/peers/group.h"
 
 namespace tutti::core {
@@ -75,6 +76,7 @@ class Stream {
   Mailbox mailbox;
   bool accepts_short_parts = false;
   size_t* short_parts = nullptr;  // where calls that start now note the size of each; or null
+  PartLedger parts;
 
   // For saying what this rank last did.
   struct LastMessage {

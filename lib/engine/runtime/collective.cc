@@ -6,19 +6,30 @@ std::string CollectiveRequest::what() const {
   return text(signature().name(), execution_->schedule().call.varied ? "v #" : " #", Stream::call_number(sequence()));
 }
 
-bool CollectiveRequest::may_be_on_gpu(const Execution& execution) noexcept try {
-  return gpu_driver_loaded() && (find_gpu(execution.buffer(0)) || find_gpu(execution.buffer(1)));
+// Another thread may finish a request. A call without one stays on the caller's thread, and follows a request's end.
+void CollectiveRequest::capture_float_mode() noexcept {
+  if (communicator_.context().flags & TUTTI_CALLERS_FLOAT_MODE) execution_->use(FloatMode::current());
+}
+
+CollectiveRequest::~CollectiveRequest() {
+  if (communicator_.context().flags & TUTTI_CALLERS_FLOAT_MODE) execution_->use(FloatMode::ambient());
+}
+
+bool CollectiveRequest::may_involve_gpu(const Communicator& communicator, const Execution& execution) noexcept try {
+  const bool pinned_too = communicator.orders_pinned();
+  return gpu_driver_loaded() &&
+         (locate(execution.buffer(0), pinned_too).gpu || locate(execution.buffer(1), pinned_too).gpu);
 } catch (...) {
   return true;  // a request will report it
 }
 
 void CollectiveRequest::begin() noexcept try {
+  if (signature().sparse()) communicator_.record_parts(execution_->schedule());
   number(communicator_, *execution_);
+  capture_float_mode();
   if (communicator_.context().trace) began_ = Clock::now();
-  if (communicator_.seeks_gpus && gpu_driver_loaded()) {
-    void* stream = communicator_.gpu_stream;
-    execution_->mirror({GpuBuffer(execution_->buffer(0), stream), GpuBuffer(execution_->buffer(1), stream)});
-  }
+  if (communicator_.seeks_gpus && gpu_driver_loaded())
+    execution_->mirror({communicator_.order(execution_->buffer(0)), communicator_.order(execution_->buffer(1))});
 } catch (...) {
   group.fail_on_exception();
 }
@@ -27,6 +38,7 @@ bool CollectiveRequest::step() { return run(*execution_); }
 
 void CollectiveRequest::clean_up(bool failed) noexcept {
   if (failed) execution_->abandon();
+  communicator_.failure_reported |= failed;
   const Schedule& schedule = execution_->schedule();
   if (Trace* trace = communicator_.context().trace.get())
     trace->call(signature().name(), schedule.algorithm, Stream::call_number(sequence()),

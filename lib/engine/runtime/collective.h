@@ -10,7 +10,12 @@ class CollectiveRequest final : public Request {
   CollectiveRequest(Communicator& communicator, Lease execution)
       : Request(communicator.context().requests, communicator, communicator.collectives),
         communicator_(communicator),
-        execution_(std::move(execution)) {}
+        execution_(std::move(execution)) {
+    capture_float_mode();
+  }
+  CollectiveRequest(const CollectiveRequest&) = delete;
+  CollectiveRequest& operator=(const CollectiveRequest&) = delete;
+  ~CollectiveRequest();
 
   // A quick call that is waited for mostly ends before it needs a request. If this is false, one must resume it.
   [[gnu::always_inline]] static bool try_without(Communicator& communicator, Execution& execution) noexcept {
@@ -24,9 +29,9 @@ class CollectiveRequest final : public Request {
     }
   }
 
-  // Only a call on host memory can do without one.
+  // Only a call on memory that no GPU is at work on can do without one.
   [[gnu::always_inline]] static bool on_host(const Communicator& communicator, const Execution& execution) noexcept {
-    return !communicator.seeks_gpus || !may_be_on_gpu(execution);
+    return !communicator.seeks_gpus || !may_involve_gpu(communicator, execution);
   }
 
   CallName name() const override { return {CallName::Role::collective, sequence(), kAny, signature()}; }
@@ -40,7 +45,8 @@ class CollectiveRequest final : public Request {
     communicator.last_algorithm = execution.schedule().algorithm;
     ++communicator.calls;
   }
-  [[gnu::cold]] static bool may_be_on_gpu(const Execution& execution) noexcept;
+  [[gnu::cold]] static bool may_involve_gpu(const Communicator& communicator, const Execution& execution) noexcept;
+  void capture_float_mode() noexcept;
   uint32_t sequence() const { return execution_->session().call().id.sequence; }
   const Signature& signature() const { return execution_->schedule().transfers.signature; }
 

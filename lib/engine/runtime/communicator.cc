@@ -45,14 +45,56 @@ Communicator::Handle Communicator::derive(std::string_view label, uint64_t numbe
   return make(context_, digest, std::move(ranks), inherited_timeout);
 }
 
-void Communicator::destroy() noexcept {
+void Communicator::record_parts(const Schedule& schedule) const {
+  stream_->parts.record(Stream::call_number(stream_->next()), schedule.transfers.contacts);
+}
+
+// Each end of a part writes before it reads, so at least one sees what the other has written.
+void Communicator::confirm_parts() noexcept try {
+  constexpr Duration kTimeToLink = 200ms;
+  Context& context = *context_;
+  // A peer may already be sending on a link that this end has yet to take into use.
+  context.attend();
+  const Time deadline = Clock::now() + kTimeToLink;
+  context.driver.until([&] { return !context.linker.pending() || Clock::now() > deadline; }, nullptr);
+  context.leaving = context.groups.all().size() == 1;
+  context.driver.poll();
+  if (failed()) return;
+  for (const int member : members) {
+    if (member == self() || stream_->parts.has_final_ack(member)) continue;
+    // Shared memory lets a peer send with no link at this end.
+    if (context.routes.traits(member).maps) context.peers.connect(context.peers[member]);
+    if (const Peer* peer = context.peers.find(member); peer && peer->listening())
+      context.peers[member].note(PartLedger::final_ack(id, stream_->parts.last_received(member)));
+  }
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  context.driver.poll();
+  if (const auto lost = stream_->parts.dropped())
+    fail({TUTTI_ERR_MISMATCH, text("ranks differ in call #", lost->call, ": ", describe_self(),
+                                   " sent a part in alltoallv, but ", describe(lost->peer), " did not receive it")});
+} catch (...) {
+  fail_on_exception();
+}
+
+// A destructor cannot pass it on, and so it is printed too.
+Failure Communicator::unreported_mismatch() const noexcept try {
+  if (failure().status != TUTTI_ERR_MISMATCH || failure_reported) return {};
+  context_->log.warn(failure().cause);
+  return failure();
+} catch (const std::bad_alloc&) {
+  return {TUTTI_ERR_MISMATCH, "ranks differ"};
+}
+
+Failure Communicator::destroy() noexcept {
   Context& context = *context_;
   std::shared_ptr<Communicator> last;  // outlives the lock
   std::unique_lock guard(context.lock);
   if (!idle()) context.abort(*this, "destroyed the communicator while calls were running");
+  if (!failed() && stream_->parts.used()) confirm_parts();
   // The others must have heard of a failure before the group is forgotten.
   if (context.groups.any_failing()) context.attend();
   context.driver.until([&] { return idle() && !context.requests.calling_back(); }, nullptr);
+  Failure unreported = unreported_mismatch();
   for (ScheduleCache::Pin& pin : recent_) pin.reset();
   context.inbox.close(*std::exchange(stream_, nullptr));
   context.groups.remove(*this);
@@ -60,6 +102,7 @@ void Communicator::destroy() noexcept {
   const bool was_last = context.groups.all().empty();
   guard.unlock();
   if (was_last) context.close();
+  return unreported;
 }
 
 Lease Communicator::lease(const plan::Call& call, const plan::Segments& in, const plan::Segments& out) {

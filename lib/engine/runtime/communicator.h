@@ -21,8 +21,8 @@ class Communicator final : public Group {
   // members and label, a `counted` one is the next.
   Handle derive(std::string_view label, uint64_t number, std::vector<int> ranks, bool counted = false);
   // Fails the calls that are still running, and waits until they and their callbacks have ended. The object lasts for
-  // as long as anything else has a share in it.
-  void destroy() noexcept;
+  // as long as anything else has a share in it. Gives any mismatch that no call has reported.
+  Failure destroy() noexcept;
 
   Communicator(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members, Duration timeout);
 
@@ -39,6 +39,14 @@ class Communicator final : public Group {
   // What the last collective of this kind ran, unless that was a v form or of an opaque type; or null.
   ScheduleCache::Entry* recent(plan::Collective kind) const { return recent_[static_cast<size_t>(kind)].get(); }
 
+  // Before an alltoallv takes its number.
+  void record_parts(const Schedule& schedule) const;
+
+  bool orders_pinned() const { return !(context_->flags & TUTTI_UNORDERED_HOST_BUFFERS); }
+  // Puts a buffer after the work that the stream has now.
+  GpuBuffer order(std::span<const std::byte> buffer) const { return {locate(buffer, orders_pinned()), gpu_stream}; }
+
+  bool failure_reported = false;  // to the program
   uint64_t calls = 0, splits = 0;
   const char* last_algorithm = "";
   bool seeks_gpus;                               // a buffer may be on one
@@ -46,6 +54,9 @@ class Communicator final : public Group {
   std::array<plan::Segments, 2> spare_segments;  // for reading the counts of a v form without allocating
 
  private:
+  void confirm_parts() noexcept;
+  Failure unreported_mismatch() const noexcept;
+
   std::shared_ptr<Context> context_;
   Stream* stream_ = nullptr;
   unsigned born_ = fork_depth;

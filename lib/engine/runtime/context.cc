@@ -79,7 +79,8 @@ void Context::abort(Group& group, const char* how) noexcept {
 }
 
 void Context::handle(Mesh::Event& event) {
-  if (auto* socket = std::get_if<Mesh::LinkSocket>(&event.what)) return linker.adopt(event.peer, std::move(*socket));
+  if (auto* socket = std::get_if<Mesh::LinkSocket>(&event.what))
+    return leaving ? void() : linker.adopt(event.peer, std::move(*socket));
   if (const auto* error = std::get_if<Error>(&event.what)) {
     for (const auto& [id, group] : groups.all())
       group->fail({error->status(), group->describe_self() + ": " + error->what()});

@@ -37,6 +37,8 @@ class Context final : public Supervisor {
   Job job;
   const Hooks hooks;
   const Log log;
+  uint64_t flags = 0;    // of tutti_options
+  bool leaving = false;  // it takes no new link
   std::unique_ptr<Trace> trace;
   Counters counters;
   Recycler memory;

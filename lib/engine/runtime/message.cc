@@ -21,8 +21,7 @@ void MessageRequest::begin() noexcept try {
   ++communicator_.calls;
   if (communicator_.context().trace) began_ = Clock::now();
   // A capacity may be more than there is, so only the first byte says where the buffer is.
-  if (communicator_.seeks_gpus)
-    on_gpu_ = GpuBuffer({arguments_.data, std::min<size_t>(arguments_.bytes, 1)}, communicator_.gpu_stream);
+  if (communicator_.seeks_gpus) on_gpu_ = communicator_.order({arguments_.data, std::min<size_t>(arguments_.bytes, 1)});
 } catch (...) {
   group.fail_on_exception();
 }
@@ -35,7 +34,7 @@ void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
                                .receiver = group.rank_of(receiver)});
   body_->aim(sends ? arguments_.data : nullptr, sends ? nullptr : arguments_.data);
   body_->start(communicator_.stream(), id);
-  if (!on_gpu_) return;
+  if (on_gpu_.plain()) return;
   std::array<GpuBuffer, 2> buffers;
   buffers[sends ? 0 : 1] = std::move(on_gpu_);
   body_->mirror(std::move(buffers));
@@ -44,7 +43,8 @@ void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
 void MessageRequest::clean_up(bool failed) noexcept {
   if (failed && body_) body_->abandon();
   body_.reset();
-  if (on_gpu_) on_gpu_ = {};
+  if (!on_gpu_.plain()) on_gpu_ = {};
+  communicator_.failure_reported |= failed;
   if (Trace* trace = communicator_.context().trace.get())
     trace->call("message", "direct", static_cast<uint32_t>(communicator_.calls), arguments_.bytes, began_);
 }
@@ -82,7 +82,7 @@ bool SendRequest::send_envelope() {
   if (!peer.for_turn.turn_of(*this)) return false;
   EagerBudget& budget = peer.budget(Traffic::messages);
   const size_t bytes = arguments_.bytes;
-  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from && !on_gpu_;
+  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from && on_gpu_.plain();
   const bool whole = small && (budget.affords(bytes) || (context.inbox.drain(peer), budget.affords(bytes)));
   std::byte* room = peer.link->reserve(whole ? bytes : sizeof(Announcement), nullptr);
   if (!room) return false;
@@ -108,7 +108,7 @@ bool SendRequest::send_envelope() {
 
 bool SendRequest::send_to_self() {
   if (!peer_->for_turn.turn_of(*this)) return false;
-  if (!on_gpu_.ready()) return await(*on_gpu_.gpu());
+  if (!on_gpu_.ready()) return await(*on_gpu_.awaited());
   Mailbox& mailbox = communicator_.stream().mailbox;
   EagerBudget& budget = peer_->budget(Traffic::messages);
   const bool eager = budget.affords(arguments_.bytes);
@@ -187,7 +187,7 @@ void ReceiveRequest::match(const Message& message) noexcept try {
   bytes_ = message.bytes;
   if (arguments_.envelope) *arguments_.envelope = {group.rank_of(peer_->rank), message.tag, bytes_};
   if (message.follows) return void(follows_ = {message.sequence, peer_->rank});
-  if (bytes_ && (on_gpu_ || (message.loan && message.loan->gpu))) return hold(message);
+  if (bytes_ && (!on_gpu_.plain() || (message.loan && message.loan->gpu))) return hold(message);
   if (bytes_) std::memmove(arguments_.data, message.data, bytes_);
   communicator_.context().counters.bytes_copied += bytes_;
 } catch (...) {
@@ -204,7 +204,7 @@ void ReceiveRequest::hold(const Message& message) {
 }
 
 bool ReceiveRequest::copy_held() {
-  if (!on_gpu_.ready()) return await(*on_gpu_.gpu());
+  if (!on_gpu_.ready()) return await(*on_gpu_.awaited());
   copy_now(on_gpu_.gpu(), arguments_.data, loan_ ? loan_->gpu : nullptr, held_, bytes_);
   if (loan_) {
     loan_->kept = false;

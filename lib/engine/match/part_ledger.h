@@ -1,0 +1,60 @@
+// An alltoallv sends nothing for an empty part, so a rank that wrongly takes a part for empty ends its call unaware.
+// It finds out when the part arrives, unless it has destroyed the communicator by then. So as it does that, it tells
+// each peer the last call in which it received from it, and the sender finds out instead.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "lib/wire/header.h"
+
+namespace tutti::core {
+
+// Calls go by their numbers, with 0 for none. Peers are ranks of the job.
+class PartLedger {
+ public:
+  static Header final_ack(uint64_t stream, uint32_t call) {
+    return {.stream = stream, .sequence = call, .kind = Kind::final_ack};
+  }
+
+  template <class Contacts>
+  void record(uint32_t call, const Contacts& contacts) {
+    used_ = true;
+    for (const auto& contact : contacts) {
+      Entry& entry = by_peer_[contact.rank];
+      if (!contact.sends.empty()) entry.sent = call;
+      if (!contact.receives.empty()) entry.received = call;
+    }
+  }
+  void take_final_ack(int peer, uint32_t call) { by_peer_[peer].acknowledged = call; }
+
+  bool used() const { return used_; }
+  bool has_final_ack(int peer) const { return of(peer).acknowledged.has_value(); }
+  uint32_t last_received(int peer) const { return of(peer).received; }
+
+  struct Part {
+    int peer;
+    uint32_t call;
+  };
+  // One that this rank has sent, and that is known not to have been received.
+  std::optional<Part> dropped() const {
+    for (const auto& [peer, entry] : by_peer_)
+      if (entry.acknowledged.value_or(entry.sent) != entry.sent) return Part{peer, entry.sent};
+    return {};
+  }
+
+ private:
+  struct Entry {
+    uint32_t sent = 0, received = 0;
+    std::optional<uint32_t> acknowledged;
+  };
+  Entry of(int peer) const {
+    const auto found = by_peer_.find(peer);
+    return found == by_peer_.end() ? Entry{} : found->second;
+  }
+
+  std::unordered_map<int, Entry> by_peer_;
+  bool used_ = false;
+};
+
+}  // namespace tutti::core
