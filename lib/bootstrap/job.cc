@@ -52,7 +52,7 @@ struct Route {
 
 struct Port {
   int32_t status;
-  uint32_t verbs_payload;  // 0 without a usable card
+  uint32_t verbs_payload, verbs_megabits;  // 0 without a usable card
   IpAddress address;
   uint16_t interfaces, names_interface;
 };
@@ -392,13 +392,13 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
 
   shm::Courier courier(std::move(beacon), beacon_address(mine.nonce), job.roster.key, rank);
   Descriptor segment;
-  uint32_t verbs_payload = 0;
+  VerbsAbility verbs;
   const std::vector<NetworkMachine> machines = list_machines(profiles);
   std::vector<Interface> interfaces;
   // Listeners are open before their addresses are out.
   rounds.attempt([&] {
     if (!one_host)
-      no_verbs = probe(settings, TransportChoice::verbs, [&] { verbs_payload = probe_verbs(settings.verbs, size); });
+      no_verbs = probe(settings, TransportChoice::verbs, [&] { verbs = probe_verbs(settings.verbs, size); });
     if (size == 1) return;
     segment = hand_out_segment(job, profiles, courier);
     if (std::ranges::count(profiles, profiles[rank].host, &Profile::host) > 1) {
@@ -413,12 +413,14 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
       interfaces = list_interfaces(local_address(job.listeners.remote));
   });
   const auto ports = rounds.unless_failed(
-      rounds.gather_status(Port{0, verbs_payload, local_address(job.listeners.remote),
+      rounds.gather_status(Port{0, verbs.payload, verbs.megabits, local_address(job.listeners.remote),
                                 static_cast<uint16_t>(interfaces.size()), !settings.interface.empty()}));
   for (int member = 0; member < size; ++member) job.roster.members[member].address = ports[member].address;
 
   const auto weakest = std::ranges::min_element(ports, {}, &Port::verbs_payload);
   if (weakest->verbs_payload) job.between_hosts = TransportChoice::verbs;
+  const uint32_t megabits = std::ranges::min(ports, {}, &Port::verbs_megabits).verbs_megabits;
+  if (megabits && tuned.verbs.per_byte < 0) job.costs.verbs.per_byte = 8e-6 / megabits;
   const size_t remote_limit = one_host ? 0 : weakest->verbs_payload ? weakest->verbs_payload : kTcpChunk;
   const size_t level2 = std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache;
   job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);

@@ -1,6 +1,7 @@
 #include "lib/transport/verbs/transport.h"
 
 #include "lib/transport/verbs/link.h"
+#include "lib/verbs/rails.h"
 
 namespace tutti::core {
 namespace {
@@ -43,10 +44,12 @@ class VerbsTransport final : public Transport {
 
 }  // namespace
 
-size_t probe_verbs(const VerbsSettings& settings, int ranks) {
+VerbsAbility probe_verbs(const VerbsSettings& settings, int ranks) {
   const Survey survey = survey_ports(verbs::DeviceList(), settings, 0);
   if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
-  return affordable_payload(LockedMemory::now(), ranks);
+  VerbsAbility ability{static_cast<uint32_t>(affordable_payload(LockedMemory::now(), ranks))};
+  for (const Rail& rail : choose_rails(survey.usable, survey.usable, true)) ability.megabits += rail.local.megabits;
+  return ability;
 }
 
 std::shared_ptr<const PinBudget> promise_links(int ranks, size_t max_payload) {

@@ -11,9 +11,13 @@ namespace tutti::core {
 
 inline constexpr LinkTraits kVerbsTraits{"verbs", 16, 8, 16 << 10, false, false};
 
-// The longest payload that this rank's links could carry within its locked-memory limit, in a job of `ranks`. Ranks
-// agree on the least. Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
-size_t probe_verbs(const VerbsSettings& settings, int ranks);
+// What this rank's links could do in a job of `ranks`. Ranks agree on the least.
+struct VerbsAbility {
+  uint32_t payload = 0;   // the longest within its locked-memory limit
+  uint32_t megabits = 0;  // as reported by the rails that it would choose to a host like its own
+};
+// Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
+VerbsAbility probe_verbs(const VerbsSettings& settings, int ranks);
 
 class PinBudget;
 // Sets locked memory aside for a job's links, for as long as the result lives.
