@@ -27,7 +27,7 @@ core_sources += \
   lib/control/transcript.h \
   lib/memory/extents.cc lib/memory/extents.h lib/memory/heap.cc lib/memory/heap.h lib/memory/heap_hooks.h \
   lib/memory/heap_segment.cc lib/memory/heap_segment.h lib/memory/page_pool.cc lib/memory/page_pool.h \
-  lib/memory/process_memory.cc lib/memory/process_memory.h \
+  lib/memory/page_watch.cc lib/memory/page_watch.h lib/memory/process_memory.cc lib/memory/process_memory.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/socket.cc lib/net/socket.h \

@@ -56,12 +56,7 @@ std::vector<Extent> Extents::within(Extent extent) const {
 
 std::vector<Extent> Extents::missing_from(Extent extent) const {
   std::vector<Extent> gaps;
-  std::byte* next = extent.data();
-  for (const Extent part : within(extent)) {
-    if (next < part.data()) gaps.emplace_back(next, part.data());
-    next = end_of(part);
-  }
-  if (next < end_of(extent)) gaps.emplace_back(next, end_of(extent));
+  each_gap(extent, [&](Extent gap) { gaps.push_back(gap); });
   return gaps;
 }
 

@@ -49,6 +49,15 @@ class Extents {
   // The parts of `extent` that are in the set, in order.
   std::vector<Extent> within(Extent extent) const;
   std::vector<Extent> missing_from(Extent extent) const;  // and those that are not
+  template <class Visit>
+  void each_gap(Extent extent, Visit visit) const {  // the same, allocating nothing
+    std::byte* next = extent.data();
+    for (auto run = first_to_reach(next); run != runs_.end() && run->first < end_of(extent); ++run) {
+      if (next < run->first) visit(Extent(next, run->first));
+      next = run->first + run->second;
+    }
+    if (next < end_of(extent)) visit(Extent(next, end_of(extent)));
+  }
   size_t bytes_within(Extent extent) const;
   // The shortest run of at least `bytes`, and the longest of all. Empty if there is none.
   Extent best_fit(size_t bytes) const;

@@ -86,7 +86,7 @@ class Heap::Lock {
       heap_.mutex_.lock();
       heap_.holder_.store(pthread_self(), std::memory_order_relaxed);
     }
-    ++heap_.lock_depth_;
+    if (heap_.lock_depth_++ == 0 && heap_.watch_ && heap_.watch_->has_changes()) heap_.apply_watched_changes();
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
@@ -145,8 +145,11 @@ void Heap::turn_on() {
   if (static std::atomic<bool> said; !arena && job_warns && !said.exchange(true))
     Log().warn("the heap stays off, so buffers are copied: ", obstacle);
   if (arena) start_tending();
+  PageWatch* const watch =
+      arena && !tried_watching_.exchange(true) ? PageWatch::start([] { ++region_table_version; }) : nullptr;
 
   const Lock lock(*this);
+  if (watch) watch_ = watch;
   if (arena && !atlas_) {
     void* const atlas = mmap(nullptr, kHeapGranules, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (atlas == MAP_FAILED) return;
@@ -193,7 +196,7 @@ Extent Heap::find_room(size_t bytes, size_t room) {
   // The dirty pages are of no use here, and must not add to the peak.
   shared_.purge_all();
   private_.purge_all();
-  const auto segment = allowed && !address_space_is_limited() ? HeapSegment::sparse(room, arena_) : nullptr;
+  const auto segment = allowed && !address_space_is_limited() ? HeapSegment::sparse(room, arena_, watch_) : nullptr;
   if (!segment) return {};
   has_work_.notify_one();
   shared_.add(segment);
@@ -333,6 +336,22 @@ bool Heap::discard(Extent pages) noexcept { return change_pages(pages, &HeapSegm
 void Heap::make_anonymous(Extent pages) noexcept { change_pages(pages, &HeapSegment::make_anonymous); }
 void Heap::mark_replaced(Extent pages) noexcept { change_pages(pages, &HeapSegment::mark_replaced); }
 
+void Heap::apply_watched_changes() noexcept try {
+  for (const auto& [kind, all] : watch_->take_changes()) {
+    forget_regions(all);
+    for (const auto& [start, segment] : shared_.segments()) {
+      const Extent pages = overlap(segment->pages(), all);
+      if (pages.empty()) continue;
+      segment->drop_snapshot();
+      if (kind == PageWatch::Change::replaced) segment->mark_replaced(pages);
+      if (kind == PageWatch::Change::moved_away) segment->mark_moved_away(pages);
+    }
+  }
+} catch (const std::bad_alloc&) {
+  lost_track_ = true;
+  ++region_table_version;
+}
+
 void Heap::make_private(Extent memory) noexcept try {
   const Lock lock(*this);
   const Extent pages = block_around(memory);
@@ -377,7 +396,7 @@ void Heap::forget_regions(Extent pages) {
 std::shared_ptr<Region> Heap::region_for(Extent memory) {
   const Lock lock(*this);
   const Extent block = block_around(memory);
-  if (block.empty()) return nullptr;
+  if (block.empty() || lost_track_) return nullptr;
   if (const auto next = regions_.upper_bound(memory.data()); next != regions_.begin()) {
     const std::shared_ptr<Region>& known = std::prev(next)->second;
     if (encloses(known->memory(), memory)) return known;
@@ -468,7 +487,8 @@ void Heap::after_fork(bool in_child) noexcept {
   new (&has_work_) std::condition_variable;
   ++region_table_version;
   arena_ = {};
-  tended_ = has_snapshots_ = false;
+  watch_ = nullptr;
+  tended_ = tried_watching_ = has_snapshots_ = false;
   jobs_limit = kNoJob;
   jobs_ranks_on_host = 1;
   if (preload_) preload_->serves_from = SIZE_MAX;
@@ -517,8 +537,12 @@ void Heap::tend() {
         for (const auto& [start, segment] : shared_.segments()) to_look_at.push_back(segment);
     } catch (const std::exception&) {  // until the next tick
     }
+    const auto under_lock = [this](const std::function<void()>& work) {
+      const Lock lock(*this);
+      work();
+    };
     for (const auto& one : to_look_at)
-      if (const auto segment = one.lock()) segment->collapse_full_pages();
+      if (const auto segment = one.lock()) segment->collapse_full_pages(under_lock);
   }
 }
 

@@ -90,6 +90,7 @@ class Heap {
   Extent find_room(size_t bytes, size_t room);
   bool resize_in_place(std::byte* data, size_t bytes);
   void clear(const std::vector<Extent>& dirty);
+  void apply_watched_changes() noexcept;
   void forget_regions(Extent pages);
   void each_segment(const std::function<void(HeapSegment&)>& visit);
   void take_snapshots();
@@ -115,6 +116,10 @@ class Heap {
   std::map<std::byte*, std::shared_ptr<Region>> regions_;   // by their starts; none lies within another
   std::vector<std::shared_ptr<void>> retired_;              // to be destroyed once the lock is free
   unsigned colour_ = 0;
+
+  PageWatch* watch_ = nullptr;
+  std::atomic<bool> tried_watching_{false};
+  bool lost_track_ = false;  // of which pages are shared, so everything is copied
 
   Protections at_fork_;
   bool has_snapshots_ = false;

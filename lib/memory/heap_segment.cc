@@ -30,14 +30,37 @@ bool mostly_full(const std::vector<Extent>& runs) {
 
 }  // namespace
 
+// While the heap itself changes these pages. Only shared ones are ever watched.
+class HeapSegment::Unwatched {
+ public:
+  Unwatched(const HeapSegment& segment, Extent pages) : segment_(segment), pages_(pages) {
+    each_shared_part(&PageWatch::pause);
+  }
+  Unwatched(const Unwatched&) = delete;
+  Unwatched& operator=(const Unwatched&) = delete;
+  ~Unwatched() { each_shared_part(&PageWatch::resume); }
+
+ private:
+  void each_shared_part(void (PageWatch::*act)(Extent) const) const {
+    if (!segment_.watch_ || !segment_.shared()) return;
+    const std::lock_guard lock(segment_.mutex_);
+    segment_.private_.each_gap(pages_, [&](Extent part) { (segment_.watch_->*act)(part); });
+  }
+
+  const HeapSegment& segment_;
+  Extent pages_;
+};
+
 // It runs inside malloc, where an exception would need thread-local storage.
-std::shared_ptr<HeapSegment> HeapSegment::sparse(size_t bytes, const Arena& arena) {
+std::shared_ptr<HeapSegment> HeapSegment::sparse(size_t bytes, const Arena& arena, PageWatch* watch) {
   const ArenaRange range = arena.claim(round_up(bytes + page_size(), kGranule), page_size());
   if (!range.bytes) return nullptr;
   Mapping mapping = Mapping::attempt(arena.descriptor(), range.offset, range.bytes, kGranule);
   if (!mapping.data()) return arena.give_back(range), nullptr;
   auto segment = std::make_shared<HeapSegment>(std::move(mapping), arena, range);
   advise(segment->whole(), MADV_DONTDUMP);
+  segment->watch_ = watch;
+  if (watch) watch->add(segment->whole(), arena, range.offset);
   return segment;
 }
 
@@ -72,6 +95,10 @@ HeapSegment::HeapSegment(Mapping mapping, const Arena& arena, ArenaRange range)
 
 HeapSegment::~HeapSegment() {
   if (shared()) set_guard(mapping_, false);
+  if (watch_) {
+    private_.each_gap(whole(), [&](Extent part) { watch_->pause(part); });
+    watch_->remove(whole());
+  }
   arena_.give_back(range_);
 }
 
@@ -140,6 +167,7 @@ void HeapSegment::discard(Extent pages) {
   for (size_t at = pages.data() - mapping_.data(); mapping_.data() + at < end_of(pages);
        at = round_up(at + 1, kHugePage))
     collapsed_[at / kHugePage] = false;
+  const Unwatched unwatched(*this, pages);
   for (const Extent part : private_.missing_from(pages)) {
     if (advise(part, MADV_REMOVE)) continue;
     munlock(part.data(), part.size());
@@ -160,6 +188,7 @@ void HeapSegment::withdraw(Extent pages, Until until) {
   if (!shared() || !arena_.still_open()) return;
   const std::vector<Extent> parts = private_.missing_from(pages);
   const Protections protections = parts.empty() ? Protections() : Protections::now();
+  const Unwatched unwatched(*this, pages);
   for (const Extent part : parts) {
     if (!map_again(part, MAP_PRIVATE)) fail_system("move a block onto other pages");
     mark_private(part, until);
@@ -171,6 +200,7 @@ void HeapSegment::withdraw(Extent pages, Until until) {
 
 void HeapSegment::make_anonymous(Extent pages) {
   if (!shared()) return;
+  const Unwatched unwatched(*this, pages);
   for (const Extent part : private_.missing_from(pages)) {
     const Protections protections = Protections::now();
     Mapping fresh(-1, 0, part.size(), page_size());
@@ -193,8 +223,10 @@ void HeapSegment::mark_replaced(Extent pages) {
 bool HeapSegment::restore(Extent pages) {
   if (!shared()) return true;
   for (const Extent part : until_freed_.within(pages)) {
+    if (watch_) watch_->pause(part);  // it may have been resumed before the change was known
     if (!map_again(part, MAP_SHARED)) return false;
     advise(part, MADV_DONTFORK);
+    if (watch_) watch_->resume(part);
     const std::lock_guard lock(mutex_);
     private_.remove(part);
     until_freed_.remove(part);
@@ -258,6 +290,7 @@ bool HeapSegment::take_snapshot(const std::vector<Extent>& runs, const Protectio
 bool HeapSegment::become_snapshot(const Protections& protections) {
   new (&mutex_) std::mutex;  // another thread of the parent may have held it
   range_ = {};
+  watch_ = nullptr;
   if (!shared_.exchange(false)) return true;
   bool complete = true;
   for (const Extent part : private_.missing_from(whole())) {
@@ -274,6 +307,7 @@ bool HeapSegment::become_snapshot(const Protections& protections) {
 }
 
 bool HeapSegment::leave_arena(const Protections& protections) {
+  const Unwatched unwatched(*this, whole());
   drop_snapshot();
   for (const Extent part : private_.missing_from(whole())) {
     if (!map_again(part, MAP_PRIVATE)) return false;
@@ -299,17 +333,16 @@ void HeapSegment::trim() {
 
 // ---- Huge pages ----
 
-void HeapSegment::collapse_full_pages() {
-  std::vector<unsigned char> resident(kHugePage / page_size());
-  const auto full = [&](std::byte* start, size_t bytes) {
-    return mincore(start, bytes, resident.data()) == 0 &&
-           std::all_of(resident.data(), resident.data() + bytes / page_size(), [](auto page) { return page & 1; });
-  };
+void HeapSegment::collapse_full_pages(const std::function<void(const std::function<void()>&)>& under_lock) {
   for (size_t index = 0; index < collapsed_.size(); ++index) {
-    std::byte* const start = mapping_.data() + index * kHugePage;
-    if (collapsed_[index] || !full(start, page_size()) || !full(start, kHugePage)) continue;
+    const Extent pages = whole().subspan(index * kHugePage, kHugePage);
+    if (collapsed_[index] || !all_resident(pages.first(page_size())) || !all_resident(pages)) continue;
     collapsed_[index] = true;
-    madvise(start, kHugePage, kCollapse);
+    advise(pages, kCollapse);
+    if (!watch_) continue;
+    under_lock([&] {
+      if (collapsed_[index] && is_shared(pages)) watch_->map_as_huge_page(pages);
+    });
   }
 }
 

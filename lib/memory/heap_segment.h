@@ -8,10 +8,12 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 
 #include "lib/memory/arena.h"
+#include "lib/memory/page_watch.h"
 #include "lib/memory/process_memory.h"
 
 namespace tutti::core {
@@ -19,7 +21,7 @@ namespace tutti::core {
 class HeapSegment {
  public:
   // With room for `bytes`, in whole granules. Null if it cannot be had.
-  static std::shared_ptr<HeapSegment> sparse(size_t bytes, const Arena& arena);
+  static std::shared_ptr<HeapSegment> sparse(size_t bytes, const Arena& arena, PageWatch* watch);
   // With all its memory. Private if the arena cannot be had; throws if that cannot either.
   static std::unique_ptr<HeapSegment> reserved(size_t bytes, const Arena& arena);
 
@@ -53,6 +55,8 @@ class HeapSegment {
   void make_anonymous(Extent pages);
   // After the program has mapped something else there.
   void mark_replaced(Extent pages);
+  // After the program has moved them elsewhere, where they are still the file's.
+  void mark_moved_away(Extent pages) { mark_private(pages, Until::ever); }
   // When they are freed: undoes what the program did to them, and may lose their contents. False if it cannot.
   bool restore(Extent pages);
 
@@ -72,12 +76,14 @@ class HeapSegment {
   void trim();
 
   // The kernel seldom gives shared memory huge pages by itself. This asks for one wherever every small page is there
-  // already. For one thread only, which needs no lock.
-  void collapse_full_pages();
+  // already. For one thread only, which has the heap's lock only within `under_lock`.
+  void collapse_full_pages(const std::function<void(const std::function<void()>&)>& under_lock);
 
   std::atomic<unsigned> regions{0};  // that lie in it
 
  private:
+  class Unwatched;
+
   size_t count_changes(Extent extent) const;
   ArenaRange range_of(Extent extent) const;
   std::vector<Extent> in_file(Extent extent) const;
@@ -87,6 +93,7 @@ class HeapSegment {
 
   Mapping mapping_, snapshot_;
   Arena arena_;
+  PageWatch* watch_ = nullptr;
   std::vector<std::atomic<bool>> collapsed_;  // for each huge page
   std::atomic<bool> shared_, altered_{false};
 

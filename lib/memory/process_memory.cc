@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "lib/base/cgroup.h"
+#include "lib/memory/arena.h"
 
 namespace tutti::core {
 namespace {
@@ -68,6 +69,12 @@ bool pages_may_be_pinned() {
     if (path.starts_with("/dev/") && !path.starts_with("/dev/shm/") && !path.starts_with("/dev/zero")) return true;
   }
   return false;
+}
+
+bool all_resident(Extent pages) {
+  std::array<unsigned char, kHugePage / 4096> resident{};
+  return mincore(pages.data(), pages.size(), resident.data()) == 0 &&
+         std::all_of(resident.data(), resident.data() + pages.size() / page_size(), [](auto page) { return page & 1; });
 }
 
 Protections Protections::now() {

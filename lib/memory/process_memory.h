@@ -17,6 +17,9 @@ bool address_space_is_limited();
 // False only if no card or GPU can be holding a page of the process.
 bool pages_may_be_pinned();
 
+// Of whole pages, up to a huge page of them.
+bool all_resident(Extent pages);
+
 // The shared pages that are not plain read-write memory, as they were at one moment.
 class Protections {
  public:

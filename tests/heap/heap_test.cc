@@ -1,8 +1,10 @@
-// The heap as a program sees it. run.sh runs the suite Limits without the preload, Api both ways, and the rest under
-// libtutti-heap.so.
+// The heap as a program sees it. run.sh runs the suite Limits without the preload, Api and Unhooked both ways, and the
+// rest under libtutti-heap.so.
 #include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -136,6 +138,19 @@ bool dumped(const void* data) { return mapping_of(data).find(" dd ") == std::str
 bool limit_address_space(size_t spare) {
   const rlimit limit{status("VmSize:") + spare, RLIM_INFINITY};
   return setrlimit(RLIMIT_AS, &limit) == 0;
+}
+
+template <class Function>
+Function* libcs_own(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libc.so.6", RTLD_NOW), name));
+}
+
+// Whether the kernel tells the heap what is done to these pages.
+bool watched(const void* data) { return mapping_of(data).find(" uw ") != std::string::npos; }
+bool kernel_can_watch() {
+  const tutti::core::Descriptor events([] { return static_cast<int>(syscall(SYS_userfaultfd, 1)); });
+  uffdio_api api{UFFD_API, 1 << 12, 0};  // write protection of shared memory
+  return ioctl(events.get(), UFFDIO_API, &api) == 0;
 }
 
 char* allocated(size_t bytes) {
@@ -276,6 +291,18 @@ TEST(Limits, AForkWithNoRoomForASnapshotCopiesOnWrite) {
   EXPECT_EQ(in_child(short_of_room), 0);
 }
 
+TEST(Limits, TheProgramMayCloseEveryDescriptor) {
+  const auto closes_all = [] {
+    World(2, "");
+    auto* const block = static_cast<char*>(std::memset(tutti_heap_alloc(40 * kMiB), 1, 40 * kMiB));
+    closefrom(3);
+    std::array<int, 2> ends{};
+    for (int reused = 0; reused < 50; ++reused) EXPECT_EQ(pipe(ends.data()), 0);
+    return in_child([&] { return all_are(block, 40 * kMiB, 1); }, [] {}, fork) == 0 && tutti_heap_free(block) == 1;
+  };
+  EXPECT_EQ(in_child(closes_all), 0);
+}
+
 TEST(Limits, MemoryIsTheLeastThatAnyCgroupAllows) {
   const std::filesystem::path root = testing::TempDir() + "room" + std::to_string(getpid());
   const auto write = [&](const char* path, const char* content) {
@@ -312,6 +339,17 @@ TEST(Limits, HalfOfLockedMemoryIsLeftToAnMpi) {
 }
 
 // ---- malloc and its kin ----
+
+// First, before the others teach the heap to keep pages for their loop.
+TEST_F(Malloc, FreedPagesGoBack) {
+  const size_t before = footprint();
+  std::vector<Block> blocks;
+  blocks.push_back(filled(40 * kMiB, 1));
+  for (int index = 0; index < 100; ++index) blocks.push_back(filled(300 * kKiB, 1));
+  EXPECT_GT(footprint(), before + 48 * kMiB);
+  blocks.clear();
+  EXPECT_LT(footprint(), before + 8 * kMiB);
+}
 
 TEST_F(Malloc, ServesEveryLargeRequestFromTheArena) {
   void* aligned = nullptr;
@@ -365,16 +403,6 @@ TEST_F(Malloc, UntouchedPagesCostNothing) {
   shared.get()[50 * kMiB] = beyond.get()[50 * kMiB] = 1;
   shared = own(realloc(shared.release(), 150 * kMiB));
   EXPECT_EQ(in_child([&] { return shared.get()[50 * kMiB] == 1 && footprint() < before + 8 * kMiB; }), 0);
-  EXPECT_LT(footprint(), before + 8 * kMiB);
-}
-
-TEST_F(Malloc, FreedPagesGoBack) {
-  const size_t before = footprint();
-  std::vector<Block> blocks;
-  blocks.push_back(filled(40 * kMiB, 1));
-  for (int index = 0; index < 100; ++index) blocks.push_back(filled(300 * kKiB, 1));
-  EXPECT_GT(footprint(), before + 48 * kMiB);
-  blocks.clear();
   EXPECT_LT(footprint(), before + 8 * kMiB);
 }
 
@@ -470,15 +498,16 @@ TEST_F(Malloc, UcxHearsOfPagesThatGoBack) {
 }
 
 TEST_F(Malloc, FullPagesBecomeHuge) {
-  void* const probe = std::memset(aligned_alloc(2 * kMiB, 2 * kMiB), 1, 2 * kMiB);
+  const tutti::core::Mapping probe(tutti::core::make_shared_file(2 * kMiB).get(), 0, 2 * kMiB);
+  std::memset(probe.data(), 1, probe.size());
   std::string modes;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
-  const bool possible = modes.find("[never]") == std::string::npos && madvise(probe, 2 * kMiB, 25) == 0;
-  free(probe);
+  const bool possible = modes.find("[never]") == std::string::npos && madvise(probe.data(), probe.size(), 25) == 0;
   if (!possible) GTEST_SKIP() << "this kernel collapses no pages";
   const Block block = filled(70 * kMiB, 1);
   EXPECT_TRUE(eventually([&] { return bytes_after("ShmemPmdMapped:", mapping_of(block.get())) >= 16 * kMiB; }));
   EXPECT_TRUE(all_are(block.get(), 70 * kMiB, 1));
+  EXPECT_TRUE(eventually([&] { return watched(block.get() + 4 * kMiB) == kernel_can_watch(); }));
 }
 
 // Blocks pass from thread to thread, and each is known to hold one value throughout.
@@ -697,6 +726,32 @@ TEST_F(Calls, AWithdrawnBufferIsOutOfReachAndLosesNoWrite) {
 TEST_F(Calls, BlocksBeyondTheLimitAreCopied) {
   const Block one = own(malloc(kLimit + 1)), other = own(malloc(kLimit + 1));
   EXPECT_GT(allreduce({one.get(), other.get()}, kMiB), 0);
+}
+
+// ---- Calls that pass by libtutti-heap.so, as inline ones do. They come last, since the heap remembers them. ----
+
+TEST(Unhooked, PagesMayBeDiscardedAndReplacedThroughLibcsOwnFunctions) {
+  if (!kernel_can_watch()) GTEST_SKIP() << "userfaultfd cannot watch shared memory here";
+  const std::array blocks{tutti_heap_alloc(2 * kMiB), tutti_heap_alloc(2 * kMiB)};
+  const auto pages_of = [&](int index) { return static_cast<char*>(blocks[index]) + -uintptr_t(blocks[index]) % 4096; };
+  const auto advise = libcs_own<decltype(madvise)>("madvise");
+  for (int round = 0; round < 50; ++round) {
+    char* const pages = static_cast<char*>(std::memset(pages_of(0), 1, kMiB));
+    ASSERT_EQ(advise(pages + 4096, kMiB / 2, MADV_DONTNEED), 0);
+    pages[kMiB / 2] = 2;
+    ASSERT_TRUE(pages[4095] == 1 && all_are(pages + 4096, kMiB / 2 - 4096, 0) && pages[kMiB / 2] == 2);
+    ASSERT_EQ(pages[kMiB / 2 + 4096], 1);
+  }
+  EXPECT_EQ(allreduce({pages_of(0), pages_of(1)}, kMiB), 0);
+
+  char* const part = pages_of(0) + 256 * kKiB;
+  const int fixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  ASSERT_EQ(libcs_own<decltype(mmap)>("mmap")(part, 8192, PROT_READ | PROT_WRITE, fixed, -1, 0), part);
+  std::memset(pages_of(0), 9, kMiB);
+  EXPECT_GT(allreduce({pages_of(0), pages_of(1)}, kMiB), 0);
+  *part = 5;
+  EXPECT_EQ(in_child([&] { return *part == 5; }), 0);
+  for (void* block : blocks) tutti_heap_free(block);
 }
 
 }  // namespace

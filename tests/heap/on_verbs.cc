@@ -80,6 +80,7 @@ void survives_advice_and_children() {
   allreduce(block, block, kMiB);
   const auto libcs_own = reinterpret_cast<decltype(&madvise)>(dlsym(RTLD_DEFAULT, "madvise"));
   require(libcs_own(block.get(), kMiB, MADV_DONTNEED) == 0, "libc's madvise failed");
+  require(block.get()[1000] == 0, "libc's madvise left the old bytes");
   allreduce(block, block, kMiB);
   const uint32_t last = block.get()[1000];
   const pid_t child = fork();
