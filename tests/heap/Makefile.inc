@@ -10,4 +10,4 @@ tests_heap_heap_test_SOURCES = tests/heap/heap_test.cc
 tests_heap_heap_test_LDADD = $(test_libs)
 endif
 
-EXTRA_DIST += tests/heap/run.sh
+EXTRA_DIST += tests/heap/guest.sh tests/heap/run.sh tests/mpi/heap_plugin.c tests/mpi/test_heap.py
