@@ -166,8 +166,9 @@ std::span<const Setting> all_settings() {
                        s.chunk <= 4 << 20;
               },
               [](const Settings& s) { return s.chunk ? size_text(s.chunk) : "unset"; }},
-      Setting{"TUTTI_HEAP_LIMIT", "a size such as 512M or 8GiB", "a quarter of the host's memory, among its ranks",
-              "The most of a rank's heap that the host's other ranks can map. Cards can pin the rest too.",
+      Setting{"TUTTI_HEAP_LIMIT", "a size such as 512M or 8GiB",
+              "a quarter of the host's or cgroup's memory, among the host's ranks",
+              "The most that a rank's heap holds. Further blocks are ordinary memory.",
               [](Settings& s, Value v) { return store(s.heap_limit, parse_size(v)); }},
       Setting{"TUTTI_TUNING", "a file from tutti-bench tune", "built-in costs",
               "The cost model's parameters. Every rank must read the same values.", parse_tuning_file},
