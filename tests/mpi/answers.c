@@ -117,11 +117,11 @@ static void in_place_tail(void) {
       if (peer == rank) start = total;
     }
     int* data = filled(total, rank, 1);
-    if (varied) IN_FORM(form, Reduce_scatter, reduce_scatter, MPI_IN_PLACE, data, counts, MPI_INT, MPI_MAX);
+    if (varied) IN_FORM(form, Reduce_scatter, reduce_scatter, MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM);
     if (!varied)
-      IN_FORM(form, Reduce_scatter_block, reduce_scatter_block, MPI_IN_PLACE, data, counts[0], MPI_INT, MPI_MAX);
+      IN_FORM(form, Reduce_scatter_block, reduce_scatter_block, MPI_IN_PLACE, data, counts[0], MPI_INT, MPI_SUM);
     for (int index = 0; index < total; ++index)
-      EXPECT(data[index] == index + (index < counts[rank] ? start + size - 1 : rank));
+      EXPECT(data[index] == (index < counts[rank] ? size * (start + index) + size * (size - 1) / 2 : index + rank));
     free(data);
   }
 }
