@@ -36,16 +36,34 @@ if [ "${2:-}" != --real ]; then
     bench allreduce --sizes 2G
 fi
 
-# under_preload MPI. The setting stands in for a GPU's device files.
+# under_preload MPI. The setting asks for Tutti's own way, and stands in for a GPU's device files.
 under_preload() {
   local folder=tests/gpu/$1 flags=(-std=c99 -D_GNU_SOURCE -I"$root" -isystem "$header")
   mkdir -p "$folder" && "mpicc.$1" "${flags[@]}" -shared -fPIC "$root/tests/gpu/mpi/aware.c" -o "$folder/aware.so" &&
     "mpicc.$1" "${flags[@]}" "$root/tests/gpu/mpi/program.c" "$PWD/$folder/aware.so" -o "$folder/program" &&
     TUTTI_GPU_BUFFERS=1 prints 'all is right, with 0 packs' timeout 120 "mpirun.$1" -np 2 ./tutti-run "$folder/program"
 }
+# with_device FILE MPI [VARIABLE=VALUE]...: a job on a host that has this device, whose program loads no driver.
+with_device() {
+  # shellcheck disable=SC2016  # the inner shell expands them
+  local add='mkdir -p "$1" && mount --rbind /dev "$1" && mount -t tmpfs none /dev && ln -s "$1"/* /dev && touch "/dev/$2" && exec "${@:3}"'
+  unshare -rm bash -c "$add" bash "$PWD/tests/gpu/dev" "$1" env TUTTI_LOG=info "${@:3}" \
+    timeout 120 "mpirun.$2" -np 2 ./tutti-run "tests/gpu/$2/program" host
+}
+left_to_mpi() {
+  prints 'leaving this job to MPI: the host has an NVIDIA GPU' with_device nvidiactl "$1" &&
+    prints 'leaving this job to MPI: the host has an AMD' with_device kfd "$1" UNAWARE=1 &&
+    prints ' 0 passed to MPI' with_device nvidiactl "$1" UNAWARE=1 &&
+    prints ' 0 passed to MPI' with_device kfd "$1" TUTTI_MPI_HOST_BUFFERS=1
+}
 for mpi in openmpi mpich; do
   if command -v mpicc.$mpi >/dev/null; then
     check "GPU: the preload under $mpi" under_preload $mpi
+    if unshare -rm true 2>/dev/null; then
+      check "GPU: its devices decide whether $mpi keeps a job" left_to_mpi $mpi
+    else
+      skip "GPU: its devices decide whether $mpi keeps a job" "there are no user namespaces"
+    fi
   else
     skip "GPU: the preload under $mpi" "it is not installed"
   fi

@@ -4,7 +4,10 @@
 // not depend on what does the work. Rank 0 prints the line that the preload should print at finalize.
 //
 // With BLOCKING in the environment, the same calls are all made in their plain blocking form. That is the reference,
-// since the MPIs' own nonblocking and persistent forms have faults with derived datatypes.
+// since the MPIs' own nonblocking and persistent forms have faults with derived datatypes. Where the MPIs only usually
+// leave something alone, the reference puts it back, so that Tutti always must.
+#include <cfenv>
+#include <cmath>
 #include <complex>
 #include <cstring>
 #include <fstream>
@@ -115,11 +118,34 @@ void alltoall(Step& step) {
   step.record(out.memory);
 }
 
-// Small whole numbers, so that no order of reduction rounds or overflows.
+// What the floats of a reduction are. In each case, the order in which ranks are combined makes no difference.
+struct Flavor {
+  enum { kPlain, kSomeNans, kAllNans, kZeros, kInexact } kind = kPlain;
+  uint32_t payload = 0;
+  bool multiplies = false;
+  int rank = 0, size = 0;
+} flavor;
+
+template <class T>
+T draw_float(T whole) {
+  const bool some = below(4, own) == 0;
+  if (flavor.kind == Flavor::kZeros) return some ? whole : whole * 0;
+  if (flavor.kind == Flavor::kAllNans || (flavor.kind == Flavor::kSomeNans && some)) {
+    T nan = std::numeric_limits<T>::quiet_NaN();
+    std::memcpy(&nan, &flavor.payload, 2);
+    return nan;
+  }
+  if (flavor.kind != Flavor::kInexact) return whole;
+  // Only the first and the last rank have operands that round.
+  if (flavor.rank == 0) return whole / 3;
+  return flavor.rank == flavor.size - 1 ? whole / 7000 : flavor.multiplies;
+}
+
+// Usually small whole numbers, so that no order of reduction rounds or overflows.
 template <class T>
 void put_number(char* place) {
-  const auto value =
-      static_cast<T>(std::is_signed_v<T> ? (below(2, own) + 1) * (below(2, own) * 2 - 1) : below(4, own));
+  auto value = static_cast<T>(std::is_signed_v<T> ? (below(2, own) + 1) * (below(2, own) * 2 - 1) : below(4, own));
+  if constexpr (std::is_floating_point_v<T>) value = draw_float(value);
   std::memcpy(place, &value, sizeof(T));
 }
 template <class T>
@@ -134,15 +160,15 @@ void put_pair(char* place) {
 }
 void keep_noise(char* /*place*/) {}
 
-// The padding of a long double is undefined, and a complex product may give either zero.
+// The padding of a long double is undefined. A complex product, and a tie of zeros, may give either zero.
 template <class T>
-void normalise(Memory& memory) {
-  for (size_t at = 0; at < memory.size(); at += sizeof(T)) {
+void normalise(Memory& memory, size_t stride, bool any_zero) {
+  constexpr size_t kBytes = std::numeric_limits<T>::digits == 64 ? 10 : sizeof(T);
+  for (size_t at = 0; at < memory.size(); at += stride) {
     T value = 0;
     std::memcpy(&value, &memory[at], sizeof value);
-    std::fill_n(&memory[at], sizeof value, 0);
-    const auto whole = static_cast<int32_t>(value);
-    std::memcpy(&memory[at], &whole, sizeof whole);
+    const size_t kept = any_zero && value == 0 ? 0 : kBytes;
+    std::fill_n(memory.data() + at + kept, sizeof value - kept, 0);
   }
 }
 
@@ -160,6 +186,10 @@ void compose(void* in, void* inout, int* count, MPI_Datatype* /*type*/) {
 void keep_first(void* in, void* inout, int* count, MPI_Datatype* /*type*/) {
   std::copy_n(static_cast<int*>(in), *count, static_cast<int*>(inout));
 }
+// The first element is the score of the whole vector.
+void keep_best(void* in, void* inout, int* count, MPI_Datatype* type) {
+  if (*count && *static_cast<int*>(in) <= *static_cast<int*>(inout)) keep_first(in, inout, count, type);
+}
 void add_triples(void* in, void* inout, int* count, MPI_Datatype* /*type*/) {
   for (int index = 0; index < 3 * *count; ++index)
     static_cast<unsigned*>(inout)[index] += static_cast<unsigned*>(in)[index];
@@ -170,8 +200,10 @@ struct Operands {
   MPI_Datatype type;
   void (*put)(char*);
   std::vector<MPI_Op> ops;
-  void (*normalise)(Memory&) = nullptr;
+  void (*normalise)(Memory&, size_t, bool) = nullptr;  // if it has floats
+  size_t float_stride = 0;
   bool by_user = false;
+  int most = 50000;
 
   MPI_Aint extent() const {
     MPI_Aint lower = 0, bytes = 0;
@@ -186,10 +218,11 @@ struct Operands {
 };
 
 std::vector<Operands> make_operands() {
-  std::array<MPI_Op, 3> by_user{};
+  std::array<MPI_Op, 4> by_user{};
   MPI_Op_create(keep_first, 0, &by_user[0]);
   MPI_Op_create(compose, 0, &by_user[1]);
   MPI_Op_create(add_triples, 1, &by_user[2]);
+  MPI_Op_create(keep_best, 0, &by_user[3]);
   MPI_Datatype map = MPI_DATATYPE_NULL, triple = MPI_DATATYPE_NULL;
   MPI_Type_vector(2, 1, 2, MPI_UNSIGNED, &map);
   MPI_Type_contiguous(3, MPI_UNSIGNED, &triple);
@@ -198,8 +231,8 @@ std::vector<Operands> make_operands() {
   const std::vector<MPI_Op> real{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}, field{MPI_SUM, MPI_PROD},
       located{MPI_MINLOC, MPI_MAXLOC},
       whole{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_LAND, MPI_LOR, MPI_LXOR};
-  return {{"float", MPI_FLOAT, put_number<float>, real},
-          {"double", MPI_DOUBLE, put_number<double>, real},
+  return {{"float", MPI_FLOAT, put_number<float>, real, normalise<float>, 4},
+          {"double", MPI_DOUBLE, put_number<double>, real, normalise<double>, 8},
           {"int", MPI_INT, put_number<int>, whole},
           {"long", MPI_LONG, put_number<long>, whole},
           {"short", MPI_SHORT, put_number<short>, whole},
@@ -210,31 +243,42 @@ std::vector<Operands> make_operands() {
           {"byte", MPI_BYTE, put_number<uint8_t>, {MPI_BAND, MPI_BOR, MPI_BXOR}},
           {"bool", MPI_C_BOOL, put_number<bool>, {MPI_LAND, MPI_LOR, MPI_LXOR}},
           {"Fortran's integer", MPI_INTEGER, put_number<int>, real},
-          {"Fortran's double", MPI_DOUBLE_PRECISION, put_number<double>, real},
-          {"long double", MPI_LONG_DOUBLE, put_number<long double>, real, normalise<long double>},
-          {"float complex", MPI_C_FLOAT_COMPLEX, put_complex<float>, field, normalise<float>},
-          {"double complex", MPI_C_DOUBLE_COMPLEX, put_complex<double>, field, normalise<double>},
-          {"long complex", MPI_C_LONG_DOUBLE_COMPLEX, put_complex<long double>, field, normalise<long double>},
+          {"Fortran's double", MPI_DOUBLE_PRECISION, put_number<double>, real, normalise<double>, 8},
+          {"long double", MPI_LONG_DOUBLE, put_number<long double>, real, normalise<long double>, 16},
+          {"float complex", MPI_C_FLOAT_COMPLEX, put_complex<float>, field, normalise<float>, 4},
+          {"double complex", MPI_C_DOUBLE_COMPLEX, put_complex<double>, field, normalise<double>, 8},
+          {"long complex", MPI_C_LONG_DOUBLE_COMPLEX, put_complex<long double>, field, normalise<long double>, 16},
           {"int and int", MPI_2INT, put_pair<int>, located},
-          {"float and int", MPI_FLOAT_INT, put_pair<float>, located},
-          {"double and int", MPI_DOUBLE_INT, put_pair<double>, located},
+          {"float and int", MPI_FLOAT_INT, put_pair<float>, located, normalise<float>, 8},
+          {"double and int", MPI_DOUBLE_INT, put_pair<double>, located, normalise<double>, 16},
           {"long and int", MPI_LONG_INT, put_pair<long>, located},
           {"short and int", MPI_SHORT_INT, put_pair<short>, located},
-          {"two of Fortran's doubles", MPI_2DOUBLE_PRECISION, put_complex<double>, located},
-          {"int, ordered", MPI_INT, keep_noise, {by_user[0]}, nullptr, true},
-          {"maps, ordered", map, keep_noise, {by_user[1]}, nullptr, true},
-          {"triples", triple, keep_noise, {by_user[2]}, nullptr, true}};
+          {"two of Fortran's doubles", MPI_2DOUBLE_PRECISION, put_complex<double>, located, normalise<double>, 8},
+          {"int, ordered", MPI_INT, keep_noise, {by_user[0]}, nullptr, 0, true},
+          {"int, best vector", MPI_INT, keep_noise, {by_user[3]}, nullptr, 0, true, 10000},
+          {"maps, ordered", map, keep_noise, {by_user[1]}, nullptr, 0, true},
+          {"triples", triple, keep_noise, {by_user[2]}, nullptr, 0, true}};
 }
 
-// What the MPIs themselves do with the padding of a pair varies.
-void clear_padding(Memory& memory, const Operands& operands) {
-  const int count = static_cast<int>(memory.size() / operands.extent());
-  Memory packed(memory.size());
-  int position = 0;
-  if (count)
-    MPI_Pack(memory.data(), count, operands.type, packed.data(), static_cast<int>(packed.size()), &position,
-             MPI_COMM_SELF);
-  memory = packed;
+// `before`, with only the data of the first items of `after`.
+Memory overlay(Memory before, const Memory& after, int items, MPI_Datatype type) {
+  Memory packed(after.size());
+  int end = 0, position = 0;
+  MPI_Pack(after.data(), items, type, packed.data(), static_cast<int>(packed.size()), &end, MPI_COMM_SELF);
+  if (items) MPI_Unpack(packed.data(), end, &position, before.data(), items, type, MPI_COMM_SELF);
+  return before;
+}
+
+// The MPIs' min and max of a NaN and a number, or of two zeros, depend on the order; so does a complex product's
+// rounding.
+Flavor draw_flavor(const Step& step, const Operands& operands, MPI_Op op) {
+  const bool complex = operands.ops.size() == 2, locates = op == MPI_MINLOC || op == MPI_MAXLOC;
+  std::vector kinds{Flavor::kPlain};
+  if (locates) kinds.push_back(Flavor::kZeros);
+  if (op == MPI_MIN || op == MPI_MAX) kinds.push_back(Flavor::kAllNans);
+  if (op == MPI_SUM || op == MPI_PROD) kinds.insert(kinds.end(), {Flavor::kSomeNans, Flavor::kZeros});
+  if (op == MPI_SUM || (op == MPI_PROD && !complex)) kinds.push_back(Flavor::kInexact);
+  return {pick(kinds), 1U + below(0xffff), op == MPI_PROD, step.rank, step.size};
 }
 
 void reduction(Step& step) {
@@ -246,14 +290,18 @@ void reduction(Step& step) {
   MPI_Datatype type = operands.type;
   step.what = std::array{"allreduce of ", "reduce of ", "reduce-scatter of ", "scan of ", "exscan of "}.at(kind);
   step.what += operands.name + (" by op " + std::to_string(op_index));
-  step.most = std::min(step.most, 50000);
+  step.most = std::min(step.most, operands.most);
   const Numbers counts = step.draw_counts(step.size);
   const int total = std::accumulate(counts.begin(), counts.end(), 0);
   int item_bytes = 0;
   MPI_Type_size(type, &item_bytes);
   step.covered = !operands.by_user || (kind != kScatter && total * item_bytes <= (256 << 10) / step.size);
   if (!step.covered) step.form = kBlocking;  // as in the run that this is compared with
+  flavor = draw_flavor(step, operands, op);
+  const int rounding = std::array{FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}.at(below(4));
+  step.what += ", flavor " + std::to_string(flavor.kind) + ", rounding " + std::to_string(rounding);
   Memory in = operands.make(total), out = operands.make(total);
+  const Memory before = out;
   step.buffers = {&in, &out};
   const bool receives = kind != kReduce || step.rank == step.root;
 #ifdef MPICH  // 4.0 can crash in its own reduce, in place at any other root
@@ -261,6 +309,10 @@ void reduction(Step& step) {
 #endif
   const bool in_place = step.in_place && receives;
   const void* source = in_place ? MPI_IN_PLACE : in.data();
+  std::fenv_t usual;
+  std::fegetenv(&usual);
+  std::fesetround(rounding);
+  if (flavor.kind == Flavor::kAllNans) fedisableexcept(FE_INVALID);  // the MPIs' comparisons raise it
   if (kind == kAllreduce) CALL(Allreduce, allreduce, source, out.data(), total, type, op);
   if (kind == kReduce) CALL(Reduce, reduce, source, receives ? out.data() : nullptr, total, type, op, step.root);
   if (kind == kScan) CALL(Scan, scan, source, out.data(), total, type, op);
@@ -268,12 +320,14 @@ void reduction(Step& step) {
   if (kind == kScatter && step.varied) CALL(Reduce_scatter, reduce_scatter, source, out.data(), counts, type, op);
   if (kind == kScatter && !step.varied)
     CALL(Reduce_scatter_block, reduce_scatter_block, source, out.data(), counts.at(0), type, op);
+  std::fesetenv(&usual);
 
-  // The standard leaves these undefined.
-  if (kind == kScatter && in_place) out.resize(operands.extent() * counts.at(step.rank));
-  if (kind == kExscan && step.rank == 0) out.clear();
-  if (operands.normalise) operands.normalise(in), operands.normalise(out);
-  if (op == MPI_MINLOC || op == MPI_MAXLOC) clear_padding(out, operands);
+  const int results = kind == kScatter                                   ? counts.at(step.rank)
+                      : !receives || (kind == kExscan && step.rank == 0) ? 0
+                                                                         : total;
+  if (std::getenv("BLOCKING") || !step.covered) out = overlay(before, out, results, type);
+  if (operands.normalise) operands.normalise(out, operands.float_stride, operands.ops.size() == 2 && op != MPI_SUM);
+  if (operands.normalise) operands.normalise(in, operands.float_stride, false);
   step.record(in);
   step.record(out);
 }

@@ -42,6 +42,12 @@ void Buffer::describe_part(const Buffer& whole, int part) {
 
 void Buffer::shorten(int part, size_t bytes) { sizes_[part] = std::min(sizes_[part], bytes); }
 
+size_t Buffer::granule() const {
+  size_t most = 1;
+  for (const Run& run : parts_) most = std::max(most, is_opaque(run) ? run.bytes : 1);
+  return most;
+}
+
 void Buffer::clear() {
   parts_.clear();
   sizes_.clear();

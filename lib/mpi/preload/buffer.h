@@ -45,6 +45,8 @@ class Buffer {
   int parts() const { return static_cast<int>(parts_.size()); }
   size_t size(int part) const { return sizes_[part]; }
   size_t longest() const { return longest_; }
+  // A window that is shorter than this takes as long to pack as one that is not.
+  size_t granule() const;
 
   // Chooses what data(), counts() and offsets() stand for. `consecutive` is for the calls that take no offsets.
   void select(Window window, bool consecutive);

@@ -1,9 +1,11 @@
 #include "lib/mpi/preload/datatypes.h"
 
+#include <climits>
 #include <mutex>
 
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/predefined.h"
+#include "lib/mpi/preload/user_op.h"
 
 namespace tutti::preload {
 namespace {
@@ -58,26 +60,50 @@ void free_if_derived(Handle type) {
   if (!find_predefined(type) && !Envelope(type).predefined()) host.Type_free(&type);
 }
 
-SharedLayout read_layout(Handle type);
+struct FreeType {
+  void operator()(const Handle* type) const { free_if_derived(*type); }
+};
+// A type that MPI_Type_get_contents gave. In Open MPI that is a whole copy, and so it is freed as early as can be.
+using Owner = std::unique_ptr<const Handle, FreeType>;
+
+// Open MPI does not show that two parts of a type are the same, so reading can take exponentially longer than making.
+// The work is counted in arguments of constructors.
+struct Budget {
+  static constexpr ptrdiff_t kForEachType = 64;
+  struct Spent {};
+
+  ptrdiff_t work = 1 << 22;
+  int levels = 64;
+};
+
+SharedLayout read_layout(Handle type, Budget& budget, Owner owner = {});
 
 // The arguments of a type's constructor, to be taken in their order. A large-count constructor keeps its counts and
 // displacements in a list of their own.
 class Arguments {
  public:
-  Arguments(Handle type, const Envelope& envelope)
-      : integers_(envelope.integers + 1), wide_(envelope.addresses + envelope.large + 1), large_(envelope.large > 0) {
-    std::vector<Handle> handles(envelope.types + 1);
+  // A type may have any number of blocks, but then nothing can be read after it.
+  Arguments(Handle type, const Envelope& envelope, Budget& budget, Owner owner) : large_(envelope.large > 0) {
+    budget.work -= envelope.types * Budget::kForEachType;
+    if (budget.work < 0 || budget.levels == 0 || envelope.large > INT_MAX) throw Budget::Spent{};
+    integers_.resize(envelope.integers + 1);
+    wide_.resize(envelope.addresses + envelope.large + 1);
+    std::vector<Handle> given(envelope.types + 1), handles(envelope.types);
+    std::vector<Owner> owners(envelope.types);
     if (host.Type_get_contents_c.address)
       host.Type_get_contents_c(type, envelope.integers, envelope.addresses, envelope.large, envelope.types,
-                               integers_.data(), wide_.data(), wide_.data() + envelope.addresses, handles.data());
+                               integers_.data(), wide_.data(), wide_.data() + envelope.addresses, given.data());
     else
       host.Type_get_contents(type, envelope.integers, envelope.addresses, envelope.types, integers_.data(),
-                             wide_.data(), handles.data());
-    for (ptrdiff_t index = 0; index < envelope.types; ++index) {
-      Handle inner = host.load(handles.data(), index);
-      types.push_back(read_layout(inner));
-      free_if_derived(inner);
-    }
+                             wide_.data(), given.data());
+    for (ptrdiff_t index = 0; index < envelope.types; ++index)
+      owners[index].reset(&(handles[index] = host.load(given.data(), index)));
+    owner.reset();
+    --budget.levels;
+    for (ptrdiff_t index = 0; index < envelope.types; ++index)
+      types.push_back(read_layout(handles[index], budget, std::move(owners[index])));
+    ++budget.levels;
+    budget.work -= std::ssize(integers_) + std::ssize(wide_);
   }
 
   using List = std::vector<ptrdiff_t>;
@@ -86,6 +112,16 @@ class Arguments {
   List counts(ptrdiff_t count) { return large_ ? addresses(count) : integers(count); }
   ptrdiff_t integer() { return integers(1)[0]; }
   ptrdiff_t count() { return counts(1)[0]; }
+
+  // The same with no copy, for lists that may be long. They last as long as what move_to() moves.
+  Numbers view_addresses(ptrdiff_t count) { return {&wide_[std::exchange(next_wide_, next_wide_ + count)], true}; }
+  Numbers view_counts(ptrdiff_t count) {
+    return large_ ? view_addresses(count) : Numbers{&integers_[std::exchange(next_integer_, next_integer_ + count)]};
+  }
+  void move_to(BlockTable& table) {
+    table.integers = std::move(integers_);
+    table.wide = std::move(wide_);
+  }
 
   std::vector<SharedLayout> types;
 
@@ -110,14 +146,24 @@ SharedLayout row(const SharedLayout& item, ptrdiff_t first, ptrdiff_t count, ptr
 
 void read_blocks(Layout& layout, Arguments& arguments, Combiner combiner) {
   using enum Combiner;
+  constexpr size_t kMostRuns = 1 << 14;
   const bool one_length = combiner == indexed_block || combiner == hindexed_block;
   const bool in_items = combiner == indexed || combiner == indexed_block;
-  const ptrdiff_t blocks = arguments.count();
-  const auto lengths = arguments.counts(one_length ? 1 : blocks);
-  const auto starts = in_items ? arguments.counts(blocks) : arguments.addresses(blocks);
-  for (ptrdiff_t block = 0; block < blocks; ++block) {
-    const SharedLayout& item = arguments.types[arguments.types.size() > 1 ? block : 0];
-    layout.append(item, starts[block] * (in_items ? item->extent : 1), lengths[one_length ? 0 : block], item->extent);
+  const ptrdiff_t count = arguments.count();
+  BlockTable blocks{.count = static_cast<size_t>(count),
+                    .lengths = arguments.view_counts(one_length ? 1 : count),
+                    .starts = in_items ? arguments.view_counts(count) : arguments.view_addresses(count),
+                    .one_length = one_length,
+                    .unit = in_items ? arguments.types[0]->extent : 1,
+                    .item = arguments.types[0]};
+  const bool one_type = arguments.types.size() == 1;
+  for (size_t block = 0; block < blocks.count; ++block) {
+    const SharedLayout& item = arguments.types[one_type ? 0 : block];
+    layout.append(item, blocks.offset(block), blocks.length(block), item->extent);
+    if (one_type && layout.runs.size() > kMostRuns) {
+      arguments.move_to(blocks);
+      return layout.adopt(std::move(blocks));
+    }
   }
 }
 
@@ -192,25 +238,54 @@ void read_derived(Layout& layout, Arguments arguments, Combiner combiner) {
   }
 }
 
-SharedLayout read_layout(Handle type) {
-  if (const Predefined* known = find_predefined(type)) return known->shared_layout();
-  auto layout = std::make_shared<Layout>();
+// Gives the size.
+size_t measure(Handle type, Layout& layout) {
   ptrdiff_t lower = 0;
   size_t size = 0;
   host.Type_size_x(type, &size);
-  host.Type_get_extent_x(type, &lower, &layout->extent);
-  host.Type_get_true_extent_x(type, &layout->true_lower, &layout->true_extent);
+  host.Type_get_extent_x(type, &lower, &layout.extent);
+  host.Type_get_true_extent_x(type, &layout.true_lower, &layout.true_extent);
+  return size;
+}
+
+SharedLayout read_layout(Handle type, Budget& budget, Owner owner) {
+  if (const Predefined* known = find_predefined(type)) return known->shared_layout();
+  auto layout = std::make_shared<Layout>();
+  const size_t size = measure(type, *layout);
   if (size == 0) return layout;
   const Envelope envelope(type);
   if (envelope.combiner == Combiner::named || envelope.from_fortran_kind())
     layout->append({0, 1, 0, size});
   else if (envelope.combiner <= Combiner::value_index)
-    read_derived(*layout, Arguments(type, envelope), envelope.combiner);
+    read_derived(*layout, Arguments(type, envelope, budget, std::move(owner)), envelope.combiner);
   if (envelope.from_fortran_kind())
     layout->element = same_number(
         static_cast<Number>(static_cast<int>(envelope.combiner) - static_cast<int>(Combiner::f90_real)), size);
-  if (layout->size() != size) throw Failure{TUTTI_ERR_ARGUMENT, "Tutti cannot read the layout of a datatype"};
+  if (layout->size() != size) throw Budget::Spent{};
   return layout;
+}
+
+// Other ranks cannot know that this one's type is hard to read, so the call stays Tutti's.
+SharedLayout read_or_leave_opaque(Handle type) {
+  auto opaque = std::make_shared<Layout>();
+  const size_t size = measure(type, *opaque);
+  // MPI_Pack counts in ints. Moving so much takes long anyway.
+  Budget budget = size > INT_MAX ? Budget{static_cast<ptrdiff_t>(size / 4), 1024} : Budget{};
+  try {
+    return read_layout(type, budget);
+  } catch (const Budget::Spent&) {
+    if (size > INT_MAX) throw Failure{TUTTI_ERR_ARGUMENT, "a datatype is too intricate to read, and too large to pack"};
+  }
+  opaque->opaque = type;
+  opaque->ends = {size};
+  return opaque;
+}
+
+// An opaque layout needs its type for as long as a call uses it.
+SharedLayout for_a_call(const SharedLayout& layout) {
+  if (!layout->opaque) return layout;
+  hold_type(layout->opaque);
+  return {layout.get(), [layout](const Layout* /*same*/) { release_type(layout->opaque); }};
 }
 
 // BLACS and its like make a vector of numbers for each call. Such a layout is remembered by its measures, which is far
@@ -259,10 +334,10 @@ SharedLayout layout_of(Handle type, Handle comm) {
   const std::lock_guard lock(mutex);
   SharedLayout* kept = nullptr;
   host.Type_get_attr(type, key, &kept, &found);
-  if (found) return *kept;
+  if (found) return for_a_call(*kept);
   if (SharedLayout simple = vector_of_numbers(type)) return simple;
-  host.Type_set_attr(type, key, kept = new SharedLayout(read_layout(type)));
-  return *kept;
+  host.Type_set_attr(type, key, kept = new SharedLayout(read_or_leave_opaque(type)));
+  return for_a_call(*kept);
 }
 
 }  // namespace tutti::preload

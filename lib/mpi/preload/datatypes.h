@@ -1,4 +1,4 @@
-// Reads the layout of an MPI datatype from the calls that made it, once for each type.
+// Reads the layout of an MPI datatype from the calls that made it, once for each type, in bounded time and memory.
 #pragma once
 
 #include "lib/mpi/preload/host.h"

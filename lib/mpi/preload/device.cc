@@ -1,21 +1,75 @@
 #include "lib/mpi/preload/device.h"
 
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+
 #include "lib/gpu/cuda_api.h"
 #include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/options.h"
+#include "lib/settings/values.h"
 
 namespace tutti::preload {
 namespace {
 
 constexpr size_t kMostPacked = 1 << 30;  // MPI_Pack counts in ints
 
+std::optional<bool> switch_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value ? core::parse_switch(core::unquote(value)) : std::nullopt;
+}
+
+// Nothing if the MPI cannot be asked.
+std::optional<bool> mpi_supports(const char* query) {
+  void* function = dlsym(RTLD_DEFAULT, query);
+  if (!function) function = host.front.find(query);
+  return function ? std::optional(Function{function}() != 0) : std::nullopt;
+}
+
+// A driver that works without the usual device files is asked for its devices.
+bool has_nvidia_gpu() {
+  if (core::cuda::present()) return true;
+  const core::cuda::Api* api = core::cuda::loaded_driver();
+  return api && api->init && api->init(0) == core::cuda::kSuccess;
+}
+
+// The graphics of an Intel CPU count only if the MPI has been set up for them.
+bool has_amd_or_intel_gpu() {
+  namespace fs = std::filesystem;
+  if (access("/dev/kfd", F_OK) == 0) return true;
+  std::error_code ignored;
+  for (const fs::path& node : fs::directory_iterator("/dev/dri", ignored)) {
+    if (!node.filename().string().starts_with("renderD")) continue;
+    const fs::path device = "/sys/class/drm" / node.filename() / "device";
+    std::string vendor;
+    std::ifstream(device / "vendor") >> vendor;
+    if (!vendor.empty() && vendor != "0x8086") continue;
+    const bool offloads = std::getenv("I_MPI_OFFLOAD") && switch_in("I_MPI_OFFLOAD") != false;
+    if (fs::canonical(device, ignored).filename() != "0000:00:02.0" || offloads ||
+        mpi_supports("MPIX_Query_ze_support") == true)
+      return true;
+  }
+  return false;
+}
+
 // From a repeat's address to its first byte.
-ptrdiff_t lead(const Run& run) { return run.inner ? run.inner->runs[0].offset + lead(run.inner->runs[0]) : 0; }
+ptrdiff_t lead(const Run& run) {
+  if (!run.inner || is_opaque(run)) return run.inner ? run.inner->true_lower : 0;
+  const Run first = run.inner->run(run.inner->find(0).first);
+  return first.offset + lead(first);
+}
 
 // A datatype that starts at its first byte, since that is the address by which MPI tells the kind of memory.
 Handle type_of(const Run& run, size_t count) {
   Handle item = host.byte, all = 0;
   if (run.inner) {
-    const std::vector<Run>& parts = run.inner->runs;
+    std::vector<Run> parts;
+    for (size_t index = 0; index < run.inner->run_count(); ++index)
+      if (const Run part = run.inner->run(index); part.size()) parts.push_back(part);
     const std::vector<int> ones(parts.size(), 1);
     std::vector<ptrdiff_t> starts;
     std::vector<Handle> types(parts.size());
@@ -60,6 +114,16 @@ void copy_by_mpi(MpiCopier copier, const Run& run, const char* base, size_t from
 
 }  // namespace
 
+std::string objection_to_gpus() {
+  if (options.host_buffers) return "";
+  const std::string promise = "if collectives get only host memory, set TUTTI_MPI_HOST_BUFFERS=1";
+  if (has_amd_or_intel_gpu()) return "the host has an AMD or Intel GPU, whose memory Tutti cannot read; " + promise;
+  if (switch_in("TUTTI_GPU_BUFFERS") || mpi_supports("MPIX_Query_cuda_support") == false || !has_nvidia_gpu())
+    return "";
+  return "the host has an NVIDIA GPU, and the MPI may have its own way for that memory; " + promise +
+         ", or TUTTI_GPU_BUFFERS=1 for Tutti to copy it through the host";
+}
+
 bool on_device(const Run& run, const char* base) {
   const core::cuda::Api* api = core::cuda::loaded_driver();
   int question = core::cuda::kTypeAttribute, type = 0;
@@ -69,10 +133,12 @@ bool on_device(const Run& run, const char* base) {
 }
 
 void pack_by_mpi(const Run& run, const char* base, size_t from, size_t bytes, char* packed) {
+  if (is_opaque(run)) return pack(run, base, from, bytes, packed);
   copy_by_mpi({true, packed}, run, base, from, bytes);
 }
 
 void unpack_by_mpi(const Run& run, char* base, size_t from, size_t bytes, const char* packed) {
+  if (is_opaque(run)) return unpack(run, base, from, bytes, packed);
   copy_by_mpi({false, const_cast<char*>(packed)}, run, base, from, bytes);
 }
 

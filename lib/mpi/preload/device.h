@@ -1,9 +1,15 @@
-// CUDA device memory, which the preload never touches: Tutti gets it as it is, or the host MPI packs it.
+// GPUs. A job that may use them is left to an MPI that has its own way for their memory. Otherwise the preload never
+// touches CUDA device memory: Tutti gets it as it is, or the host MPI packs it.
 #pragma once
+
+#include <string>
 
 #include "lib/mpi/preload/layout.h"
 
 namespace tutti::preload {
+
+// Why this host's GPUs make the job MPI's; or "". A program may load their driver at any time, so devices decide.
+std::string objection_to_gpus();
 
 // Asks the driver, if the process has loaded it.
 bool on_device(const Run& run, const char* base);

@@ -153,13 +153,7 @@ static void start(void) {
   meet_late_mpi();
   static const char* const kOpenMpi[] = {"Open MPI v3.", "Open MPI v4.", "Open MPI v5.", NULL};
   static const char* const kMpich[] = {"MPICH", "MVAPICH", "Intel(R) MPI", NULL};
-  static const char* const kGpuDrivers[] = {"libamdhip64.so", "libze_loader.so", NULL};
-  const Front front = {ROUTES,
-                       routes,
-                       find_in_mpi,
-                       find_next,
-                       host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi),
-                       has_library(kGpuDrivers),
+  const Front front = {ROUTES,         routes, find_in_mpi, find_next, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi),
                        sees_every_wait};
   if (!front.open_mpi && !host_is("MPIR_Dup_fn", kMpich)) {
     if (launched_first()) step_aside("Tutti does not know the MPI in ", library_at(find_symbol("MPI_Init")));

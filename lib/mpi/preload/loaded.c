@@ -35,7 +35,6 @@ const char* library_at(const void* address) {
   return path ? path : "";
 }
 
-int has_library(const char* const* words) { return find_library(NULL, words, 0) != NULL; }
 int is_in_library(const void* address, const char* const* words) { return find_library(address, words, 0) != NULL; }
 
 void* find_symbol(const char* name) {

@@ -7,9 +7,7 @@
 void* find_symbol(const char* name);
 /* The path of the library that holds an address, or "". */
 const char* library_at(const void* address);
-/* Whether a library is loaded whose file name holds one of these words. The list ends with NULL. */
-int has_library(const char* const* words);
-/* The same for the library that holds an address. */
+/* Whether the file name of the library that holds an address has one of these words. The list ends with NULL. */
 int is_in_library(const void* address, const char* const* words);
 
 #pragma GCC visibility pop

@@ -143,15 +143,16 @@ size_t Operation::block_size(tutti_comm* comm) {
   select({});
   const auto own = static_cast<int64_t>(longest);
   const bool uneven = !is_varied(kind_) && out_.parts() && out_.longest() != longest;
-  std::array<int64_t, 5> most{in_.staged() || out_.staged(), uneven, own, -own, rank_ == root_ ? own : 0};
+  const auto granule = static_cast<int64_t>(std::max(in_.granule(), out_.granule()));
+  std::array<int64_t, 5> most{in_.staged() || out_.staged() ? granule : 0, uneven, own, -own, rank_ == root_ ? own : 0};
   require(tutti_allreduce(comm, most.data(), most.data(), most.size(), TUTTI_INT64, TUTTI_MAX));
-  const auto [gaps, any_uneven, largest, minus_smallest, of_root] = most;
+  const auto [least_block, any_uneven, largest, minus_smallest, of_root] = most;
   const bool alike = !any_uneven && largest == -minus_smallest;
-  if (alike && !gaps) return SIZE_MAX;
+  if (alike && !least_block) return SIZE_MAX;
   issued_ = varied_form(kind_);
   if (kind_ == Kind::bcast && rank_ != root_) out_.shorten(0, of_root);
   if (!alike) return SIZE_MAX;
-  return std::max(kBlock / parts, kWholePart);
+  return std::max({kBlock / parts, kWholePart, static_cast<size_t>(least_block)});
 }
 
 void Operation::run(tutti_comm* comm) {

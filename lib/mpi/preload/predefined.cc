@@ -1,7 +1,10 @@
 #include "lib/mpi/preload/predefined.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <functional>
+#include <limits>
 #include <string>
 
 namespace tutti::preload {
@@ -30,11 +33,49 @@ Method own(Combine /*combine*/) {
   return method;
 }
 
+// These follow the kernels' rules for NaNs and zeros, so that no order of the operands chooses a result.
+__extension__ using Bits = unsigned __int128;
+constexpr int kWideDigits = std::numeric_limits<long double>::digits;
+constexpr Bits kWideQuiet = Bits{1} << (kWideDigits - 2);
+
+// Without the padding of x87's format.
+template <class Value>
+Bits bits_of(Value value) {
+  Bits bits = 0;
+  std::memcpy(&bits, &value, std::numeric_limits<Value>::digits == 64 ? 10 : sizeof value);
+  return bits;
+}
+
+long double greatest_nan(std::initializer_list<long double> operands, Bits also = 0) {
+  Bits greatest = 0;
+  for (const long double operand : operands)
+    if (const Bits bits = bits_of(operand); std::isnan(operand) && bits % kWideQuiet >= greatest % kWideQuiet)
+      greatest = bits % kWideQuiet == greatest % kWideQuiet ? greatest | bits : bits;
+  greatest |= also;
+  long double nan = 0;
+  std::memcpy(&nan, &greatest, sizeof nan);
+  return nan;
+}
+
+long double settled(long double result, std::initializer_list<long double> operands) {
+  return std::isnan(result) ? greatest_nan(operands, bits_of(std::numeric_limits<long double>::quiet_NaN())) : result;
+}
+
+long double extreme(long double a, long double b, bool least) {
+  if (std::isunordered(a, b)) return greatest_nan({a, b});
+  return (a == b ? std::signbit(a) : a < b) == least ? a : b;
+}
+
 template <class Value, class Index, class Better>
 Method own_location() {
   return own<Two<Value, Index>>([](const auto& a, auto& b) {
     const Value ours = a.first, theirs = b.first;
-    if (Better{}(ours, theirs) || (ours == theirs && a.second < b.second)) b = a;
+    const Index our_index = a.second, their_index = b.second;
+    const bool unordered = std::isnan(ours) || std::isnan(theirs);
+    const bool tie = unordered ? std::isnan(ours) && std::isnan(theirs) : ours == theirs;
+    if (!tie ? (unordered ? std::isnan(ours) : Better{}(ours, theirs))
+             : our_index < their_index || (our_index == their_index && Better{}(bits_of(theirs), bits_of(ours))))
+      b = a;
   });
 }
 
@@ -67,20 +108,25 @@ void complex(Predefined& type) {
 }
 
 void wide_real(Predefined& type) {
-  type.methods[sum] = own<Wide>([](const Wide& a, Wide& b) { b.value += a.value; });
-  type.methods[prod] = own<Wide>([](const Wide& a, Wide& b) { b.value *= a.value; });
-  type.methods[max] = own<Wide>([](const Wide& a, Wide& b) { b.value = a.value > b.value ? a.value : b.value; });
-  type.methods[min] = own<Wide>([](const Wide& a, Wide& b) { b.value = a.value < b.value ? a.value : b.value; });
+  type.methods[sum] = own<Wide>([](const Wide& a, Wide& b) {
+    b.value = settled(a.value + b.value, {a.value, b.value});
+  });
+  type.methods[prod] = own<Wide>([](const Wide& a, Wide& b) {
+    b.value = settled(a.value * b.value, {a.value, b.value});
+  });
+  type.methods[max] = own<Wide>([](const Wide& a, Wide& b) { b.value = extreme(a.value, b.value, false); });
+  type.methods[min] = own<Wide>([](const Wide& a, Wide& b) { b.value = extreme(a.value, b.value, true); });
 }
 
 void wide_complex(Predefined& type) {
   type.methods[sum] = own<WideComplex>([](const WideComplex& a, WideComplex& b) {
-    b.first += a.first;
-    b.second += a.second;
+    b.first = settled(a.first + b.first, {a.first, b.first});
+    b.second = settled(a.second + b.second, {a.second, b.second});
   });
   type.methods[prod] = own<WideComplex>([](const WideComplex& a, WideComplex& b) {
-    const long double real_part = a.first * b.first - a.second * b.second;
-    b.second = a.first * b.second + a.second * b.first;
+    const std::initializer_list<long double> parts{a.first, a.second, b.first, b.second};
+    const long double real_part = settled(a.first * b.first - a.second * b.second, parts);
+    b.second = settled(a.first * b.second + a.second * b.first, parts);
     b.first = real_part;
   });
 }

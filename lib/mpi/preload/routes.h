@@ -30,8 +30,7 @@ typedef struct Front {
   void* (*find)(const char* symbol); /* outside the preload, or NULL */
   void* (*find_next)(int route);     /* fills in that route's `next`, or ends the process */
   int open_mpi;                      /* or else it has MPICH's binary interface */
-  int uses_gpu;
-  int sees_every_wait; /* MPI's library leads to the front for the calls that are FROM_ANYONE */
+  int sees_every_wait;               /* MPI's library leads to the front for the calls that are FROM_ANYONE */
 } Front;
 
 /* The back end's only export, called once MPI_Init has returned. */

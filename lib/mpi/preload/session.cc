@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "lib/mpi/preload/collectives.h"
+#include "lib/mpi/preload/device.h"
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/links.h"
 #include "lib/mpi/preload/report.h"
@@ -41,9 +42,7 @@ bool agree(const std::string& trouble) {
 std::string check_process(std::string trouble) {
   if (!trouble.empty()) return trouble;
   if (!host.front.sees_every_wait) return "the system does not let the preload write the symbol table of MPI's library";
-  if (host.front.uses_gpu && !options.host_buffers)
-    return "the driver of an AMD or Intel GPU is loaded, whose memory Tutti cannot read; if collectives get only host "
-           "memory, set TUTTI_MPI_HOST_BUFFERS=1";
+  if (std::string objection = objection_to_gpus(); !objection.empty()) return objection;
   return reserve_descriptors();
 }
 
@@ -65,6 +64,7 @@ bool start_tutti() {
   given.allgather = gather_by_mpi;
   given.idle = turn_mpi;
   given.never_sleep = 1;
+  given.flags = TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS;
   if (!options.has_timeout) given.timeout_ms = kSetUpMs;
   tutti_comm* context = nullptr;
   const auto set_up = [&] {

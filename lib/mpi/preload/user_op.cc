@@ -101,6 +101,13 @@ void UserOp::fold(char* operands, int ranks, char* result) {
   pack(all, reinterpret_cast<char*>(inout), 0, bytes, result);
 }
 
+void hold_type(Handle type) {
+  const std::lock_guard lock(holds.mutex);
+  ++holds.all[type].users;
+}
+
+void release_type(Handle type) { let_go(type, host.Type_free); }
+
 int free_op(void* op) { return free_unless_held(op, host.Op_free, host.null_op); }
 
 int free_type(void* type) {

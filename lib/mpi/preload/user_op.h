@@ -24,6 +24,10 @@ class UserOp {
   Scratch unpacked_;
 };
 
+// In between, the program's MPI_Type_free of it is put off.
+void hold_type(Handle type);
+void release_type(Handle type);
+
 int free_op(void* op);
 int free_type(void* type);
 

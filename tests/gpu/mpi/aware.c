@@ -31,6 +31,9 @@ void copy_all(int* to, const int* from) {
   require(!CALL(driver, cuMemcpy, (CUdeviceptr)to, (CUdeviceptr)from, sizeof shadow));
 }
 
+int MPIX_Query_cuda_support(void);
+int MPIX_Query_cuda_support(void) { return !getenv("UNAWARE"); }
+
 int device_packs(void) { return packs; }
 
 /* The same place in a fresh copy on the host, if it is on the device. */

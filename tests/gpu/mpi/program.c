@@ -1,4 +1,4 @@
-/* An MPI program of two ranks. Rank 0 has its data on the device, and rank 1 on the host. */
+/* An MPI program of two ranks. Rank 0 has its data on the device, unless there is an argument. */
 #include <mpi.h>
 #include <stdio.h>
 
@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
 
   /* The same call, before and after the driver is loaded. */
   for (int round = 0; round < 3; ++round) {
-    if (round == 2 && rank == 0) data = allocate_on_device();
+    if (round == 2 && rank == 0 && argc == 1) data = allocate_on_device();
     refill();
     MPI_Allreduce(MPI_IN_PLACE, data, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     expect("a small allreduce", first_summed);
