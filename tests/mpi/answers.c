@@ -91,7 +91,7 @@ static long peak_kib(void) {
   return getrusage(RUSAGE_SELF, &usage), usage.ru_maxrss;
 }
 
-/* MPI's own call sets the peak that the other must keep to. */
+/* MPI's own call sets the peak, which varies by the one element that may arrive before its receive. */
 static void huge_element(void) {
   enum { kInts = 2500000 };
   MPI_Op op;
@@ -103,7 +103,7 @@ static void huge_element(void) {
   for (int turn = 0; turn < 2; ++turn) PMPI_Allreduce(in, out, 1, element, op, WORLD);
   const long before = peak_kib();
   MPI_Allreduce(in, out, 1, element, op, WORLD);
-  EXPECT(out[0] == size && peak_kib() - before < 8 << 10);
+  EXPECT(out[0] == size && peak_kib() - before < 15 << 10);
   free(in), free(out);
 }
 
