@@ -19,12 +19,13 @@ maps = open("/proc/self/maps").read()
 assert "libtutti-heap" in maps and "memfd:tutti" not in maps and len(os.listdir("/proc/self/task")) == 1'
 }
 
-# The option leaves malloc to the preload, and Valgrind's allocator comes next. These tests measure the process, make
-# faults on purpose, or use system calls that Valgrind lacks.
+# The last option leaves malloc to the preload, and Valgrind's allocator comes next. The tests that are left out measure
+# the process, do wrong on purpose, or use what Valgrind replaces.
 if [ "${2:-}" = valgrind ]; then
   unfit='Limits.*:Unhooked.*:*Cost*:*GoBack:*KeepsPages*:*Twice:*Huge:*ShareOne*:*CopyNothing:*Protections*:*Raw*:*Hooks*'
   gtests "under Valgrind" timeout 1500 env LD_PRELOAD="$heap" valgrind -q --error-exitcode=9 --exit-on-first-error=yes \
-    --fair-sched=yes --soname-synonyms=somalloc=nouserintercepts tests/heap/heap_test --gtest_filter="-$unfit"
+    --leak-check=no --fair-sched=yes --soname-synonyms=somalloc=nouserintercepts \
+    tests/heap/heap_test --gtest_filter="-$unfit:*ServesEvery*:*FailsAs*"
   all_passed
   exit
 fi
