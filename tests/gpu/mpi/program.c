@@ -4,6 +4,8 @@
 
 #include "tests/gpu/mpi/aware.h"
 
+enum { kFew = 1000 }; /* A user's op on many is left to MPI. */
+
 static int rank, host[kCount], *data = host;
 
 static void refill(void) {
@@ -22,6 +24,7 @@ static void expect(const char* call, int (*wanted)(int index)) {
 }
 
 static int sum(int index) { return 4 * index + 1; }
+static int few_summed(int index) { return index < kFew ? sum(index) : 2 * index + rank; }
 static int first_summed(int index) { return index ? 2 * index + rank : 1; }
 static int halves_swapped(int index) { return 2 * (index % (kCount / 2) + rank * kCount / 2) + index / (kCount / 2); }
 static int even_from_0(int index) { return 2 * index + (index % 2 ? rank : 0); }
@@ -51,16 +54,16 @@ int main(int argc, char** argv) {
   }
   MPI_Allreduce(MPI_IN_PLACE, data, kCount, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   expect("allreduce", sum);
-  MPI_Allreduce(MPI_IN_PLACE, data, kCount, MPI_INT, op, MPI_COMM_WORLD);
-  expect("allreduce with a user's op", sum);
   MPI_Ialltoall(MPI_IN_PLACE, 0, MPI_INT, data, kCount / 2, MPI_INT, MPI_COMM_WORLD, &request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   expect("ialltoall", halves_swapped);
   const int packs_without_gaps = device_packs();
 
-  MPI_Iallreduce(MPI_IN_PLACE, data, kCount, MPI_INT, op, MPI_COMM_WORLD, &request);
+  MPI_Allreduce(MPI_IN_PLACE, data, kFew, MPI_INT, op, MPI_COMM_WORLD);
+  expect("allreduce with a user's op", few_summed);
+  MPI_Iallreduce(MPI_IN_PLACE, data, kFew, MPI_INT, op, MPI_COMM_WORLD, &request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
-  expect("iallreduce with a user's op", sum);
+  expect("iallreduce with a user's op", few_summed);
   MPI_Bcast(data, 1, even, 0, MPI_COMM_WORLD);
   expect("bcast with gaps, from the device", even_from_0);
   MPI_Bcast(data, 1, even, 1, MPI_COMM_WORLD);
