@@ -11,7 +11,6 @@ using namespace tutti::plan;
 
 int main(int argc, char** argv) {
   constexpr size_t kChunk = 64 << 10;
-  constexpr int kWindow = 16;
   std::vector<int> sizes{6, 64, 100, 1000, 4096};
   if (argc > 1) sizes.clear();
   for (int i = 1; i < argc; ++i) sizes.push_back(std::clamp(std::atoi(argv[i]), 2, 1 << 16));
@@ -22,12 +21,12 @@ int main(int argc, char** argv) {
   for (const int p : sizes) {
     std::vector<int> hosts(p);
     std::iota(hosts.begin(), hosts.end(), 0);
-    const Cluster cluster(hosts, link, link, kChunk);
+    const Cluster cluster(hosts, link, link, {kChunk});
     for (const auto& [bytes, label] :
          {std::pair(8, "8 B"), {64 << 10, "64 KiB"}, {1 << 20, "1 MiB"}, {16 << 20, "16 MiB"}, {64 << 20, "64 MiB"}}) {
       const Call call{.count = bytes / sizeof(float), .kind = Collective::allreduce, .dtype = TUTTI_FLOAT32};
       const Choice choice = choose(call, cluster, {});
-      const double time = replay(choice, call, cluster, kWindow), n = bytes, share = 1 - 1.0 / p;
+      const double time = replay(choice, call, cluster), n = bytes, share = 1 - 1.0 / p;
       // A rank can send latency / overhead messages while the first is on its way, which bounds how fast news spreads.
       const double bound = std::max(ceil_log(p, static_cast<int>(link.latency / link.overhead) + 1) * link.latency,
                                     2 * n * share * link.per_byte);

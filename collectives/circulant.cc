@@ -31,7 +31,7 @@ void circulant_reduce_scatter(Builder& plan, const Group& group, Share share) {
   for (size_t round = skips.size() - 1; round > 0; --round) {
     const int skip = skips[round - 1], count = skips[round] - skip;
     const int warm = std::clamp(folded - skip, 0, count);  // of those sent, how many come from the accumulator
-    const Place sum = plan.accumulator(), mine = folded ? sum : share.own, result = skip == 1 ? output : sum;
+    const Place sum = plan.accumulator(), mine = folded ? sum : share.own, result = skip == 1 ? share.result : sum;
     const auto send = [&](int first, int parts, Place source) {
       for_runs(group, share, me + skip + first, parts, [&](Parts run) { plan.send(run, source, group.ahead(skip)); });
     };

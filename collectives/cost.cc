@@ -1,6 +1,8 @@
 #include "collectives/cost.h"
 
+#include <bit>
 #include <map>
+#include <numeric>
 
 namespace tutti::plan {
 namespace {
@@ -26,19 +28,49 @@ Level join(std::vector<int>& firsts, Key key) {
   return level;
 }
 
+// Where the runs of `length` ranks start, or with no length those that lie on one host; and then the size.
+std::vector<int> run_starts(const Level& hosts, int length, int& most_on_a_host) {
+  const int size = static_cast<int>(hosts.domain_of.size());
+  std::vector<int> starts, on_host(hosts.domains.size());
+  for (int rank = 0; rank < size; ++rank) {
+    if (length ? rank % length != 0 : rank > 0 && hosts.domain_of[rank] == hosts.domain_of[rank - 1]) continue;
+    starts.push_back(rank);
+    most_on_a_host = std::max(most_on_a_host, ++on_host[hosts.domain_of[rank]]);
+  }
+  starts.push_back(size);
+  return starts;
+}
+
+bool has_subtrees(const Level& level) {
+  const auto full = [&](const std::vector<int>& domain) { return std::ssize(domain) == level.largest; };
+  return level.domains.size() == 1 || (std::has_single_bit(static_cast<unsigned>(level.largest)) &&
+                                       std::all_of(level.domains.begin(), level.domains.end() - 1, full));
+}
+
 }  // namespace
 
-Cluster::Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, size_t chunk,
-                 const std::vector<Locality>& localities)
-    : size(static_cast<int>(labels.size())), local(local), remote(remote), chunk(chunk) {
-  std::map<int, int> ranks_by_host;
-  for (const int label : labels) largest_host = std::max(largest_host, ++ranks_by_host[label]);
-  hosts = static_cast<int>(ranks_by_host.size());
+size_t network_block(const LinkCost& link, size_t most) {
+  constexpr double kOverheads = 32;
+  const double bytes =
+      std::max(kOverheads * link.overhead / link.per_byte, 4 * link.latency / link.per_byte / kMostBlocksInFlight);
+  if (!(bytes < static_cast<double>(most))) return most;
+  return std::min(most, std::bit_ceil(std::max(static_cast<size_t>(bytes), kLeastChunk)));
+}
 
+Cluster::Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, Chunks chunks,
+                 const std::vector<Locality>& localities)
+    : size(static_cast<int>(labels.size())), local(local), remote(remote), chunks(chunks) {
   std::vector<int> firsts(size);
-  for (int rank = 0; rank < size; ++rank) firsts[rank] = rank;
+  std::iota(firsts.begin(), firsts.end(), 0);
+  std::vector<int> ranks = firsts;
+  hosts = join(ranks, [&](int rank) { return labels[rank]; });
+  if (hosts.largest == 1 && size > 1) this->chunks.local = chunks.remote;
+
   const auto add = [&](Level level) {
-    if (level.largest > 1) levels.push_back(std::move(level));
+    if (level.largest == 1) return;
+    consecutive &= std::ranges::is_sorted(level.domain_of);
+    aligned &= consecutive && has_subtrees(level);
+    levels.push_back(std::move(level));
   };
   for (int depth = localities.empty() ? 0 : static_cast<int>(Locality().size()); depth >= 0; --depth) {
     add(join(firsts, [&](int rank) {
@@ -48,6 +80,11 @@ Cluster::Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote
     }));
   }
   add(join(firsts, [](int /*rank*/) { return 0; }));
+
+  runs = run_starts(hosts, 0, most_runs);
+  unsigned bits = std::bit_ceil(static_cast<unsigned>(size));
+  for (size_t run = 1; run + 1 < runs.size(); ++run) bits |= runs[run];
+  subtrees = run_starts(hosts, 1 << std::countr_zero(bits), most_subtrees);
 }
 
 }  // namespace tutti::plan

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "collectives/call.h"
@@ -22,6 +23,16 @@ struct LinkCost {
   }
 };
 
+// Bytes that a port needs under way to stay busy: for two round trips, and while a rank is not running.
+inline double window_bytes(const LinkCost& link) {
+  constexpr double kPause = 2e-3;
+  return (4 * link.latency + kPause) / link.per_byte;
+}
+inline constexpr double kFraming = 160;  // bytes of a message's headers and acknowledgement
+inline constexpr size_t kLeastChunk = 4096, kMostBlocksInFlight = 64;
+// The smallest block whose overhead is a few percent of its time on the wire. Larger ones only lengthen queues.
+size_t network_block(const LinkCost& link, size_t most);
+
 struct Costs {
   LinkCost shm{0.15e-6, 0.05e-6, 1 / 16e9, 1 / 40e9};
   LinkCost verbs{1.5e-6, 0.15e-6, 1 / 12.5e9, 1 / 40e9};
@@ -39,37 +50,36 @@ struct Level {
   int smallest = 0, largest = 0;          // domain
 };
 
+// The most bytes in a message.
+struct Chunks {
+  size_t local = 0;       // on any link
+  size_t remote = local;  // between hosts: no less
+};
+
 struct Cluster {
   int size = 1;
-  int hosts = 1, largest_host = 1;  // a rank that shares memory with nobody is a host of its own
+  Level hosts;  // of ranks. One that shares memory with nobody is a host of its own
   // From the innermost, leaving out those that join nothing. The last is one domain.
   std::vector<Level> levels;
+  bool consecutive = true;  // each domain of each level is a run of ranks
+  bool aligned = true;      // and a subtree of the canonical order
+  // The first rank of each longest run on one host, and then the size. The same for the longest subtrees of the
+  // canonical order that are of one size.
+  std::vector<int> runs, subtrees;
+  int most_runs = 1, most_subtrees = 1;  // on a host
   LinkCost local{}, remote{};
-  size_t chunk = 0;  // most bytes in a message
+  std::optional<LinkCost> timed;  // what `remote` has turned out to be in this run of the job
+  Chunks chunks;
+  bool crowded = false;  // ranks outnumber cores
 
   Cluster() = default;
   // Ranks with equal labels share a host. `localities` may be empty.
-  Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, size_t chunk,
+  Cluster(const std::vector<int>& labels, LinkCost local, LinkCost remote, Chunks chunks,
           const std::vector<Locality>& localities = {});
 
-  // Between the members of a domain. Shared memory beyond the innermost level is taken to cost twice as much.
-  LinkCost within(size_t level) const {
-    if (hosts > 1 && level + 1 == levels.size()) return remote;
-    if (level == 0) return local;
-    return {2 * local.latency, 2 * local.overhead, 2 * local.per_byte, local.per_reduced_byte};
-  }
-  // The cost of a link for an algorithm that ignores levels: there, a host's ranks share its card. On one host they
-  // share the path out of its outermost domain, where every 16 of them are taken to add a message's time again.
-  LinkCost flat() const {
-    LinkCost shared = hosts > 1 ? remote : within(levels.size() > 1);
-    if (hosts > 1) {
-      shared.per_byte *= largest_host;
-    } else if (levels.size() > 1) {
-      const double queue = 1 + size / 16.0 / levels.back().largest;
-      shared.latency *= queue, shared.overhead *= queue;
-    }
-    return shared;
-  }
+  int host_count() const { return static_cast<int>(hosts.domains.size()); }
+  bool networked() const { return host_count() > 1; }
+  bool near(int rank, int other) const { return hosts.domain_of[rank] == hosts.domain_of[other]; }
 };
 
 }  // namespace tutti::plan

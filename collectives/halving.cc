@@ -16,8 +16,7 @@ struct Team {
 };
 
 // The parts that a member holds once it has halved with partners nearer than `distance`.
-Parts held(int parts, int seat, int distance) {
-  Parts mine{0, parts};
+Parts held(Parts mine, int seat, int distance) {
   for (int bit = 1; bit < distance; bit *= 2) {
     mine.count /= 2;
     if (seat & bit) mine.first += mine.count;
@@ -27,18 +26,18 @@ Parts held(int parts, int seat, int distance) {
 
 }  // namespace
 
-void halving_allreduce(Builder& plan, const Group& group) {
+void halving_allreduce(Builder& plan, const Group& group, Share share) {
   const auto team_at = [&](int first) {
     return Team{first, static_cast<int>(std::bit_floor(static_cast<unsigned>(group.size() - first)))};
   };
   Team larger, team = team_at(0);
-  const int parts = team.size;
+  const Parts parts = share.of(0, team.size);
   while (group.me() >= team.first + team.size) larger = std::exchange(team, team_at(team.first + team.size));
   const Team smaller = team_at(team.first + team.size);
   const int seat = group.me() - team.first;
   const Parts mine = held(parts, seat, team.size);
 
-  Place sum = input;
+  Place sum = share.own;
   const auto fold = [&](Parts run, Place theirs, bool lower, bool last) {
     const Place result = last && !larger.size ? output : plan.accumulator();
     plan.reduce(run, lower ? std::vector{theirs, sum} : std::vector{sum, theirs}, result);
@@ -52,7 +51,7 @@ void halving_allreduce(Builder& plan, const Group& group) {
   }
 
   const int below = smaller.size ? group.rank(smaller.first + seat % smaller.size) : -1;
-  if (below >= 0) fold(mine, from(below, smaller.size > 1), false, true);
+  if (below >= 0) fold(mine, from(below, smaller.size > 1 || share.own.partial), false, true);
   for (int above = seat; above < larger.size; above += team.size)
     plan.send(held(parts, above, larger.size), sum, group.rank(larger.first + above));
   for (int above = seat; above < larger.size; above += team.size)

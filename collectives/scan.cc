@@ -67,4 +67,40 @@ void chain_exscan(Builder& plan, const Group& group) {
   plan.reduce({}, {below}, output);
 }
 
+// The first rank of each run on a host scans the run's inputs, and doubles with the other runs' first ranks. Each rank
+// finishes its own result, as an average's divisor is its own.
+void leader_scan(Builder& plan, const Cluster& cluster, int rank) {
+  const std::vector<int>& starts = cluster.runs;
+  const auto run = static_cast<int>(std::ranges::upper_bound(starts, rank) - starts.begin()) - 1;
+  const int first = starts[run], members = starts[run + 1] - first, runs = static_cast<int>(starts.size()) - 1;
+  if (rank != first) {
+    plan.send({}, input, first);
+    return plan.reduce({}, {from(first, true)}, output);
+  }
+  const auto prefix = [&](int member) { return at(plan.accumulator(), member); };
+  const Place below = prefix(members), sum = prefix(members + 1), heard = prefix(members + 2);
+  plan.reduce({}, {input}, prefix(0));
+  for (int member = 1; member < members; ++member)
+    plan.reduce({}, {prefix(member - 1), from(first + member)}, prefix(member));
+
+  Place passed = prefix(members - 1);
+  for (int distance = 1; distance < runs; distance *= 2) {
+    if (run + distance < runs) plan.send({}, passed, starts[run + distance]);
+    if (run < distance) continue;
+    plan.reduce({}, {from(starts[run - distance], true)}, distance == 1 ? below : heard);
+    if (distance > 1) plan.reduce({}, {heard, below}, below);
+    if (run + 2 * distance < runs) plan.reduce({}, {below, prefix(members - 1)}, passed = sum);
+  }
+
+  for (int member = members - 1; member >= 0; --member) {
+    std::vector<Place> operands;
+    if (run > 0) operands.push_back(below);
+    if (const int own = plan.call().contributors(member, members); own > 0) operands.push_back(prefix(own - 1));
+    if (first + member == 0 && !operands.empty())
+      plan.copy({}, input, output);
+    else if (!operands.empty())
+      plan.reduce({}, std::move(operands), member ? from(first + member, true) : output);
+  }
+}
+
 }  // namespace tutti::plan

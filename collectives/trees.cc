@@ -38,6 +38,28 @@ void knomial_broadcast(Builder& plan, const Group& group, int root, int radix, P
       plan.send(parts, output, group.ahead(static_cast<int>(distance)));
 }
 
+// ceil(log_k p) rounds, in each of which teams of k neighbouring runs are reduced: by the root if it is in the team,
+// and else by the team's first member. That is the canonical order if k is a power of two.
+void knomial_reduce(Builder& plan, const Group& group, int root, int radix, Share share) {
+  const int64_t size = group.size(), me = group.me();
+  const auto holder = [&](int64_t first, int64_t span) { return first <= root && root < first + span ? root : first; };
+  Place sum = share.own;
+  for (int64_t unit = 1; unit < size; unit *= radix) {
+    const int64_t span = unit * radix, first = me / span * span;
+    if (holder(first, span) != me)
+      return plan.send(share.of(0), sum, group.rank(static_cast<int>(holder(first, span))));
+    std::vector<Place> operands;
+    for (int64_t run = first; run < std::min(first + span, size); run += unit) {
+      const bool partial = share.own.partial || (unit > 1 && run + 1 < size);
+      operands.push_back(holder(run, unit) == me ? sum
+                                                 : from(group.rank(static_cast<int>(holder(run, unit))), partial));
+    }
+    if (operands.size() == 1) continue;
+    sum = span >= size ? share.result : plan.accumulator();
+    plan.reduce(share.of(0), std::move(operands), sum);
+  }
+}
+
 // q + 1 rounds.
 void tree_reduce(Builder& plan, const Group& group, int root) {
   const Node top{0, group.size()};

@@ -31,7 +31,7 @@ class BigHost : public testing::TestWithParam<Host> {
     std::vector<Locality> localities(GetParam().cores);
     for (int rank = 0; rank < GetParam().cores; ++rank)
       localities[rank] = machine.locality(Processors(std::to_string(core_of(rank))));
-    cluster_ = {std::vector<int>(GetParam().cores), Costs().shm, Costs().verbs, kChunk, localities};
+    cluster_ = {std::vector<int>(GetParam().cores), Costs().shm, Costs().verbs, {kChunk}, localities};
   }
 
   static int core_of(int rank) { return rank * GetParam().stride % GetParam().cores; }

@@ -47,6 +47,12 @@ constexpr std::array<std::pair<tutti_dtype, tutti_op>, 5> kLessPlain{{{TUTTI_FLO
                                                                       {TUTTI_OPAQUE(1500), kCommuting},
                                                                       {TUTTI_COMPLEX128, TUTTI_AVG}}};
 
+bool is_for_hosts(const tutti::plan::Algorithm& algorithm) {
+  const std::string own = algorithm.name;
+  return own == "leaders" || own == "hierarchical" || own == "shifted" || own == "sliced" || own.starts_with("host_") ||
+         own.starts_with("pooled");
+}
+
 TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
   std::vector<std::string> rounds;  // the n-th forces the n-th algorithm of every call
   std::array<size_t, 16> seen{};
@@ -59,6 +65,7 @@ TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
   std::set<std::string> used;
   for (const int size : GetParam().name == "shm" ? std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9} : std::vector{2, 5, 7}) {
     for (const std::string& forced : rounds) {
+      if (GetParam().name == "shm" && forced.starts_with("allreduce:host_")) continue;
       world(size, "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=" + forced).run([&](tutti_comm* comm, int rank) {
         uint64_t seed = 0;
         for (const Call call : kCalls) {
@@ -89,8 +96,8 @@ TEST_P(Calls, EveryAlgorithmMatchesTheReference) {
   }
   for (const auto& algorithm : tutti::plan::all_algorithms()) {
     const std::string own = algorithm.name;
-    const bool two_levels = own == "leaders" || own == "hierarchical";
-    if (algorithm.kind == tutti::plan::Collective::message || (two_levels && GetParam().name != "mixed")) continue;
+    if (algorithm.kind == tutti::plan::Collective::message || (is_for_hosts(algorithm) && GetParam().name != "mixed"))
+      continue;
     EXPECT_TRUE(used.contains(name(algorithm.kind) + (":" + own))) << name(algorithm.kind) << " never ran " << own;
   }
 }
@@ -323,7 +330,8 @@ INSTANTIATE_TEST_SUITE_P(, Calls,
 
 TEST(Rounding, SixteenBitFloatsAreRoundedOnce) {
   for (const std::string algorithm :
-       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "leaders", "hierarchical"}) {
+       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "leaders", "hierarchical",
+        "host_pairs", "host_ring", "host_halving", "host_runs"}) {
     World(8, "TUTTI_ALGORITHM=allreduce:" + algorithm, on_hosts("aaabbbcc")).run([&](tutti_comm* comm, int rank) {
       std::vector<uint16_t> data(50, from_double(rank == 0 ? 256 : 1, TUTTI_BFLOAT16));
       ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_BFLOAT16, TUTTI_SUM), TUTTI_OK);
@@ -332,6 +340,32 @@ TEST(Rounding, SixteenBitFloatsAreRoundedOnce) {
       data.assign(50, from_double(60000, TUTTI_FLOAT16));
       ASSERT_EQ(tutti_allreduce(comm, data.data(), data.data(), data.size(), TUTTI_FLOAT16, TUTTI_AVG), TUTTI_OK);
       EXPECT_EQ(data, std::vector<uint16_t>(50, from_double(60000, TUTTI_FLOAT16)));
+    });
+  }
+}
+
+// With no TUTTI_CHUNK, a block on the network is several messages in shared memory.
+TEST(AcrossHosts, EveryAlgorithmIsRightInLanesAndSlices) {
+  for (const auto& algorithm : tutti::plan::all_algorithms()) {
+    if (!is_for_hosts(algorithm) || algorithm.kind == tutti::plan::Collective::barrier) continue;
+    const std::string forced = std::string(name(algorithm.kind)) + ":" + algorithm.name;
+    World(7, "TUTTI_ALGORITHM=" + forced, on_hosts("abcabca")).run([&](tutti_comm* comm, int /*rank*/) {
+      const auto call = static_cast<Call>(algorithm.kind);
+      const size_t large = std::string_view(algorithm.name).starts_with("pooled") ? 4001
+                           : has_parts(call)                                      ? 150'001
+                                                                                  : 900'001;
+      for (uint64_t seed = 0; seed < (has_parts(call) ? 4 : 2); ++seed) {
+        const Case what{call,
+                        seed == 3 ? 9 : large,
+                        seed == 1 ? TUTTI_BFLOAT16 : TUTTI_FLOAT32,
+                        TUTTI_SUM,
+                        4,
+                        seed % 2 == 1,
+                        seed >= 2,
+                        Memory::mixed,
+                        seed};
+        ASSERT_EQ(Trial(comm, what).run(), "") << forced;
+      }
     });
   }
 }

@@ -27,7 +27,7 @@ struct Value {
 
 Value original(int rank, int part) {
   const uint64_t name = scramble(scramble(rank + 1) + part);
-  return {name, name, rank, rank};
+  return {name, scramble(rank + 1), rank, rank};
 }
 
 Value scaled(Value value, int by_rank) {
@@ -87,31 +87,40 @@ class Symbols {
         wiring_(wiring),
         size_(static_cast<int>(plans.size())),
         parts_(call.segmented() ? size_ : plans[0].cut.parts),
+        slices_(plans[0].cut.slices),
         races_(wiring.transfers.size() * size_ < 100'000'000),
-        values_(3 * static_cast<size_t>(size_) * parts_),
         messages_(wiring.transfers.size()),
         clocks_(size_) {
-    if (races_) accesses_.resize(values_.size());
+    size_t cells = 0;
+    for (const Plan& plan : plans) {
+      int scratch = 0;
+      for (const Step& step : plan.steps)
+        if (const Place* sink = step.local_sink(); sink && sink->buffer == Buffer::scratch)
+          scratch = std::max(scratch, step.parts_in(*sink).end());
+      starts_.push_back(cells);
+      cells += 2 * parts_ + scratch;
+    }
+    starts_.push_back(cells);
+    values_.resize(cells * slices_);
+    if (races_) accesses_.resize(values_.size()), written_.resize(values_.size());
     for (int rank = 0; rank < size_; ++rank) {
       if (races_) clocks_[rank] = std::make_shared<Clock>(size_, -1);
-      for (int part = 0; part < parts_; ++part) values_[cell(rank, input, part)] = original(rank, part);
+      for (int part = 0; part < parts_; ++part)
+        std::fill_n(&values_[cell(rank, input, part, 0)], slices_, original(rank, part));
     }
   }
 
   void step(int rank, int index) {
     const Step& step = plans_[rank].steps[index];
     const Wiring::Ports& ports = wiring_.ports[rank][index];
-    require(step.parts.first >= 0 && step.parts.end() <= parts_, "a step is outside the buffer");
-    require(ports.in.size() + ports.out.size() == 0 || step.parts.count <= plans_[rank].cut.widest,
-            "a message is too wide");
     if (races_) check_access(rank, index);
     std::vector<Value> results, operands;
-    for (int part = step.parts.first; part < step.parts.end(); ++part) {
+    for_cells(step, [&](auto cell_in) {
       operands.clear();
       auto in = ports.in.begin();
       for (const Place& source : step.sources) {
-        operands.push_back(source.remote() ? messages_[*in++].values[part - step.parts.first]
-                                           : values_[cell(rank, source, part)]);
+        operands.push_back(source.remote() ? messages_[*in++].values.at(results.size())
+                                           : values_[cell_in(rank, source)]);
         require(operands.back().inputs != 0, "a step reads what was never written");
         require(operands.back().partial == source.partial,
                 "a partial result is read as a finished one, or the reverse");
@@ -119,13 +128,15 @@ class Symbols {
       if (step.reduces && step.scaled >= 0) operands.at(step.scaled) = scaled(operands.at(step.scaled), rank);
       results.push_back(combine(operands));
       results.back().partial = step.sinks[0].partial;
-      if (step.local_sink()) values_[cell(rank, *step.local_sink(), part)] = results.back();
-    }
+      if (step.local_sink()) values_[cell_in(rank, *step.local_sink())] = results.back();
+    });
     for (const int in : ports.in) messages_[in] = {};
     for (const int out : ports.out) messages_[out] = {results, clocks_[rank]};
   }
 
-  void check_results(bool canonical) const {
+  uint64_t order_of(int rank, int part) const { return values_[cell(rank, output, part, 0)].order; }
+
+  void check_results(bool canonical, int slice) const {
     using enum Collective;
     for (int part = 0; part < parts_; ++part) {
       std::vector<Value> everyone(size_);
@@ -140,11 +151,15 @@ class Symbols {
           continue;
         }
         if (!call_.in_place)
-          require(values_[cell(rank, input, part)].inputs == original(rank, part).inputs, "an input is overwritten");
+          require(values_[cell(rank, input, part, slice)].inputs == original(rank, part).inputs,
+                  "an input is overwritten");
         if ((call_.kind == reduce || call_.kind == gather) && rank != call_.root) continue;
         if ((call_.kind == reduce_scatter || call_.kind == scatter) && part != rank) continue;
         if (call_.kind == exscan && rank == 0) {
-          require(std::ranges::none_of(plans_[0].steps, &Step::local_sink), "an exclusive scan writes on rank 0");
+          const auto writes = [](const Step& step) {
+            return step.local_sink() && step.local_sink()->buffer == Buffer::output;
+          };
+          require(std::ranges::none_of(plans_[0].steps, writes), "an exclusive scan writes on rank 0");
           continue;
         }
         if (call_.scans()) {  // whose fixed order pairs from the highest rank
@@ -155,7 +170,7 @@ class Symbols {
                                : call_.kind == alltoall                           ? original(part, rank)
                                : call_.kind == broadcast || call_.kind == scatter ? everyone[call_.root]
                                                                                   : everyone[part];
-        const Value found = values_[cell(rank, output, part)];
+        const Value found = values_[cell(rank, output, part, slice)];
         require(found.inputs == expected.inputs && !found.partial, "an output does not hold each of its inputs once");
         require(found.in_order || !(call_.ordered || call_.scans()), "ranks are combined out of their order");
         if (order == 0) order = found.order;
@@ -172,9 +187,21 @@ class Symbols {
     std::shared_ptr<const Clock> clock;
   };
 
-  size_t cell(int rank, Place place, int part) const {
+  size_t cell(int rank, Place place, int part, int slice) const {
     const Buffer buffer = call_.in_place && place.buffer == Buffer::input ? Buffer::output : place.buffer;
-    return (3 * static_cast<size_t>(rank) + static_cast<size_t>(buffer)) * parts_ + part;
+    const size_t index = starts_[rank] + static_cast<size_t>(buffer) * parts_ + part;
+    require(part >= 0 && (buffer == Buffer::scratch ? index < starts_[rank + 1] : part < parts_),
+            "a step is outside the buffer");
+    return index * slices_ + slice;
+  }
+
+  // For each slice of each part that a step handles, gives `visit` a function that finds its cell in a place.
+  template <class Visit>
+  void for_cells(const Step& step, Visit visit) const {
+    for (int part = 0; part < step.parts.count; ++part)
+      for (int slice = 0; slice < slices_; ++slice)
+        if (step.slice < 0 || step.slice == slice)
+          visit([&](int rank, Place place) { return cell(rank, place, step.parts_in(place).first + part, slice); });
   }
 
   // A lent range is read as late as its receiver's step; a placed one is written as early as its sender's.
@@ -187,27 +214,28 @@ class Symbols {
     (*now)[rank] = index;
     clocks_[rank] = now;
     const Clock& writer = step.placeable ? *messages_[ports.in.at(0)].clock : *now;
-    for (int part = step.parts.first; part < step.parts.end(); ++part) {
+    for_cells(step, [&](auto cell_in) {
       if (const Place* sink = step.local_sink()) {
-        auto& earlier = accesses_[cell(rank, *sink, part)];
+        auto& earlier = accesses_[cell_in(rank, *sink)];
         for (const Wiring::End access : earlier) require(writer[access.rank] >= access.step, "a race on a buffer");
         earlier = {{rank, index}};
       }
       for (const Place& source : step.sources)
-        if (!source.remote()) accesses_[cell(rank, source, part)].push_back({rank, index});
-      if (step.offerable)
-        require(values_[cell(rank, *step.home(), part)].inputs == original(rank, part).inputs,
-                "a result is offered before it exists");
+        if (!source.remote()) accesses_[cell_in(rank, source)].push_back({rank, index});
+      if (step.offerable) require(!written_[cell_in(rank, *step.home())], "a result is offered before it exists");
+      if (step.local_sink()) written_[cell_in(rank, *step.local_sink())] = true;
       for (const int out : step.lendable ? ports.out : std::vector<int>())
-        accesses_[cell(rank, *step.home(), part)].push_back(wiring_.transfers[out].to);
-    }
+        accesses_[cell_in(rank, *step.home())].push_back(wiring_.transfers[out].to);
+    });
   }
 
   const std::vector<Plan>& plans_;
   const Call& call_;
   const Wiring& wiring_;
-  int size_, parts_;
+  int size_, parts_, slices_;
   bool races_;
+  std::vector<size_t> starts_;  // of each rank's parts: of its input, its output and its scratch
+  std::vector<bool> written_;
   std::vector<Value> values_;
   std::vector<Message> messages_;
   std::vector<std::shared_ptr<const Clock>> clocks_;
@@ -218,18 +246,26 @@ class Symbols {
 
 std::string check(const std::vector<Plan>& plans, const Call& call, bool canonical) try {
   const Wiring wiring(plans);
-  for (const auto& [from, to] : wiring.transfers)
-    require(plans[from.rank].steps[from.step].parts == plans[to.rank].steps[to.step].parts ||
-                call.kind == Collective::alltoall,
-            "the ends of a transfer name different parts");
+  for (const auto& [from, to] : wiring.transfers) {
+    const Step &send = plans[from.rank].steps[from.step], &receive = plans[to.rank].steps[to.step];
+    require(send.parts.count == receive.parts.count && send.slice == receive.slice,
+            "the ends of a transfer differ in size");
+  }
   Symbols symbols(plans, call, wiring);
   run(wiring, 1, 1, [&](int rank, int step) { symbols.step(rank, step); });
-  symbols.check_results(canonical);
+  for (int slice = 0; slice < plans[0].cut.slices; ++slice) symbols.check_results(canonical, slice);
   // Steps only ever enable each other, so what finishes with the least freedom finishes with more.
   if (wiring.transfers.size() < 200'000) run(wiring, 3, 1, [](int, int) {}), run(wiring, 3, 2, [](int, int) {});
   return "";
 } catch (const std::exception& error) {
   return error.what();
+}
+
+uint64_t order_of(const std::vector<Plan>& plans, const Call& call, int rank, int part) {
+  const Wiring wiring(plans);
+  Symbols symbols(plans, call, wiring);
+  run(wiring, 1, 1, [&](int rank, int step) { symbols.step(rank, step); });
+  return symbols.order_of(rank, part);
 }
 
 }  // namespace checker

@@ -21,11 +21,11 @@ Cluster cluster_of(int size, int hosts = 0, LinkCost link = Costs().verbs) {
   std::vector<Locality> localities(hosts && size % 2 ? size : 0);
   for (uint64_t key = size; Locality & locality : localities)
     for (int32_t& label : locality) label = static_cast<int32_t>(support::scramble(++key) % (2 + size % 3));
-  return {labels, Costs().shm, link, 1 << 20, localities};
+  return {labels, Costs().shm, link, {1 << 20}, localities};
 }
 
 std::vector<Plan> plans_of(const Algorithm& algorithm, const Call& call, const Cluster& cluster, int radix = 2) {
-  const Choice choice{&algorithm, radix, cluster.chunk, algorithm.estimate({call, cluster, radix})};
+  const Choice choice = fit(algorithm, {call, cluster, radix});
   std::vector<Plan> plans;
   plans.reserve(cluster.size);
   for (int rank = 0; rank < cluster.size; ++rank) plans.push_back(make_plan(choice, call, cluster, rank));
@@ -55,11 +55,19 @@ int prove_all(int size, int variant, bool (*wanted)(const Algorithm&)) {
   return proved;
 }
 
+bool works_on_one_host(const Algorithm& algorithm) {
+  static const Cluster host({0, 0, 0, 0}, {}, {}, {1 << 20}, {{0}, {0}, {1}, {1}});
+  return algorithm.estimate({{.kind = algorithm.kind}, host, 2}).possible;
+}
+
 TEST(Checker, ProvesEveryAlgorithmUpTo64Ranks) {
   for (int size = 1; size <= 64 && !HasFailure(); ++size) {
     for (int variant = 0; variant < 4; ++variant) {
-      const int proved = prove_all(size, variant, [](const Algorithm&) { return true; });
-      EXPECT_GE(proved + (size < 16 ? 5 : 0), std::ssize(all_algorithms()) - 1) << size;
+      // Those for hosts have random layouts of their own, so a large size gives them one variant.
+      const bool all = size <= 16 || variant == size % 4;
+      const int proved = all ? prove_all(size, variant, [](const Algorithm&) { return true; })
+                             : prove_all(size, variant, works_on_one_host);
+      EXPECT_GE(proved, size < 16 || !all ? 26 : std::ssize(all_algorithms()) - 1) << size;
     }
   }
 }
@@ -72,7 +80,8 @@ bool quadratic(const Algorithm& algorithm) {
 // scripts/test runs it, and make check does not.
 TEST(Checker, DISABLED_ProvesLogarithmicAlgorithmsPast1000Ranks) {
   for (const int size : {1001, 1025, 1536})
-    EXPECT_GT(prove_all(size, size % 4, [](const Algorithm& one) { return !quadratic(one); }), 15);
+    EXPECT_GT(prove_all(size, size % 4, [](const Algorithm& one) { return !quadratic(one) && works_on_one_host(one); }),
+              15);
 }
 
 // Likewise, with a million messages each.
@@ -196,10 +205,10 @@ TEST(Model, ThePipelinedBroadcastTakesNearlyTheLeastRounds) {
     const int q = ceil_log(size);
     const Cluster cluster = cluster_of(size, 0, {1, 1, 0, 0});
     for (const int pieces : {30 * q, 120 * q}) {
-      const Call call{.count = pieces * cluster.chunk, .kind = Collective::broadcast, .in_place = true};
+      const Call call{.count = pieces * cluster.chunks.local, .kind = Collective::broadcast, .in_place = true};
       const Algorithm* circulant = find_algorithm(call.kind, "circulant");
       const double rounds =
-          replay({circulant, 2, cluster.chunk, circulant->estimate({call, cluster, 2})}, call, cluster, 8);
+          replay({circulant, 2, cluster.chunks.local, circulant->estimate({call, cluster, 2}), 8}, call, cluster);
       EXPECT_GE(rounds, pieces - 1 + q) << size;
       EXPECT_LE(rounds, pieces + (size < 9 || size == 64 ? 2 : 5) * q) << size;
     }

@@ -77,12 +77,12 @@ void show_plan(const Question& question) {
   for (int rank = 0; rank < question.ranks; ++rank)
     labels[rank] = static_cast<int>(int64_t{rank} * hosts / question.ranks);
   const plan::Costs costs = load_tuning(settings.tuning);
-  const size_t chunk = default_chunk(cache_sizes().level2, (question.ranks + hosts - 1) / hosts,
-                                     hosts == 1 ? 0
-                                     : tcp      ? kTcpChunk
-                                                : kVerbsChunk);
+  const plan::Chunks chunks = default_chunks(cache_sizes().level2, (question.ranks + hosts - 1) / hosts,
+                                             hosts == 1 ? 0
+                                             : tcp      ? kTcpChunk
+                                                        : kVerbsChunk);
   const plan::Cluster cluster(labels, costs.shm, tcp ? costs.tcp : costs.verbs,
-                              settings.chunk ? settings.chunk : chunk);
+                              settings.chunk ? plan::Chunks{settings.chunk} : chunks);
 
   const plan::Choice choice = choose(call, cluster, settings.preferences);
   const auto line = [](const plan::Choice& one) {
@@ -93,7 +93,7 @@ void show_plan(const Question& question) {
   std::printf("%s of %s on %d ranks over %s, in chunks of %s. Times are modelled.\nChosen:\n", *name,
               size_text(call.count * call.width()).c_str(), question.ranks,
               hosts == 1 ? "shm" : text(hosts < question.ranks ? "shm and " : "", tcp ? "tcp" : "verbs").c_str(),
-              size_text(choice.chunk).c_str());
+              size_text(choice.chunk * choice.estimate.cut.slices).c_str());
   line(choice);
   std::puts("Others:");
   for (const plan::Algorithm& algorithm : plan::all_algorithms()) {

@@ -299,7 +299,7 @@ void share_segment(Rounds& rounds, Job& job, Descriptor file, shm::Courier couri
     std::vector<int> ranks = ranks_sharing_memory(job);
     if (ranks.size() == 1) return;
     if (!file) file = courier.take(ranks[0], shm::Courier::Goods::segment);
-    job.segment = std::make_shared<shm::Segment>(std::move(file), std::move(ranks), job.roster.rank, job.chunk,
+    job.segment = std::make_shared<shm::Segment>(std::move(file), std::move(ranks), job.roster.rank, job.chunks.local,
                                                  std::move(courier));
   });
   rounds.unless_failed(rounds.gather_status(Ready{}));
@@ -331,14 +331,15 @@ void share_machine(Job& job, const std::vector<Profile>& profiles) {
 
 }  // namespace
 
-size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit) {
-  if (ranks_sharing_memory < 2 && remote_limit) return remote_limit;
+plan::Chunks default_chunks(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit) {
+  constexpr size_t kMostSlices = 8;
+  if (ranks_sharing_memory < 2 && remote_limit) return {remote_limit};
   // The slots in flight should take half of a core's own cache. A rank has one for each of its peers, so they shrink as
   // the host fills.
   size_t chunk = std::bit_floor(std::clamp<size_t>(level2_cache / 8, 16 << 10, 64 << 10));
   if (remote_limit) chunk = std::min<size_t>(remote_limit, 64 << 10);
   while (chunk > 8 << 10 && chunk * ranks_sharing_memory > 1 << 20) chunk /= 2;
-  return chunk;
+  return {chunk, std::max(chunk, std::min(remote_limit, kMostSlices * chunk))};
 }
 
 plan::Cluster Job::cluster(const std::vector<int>& members) const {
@@ -348,7 +349,11 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
     labels.push_back(hosts[member]);
     if (!localities.empty()) bound.push_back(localities[member]);
   }
-  return {labels, costs.shm, between_hosts == TransportChoice::verbs ? costs.verbs : costs.tcp, chunk, bound};
+  const bool verbs = between_hosts == TransportChoice::verbs;
+  plan::Cluster cluster(labels, costs.shm, verbs ? costs.verbs : costs.tcp, chunks, bound);
+  if (!verbs) cluster.timed = measured.value_or(costs.tcp);
+  cluster.crowded = sharing.any_crowded;
+  return cluster;
 }
 
 Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log, std::optional<Error> trouble) {
@@ -423,9 +428,9 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   if (megabits && tuned.verbs.per_byte < 0) job.costs.verbs.per_byte = 8e-6 / megabits;
   const size_t remote_limit = one_host ? 0 : weakest->verbs_payload ? weakest->verbs_payload : kTcpChunk;
   const size_t level2 = std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache;
-  job.chunk = settings.chunk ? settings.chunk : default_chunk(level2, sharing, remote_limit);
-  if (weakest->verbs_payload && job.chunk > remote_limit) job.chunk = std::bit_floor(remote_limit);
-  if (weakest->verbs_payload) job.pins = promise_links(size, job.chunk);
+  job.chunks = settings.chunk ? plan::Chunks{settings.chunk} : default_chunks(level2, sharing, remote_limit);
+  if (weakest->verbs_payload && job.chunks.remote > remote_limit) job.chunks = {std::bit_floor(remote_limit)};
+  if (weakest->verbs_payload) job.pins = promise_links(size, job.chunks.remote);
   share_machine(job, profiles);
   if (sharing > 1) share_segment(rounds, job, std::move(segment), std::move(courier));
   if (machines.size() > 1 && job.between_hosts == TransportChoice::tcp) {

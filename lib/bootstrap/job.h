@@ -29,7 +29,7 @@ struct Job {
   // Of TCP between machines, as timed at the start: the same on every rank, but not in every run. Unset on one machine,
   // with verbs, if the tuning file gives TCP's bandwidth, and if the timing failed.
   std::optional<plan::LinkCost> measured;
-  size_t chunk = 0;
+  plan::Chunks chunks;
   size_t cache_share = 0;  // of the last-level cache, for this rank
   Sharing sharing;
 
@@ -40,9 +40,8 @@ struct Job {
 // Collective. `trouble` is an error that this rank has already met: it fails every rank, and none is left waiting.
 Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log, std::optional<Error> trouble);
 
-// The most bytes in a message, unless TUTTI_CHUNK says otherwise. A limit of 0 stands for a transport that is not in
-// use.
-size_t default_chunk(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit);
+// Unless TUTTI_CHUNK says otherwise. A limit of 0 stands for a transport that is not in use.
+plan::Chunks default_chunks(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit);
 inline constexpr size_t kTcpChunk = 512 << 10;
 
 }  // namespace tutti::core

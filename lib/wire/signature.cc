@@ -42,6 +42,11 @@ Signature Signature::of(const plan::Call& call, size_t count) {
           static_cast<uint16_t>(fields | (call.varied ? kVaried : 0))};
 }
 
+void Signature::add_counts(std::span<const size_t> counts) {
+  const std::string_view bytes(reinterpret_cast<const char*>(counts.data()), counts.size_bytes());
+  shape |= uint64_t{std::hash<std::string_view>()(bytes)} << kRootShift;
+}
+
 Signature Signature::without_own_count() const { return {call & kVaried ? shape & ~count_mask(call) : shape, call}; }
 
 size_t Signature::count() const { return (shape & kMostElements) >> size_bits(call); }

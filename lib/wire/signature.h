@@ -1,6 +1,7 @@
 // What two ranks' calls must have in common, small enough to ride in every header.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "collectives/call.h"
@@ -14,6 +15,8 @@ struct Signature {
   uint16_t call = 0;   // kind, type, op, and whether it is a v form
 
   static Signature of(const plan::Call& call, size_t count);
+  // For a v form that has no root: tells it from one with other counts.
+  void add_counts(std::span<const size_t> counts);
   bool operator==(const Signature&) const = default;
   // Each transfer of a v form has its own count, which is no part of the call's signature.
   Signature without_own_count() const;

@@ -102,7 +102,7 @@ TEST_P(OnFakeLinks, OverlappingCallsEndWithTheRightResults) {
     std::vector<plan::Locality> localities(size);
     for (plan::Locality& locality : localities)
       std::ranges::generate(locality, [&] { return static_cast<int32_t>(job.random() % 2); });
-    const plan::Cluster cluster(std::vector<int>(size), costs.shm, costs.verbs, kChunk, localities);
+    const plan::Cluster cluster(std::vector<int>(size), costs.shm, costs.verbs, {kChunk}, localities);
     std::vector<Case> cases(kCalls);
     std::ranges::generate(cases, [&] { return random_case(job.random, size); });
 

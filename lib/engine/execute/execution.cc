@@ -174,7 +174,7 @@ template <bool kBulk>
 [[gnu::always_inline]] inline void Execution::begin() {
   begun_ = true;
   if (untidy_ && schedule_.scratch_bytes) {
-    scratch_ = scratch_pool_.borrow(schedule_.scratch_bytes * schedule_.depth);
+    scratch_ = scratch_pool_.borrow(schedule_.scratch_bytes);
     bases_[2] = scratch_.data();
   }
   if constexpr (!kBulk) return session_.open<false>(buffer(0), buffer(1));

@@ -116,7 +116,7 @@ void Stream::mismatch(const std::string& where, const Signature* mine, int peer,
       std::pair(group->rank_of(peer), text(group->describe(peer), " called ", theirs.describe()))};
   std::ranges::sort(calls);
   group->fail({TUTTI_ERR_MISMATCH, text("ranks differ in ", where, ": ", calls[0].second, ", but ", calls[1].second,
-                                        mine && *mine == theirs ? " with other counts" : "")});
+                                        mine && mine->describe() == theirs.describe() ? " with other counts" : "")});
 }
 
 }  // namespace tutti::core

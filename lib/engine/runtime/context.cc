@@ -16,7 +16,7 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       schedules(network, this->trace.get()),
       requests(lock, groups),
       driver(lock, requests, network, *this, this->hooks, {this->job.sharing.crowded, this->job.sharing.rationed}),
-      linker(mesh, this->job.roster, routes, network, this->job.chunk, log),
+      linker(mesh, this->job.roster, routes, network, this->job.chunks.remote, log),
       failures(mesh, groups, network, log),
       inquiry(mesh, groups, network, failures, this->settings.stall_warning, log),
       shrink(mesh, peers, failures, this->settings.stall_warning, log) {}

@@ -39,8 +39,9 @@ Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Setti
               .has_cards = context->job.pins != nullptr,
               .warns = log.level >= (world->rank() == 0 ? Level::warn : Level::info)});
   if (world->rank() == 0 && log.level >= Level::info)
-    log.info(world->size(), " ranks, ", context->job.cluster(world->members).hosts, " hosts, ",
-             context->routes.name(world->size() - 1), " to the last rank, chunks of ", size_text(context->job.chunk));
+    log.info(world->size(), " ranks, ", context->job.cluster(world->members).host_count(), " hosts, ",
+             context->routes.name(world->size() - 1), " to the last rank, chunks of ",
+             size_text(context->job.chunks.local));
   return world;
 }
 

@@ -82,7 +82,8 @@ bool SendRequest::send_envelope() {
   if (!peer.for_turn.turn_of(*this)) return false;
   EagerBudget& budget = peer.budget(Traffic::messages);
   const size_t bytes = arguments_.bytes;
-  const bool small = bytes <= context.job.chunk && bytes < peer.traits.direct_from && on_gpu_.plain();
+  const size_t chunk = peer.traits.maps ? context.job.chunks.local : context.job.chunks.remote;
+  const bool small = bytes <= chunk && bytes < peer.traits.direct_from && on_gpu_.plain();
   const bool whole = small && (budget.affords(bytes) || (context.inbox.drain(peer), budget.affords(bytes)));
   std::byte* room = peer.link->reserve(whole ? bytes : sizeof(Announcement), nullptr);
   if (!room) return false;

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <map>
+#include <numeric>
 
 #include "lib/base/error.h"
 #include "lib/engine/peers/filler.h"
@@ -47,18 +48,21 @@ Form form_of(const Step& step) {
 // Gives each step its bytes, and each transfer its peer and its pace.
 class Binder {
  public:
-  Binder(Schedule& schedule, const Placement& placement, plan::Plan plan, size_t chunk)
+  Binder(Schedule& schedule, const Placement& placement, plan::Plan plan, const plan::Choice& choice)
       : schedule_(schedule),
         transfers_(schedule.transfers),
         call_(schedule.call),
         placement_(placement),
         plan_(std::move(plan)),
-        layout_(call_, plan_.cut, chunk, schedule.all_segments[0], schedule.all_segments[1]) {}
+        layout_(call_, plan_.cut, choice.chunk, schedule.all_segments[0], schedule.all_segments[1], plan_.slots),
+        window_(choice.window),
+        pooled_(choice.estimate.pools) {}
 
   void bind() {
     // So that an exchange with a few neighbours links only those. Inquiry finds ends that differ about an empty part.
-    if (transfers_.signature.sparse())
-      std::erase_if(plan_.steps, [&](const plan::Step& step) { return layout_.extent(step).total() == 0; });
+    std::erase_if(plan_.steps, [&](const plan::Step& step) {
+      return transfers_.signature.sparse() ? layout_.extent(step).total() == 0 : layout_.idle(step);
+    });
     survey();
     schedule_.steps.reserve(plan_.steps.size());
     for (const plan::Step& step : plan_.steps) add_step(step);
@@ -66,7 +70,11 @@ class Binder {
     schedule_.spins = placement_.crowded ? 1 : kSpins;
     for (Transfers::With& contact : transfers_.contacts) pace(contact);
     transfers_.bulk |= schedule_.blocks > 1;
+    constexpr size_t kMostScratch = 32 << 20;
+    if (window_) schedule_.depth = window_;
     schedule_.depth = std::bit_ceil(std::min(schedule_.depth, schedule_.blocks));
+    while (schedule_.depth > 2 && schedule_.depth * scratch_stride_ > kMostScratch) schedule_.depth /= 2;
+    schedule_.scratch_bytes += (schedule_.depth - 1) * scratch_stride_;
   }
 
  private:
@@ -84,7 +92,6 @@ class Binder {
 
   // Finds the peers, and the parts that pass through scratch.
   void survey() {
-    int scratch_end = 0;
     for (const plan::Step& step : plan_.steps) {
       schedule_.most_operands = std::max(schedule_.most_operands, step.sources.size());
       for (const auto* places : {&step.sources, &step.sinks}) {
@@ -94,8 +101,9 @@ class Binder {
             (places == &step.sinks ? contact.sends : contact.receives) = true;
           }
           if (place.buffer != plan::Buffer::scratch) continue;
-          first_scratch_ = std::min(first_scratch_, step.parts.first);
-          scratch_end = std::max(scratch_end, step.parts.end());
+          const plan::Parts parts = step.parts_in(place);
+          scratch_parts_.resize(std::max<size_t>(scratch_parts_.size(), parts.end() + 1));
+          std::fill_n(scratch_parts_.begin() + parts.first, parts.count, 1);
         }
       }
     }
@@ -104,18 +112,24 @@ class Binder {
       contact.index = transfers_.contacts.size();
       transfers_.contacts.push_back({member});
     }
-    if (scratch_end)
-      schedule_.scratch_bytes =
-          ((scratch_end - first_scratch_) * layout_.part() * call_.partial_width() + 63) / 64 * 64;
+    if (scratch_parts_.empty()) return;
+    std::exclusive_scan(scratch_parts_.begin(), scratch_parts_.end(), scratch_parts_.begin(), 0);
+    const size_t elements = packs() ? plan_.slots.back() : scratch_parts_.back() * layout_.part();
+    schedule_.scratch_bytes = (elements * call_.partial_width() + 63) / 64 * 64;
+    scratch_stride_ = packs() ? 0 : schedule_.scratch_bytes;
   }
 
+  bool packs() const { return !plan_.slots.empty(); }
   size_t width(plan::Place place) const { return place.partial ? call_.partial_width() : call_.width(); }
 
   Local local(const plan::Step& step, plan::Place place) const {
-    if (place.buffer == plan::Buffer::scratch)
-      return {place.buffer, (step.parts.first - first_scratch_) * layout_.part() * call_.partial_width(),
-              schedule_.scratch_bytes};
-    const plan::Extent extent = layout_.extent(step.parts, place.buffer);
+    if (place.buffer == plan::Buffer::scratch) {
+      const int first = step.parts_in(place).first;
+      const size_t start = packs() ? plan_.slots[first] : scratch_parts_[first] * layout_.part();
+      return {place.buffer, start * call_.partial_width() + layout_.extent(step).skipped * width(place),
+              scratch_stride_};
+    }
+    const plan::Extent extent = layout_.extent(step, place);
     return {place.buffer, extent.start * call_.width(), extent.stride * call_.width()};
   }
 
@@ -130,14 +144,15 @@ class Binder {
     std::vector<uint32_t>& numbered = sends ? contact.sends : contact.receives;
     transfer.number = numbered.size();
     numbered.push_back(all.size());
-    transfer.shape = (call_.varied ? Signature::of(call_, extent.total()) : transfers_.signature).shape;
-    transfer.credits = 2 * traits.depth;
+    transfer.shape = transfers_.signature.shape;
+    if (call_.varied) transfer.shape |= Signature::of(call_, layout_.unsliced_total(step)).shape;
+    transfer.credits = 2 * std::max(traits.depth, traits.grows ? window_ : 0);
     if (bytes > transfers_.max_payload) transfer.fragment = transfers_.max_payload;
     transfer.large = !transfer.fragment && transfer.total() >= traits.direct_from;
     transfers_.bulk |= transfer.large || transfer.fragment;
 
     const bool whole_part = call_.segmented() ? step.parts.count == 1 : extent.total() == call_.count;
-    if (!sends && step.placeable && whole_part && !call_.reduces())
+    if (!sends && step.placeable && whole_part && step.slice < 0 && !pooled_ && !call_.reduces())
       transfer.slot = {local(step, plan::output).offset,
                        call_.segmented() && holds_all_parts(call_.kind, plan::Buffer::output) ? step.parts.first : 0,
                        step.read_again || step.sinks.size() > 1};
@@ -147,7 +162,7 @@ class Binder {
       transfer.lendable = sends && step.lendable;
       transfer.offerable = sends && step.offerable;
       transfer.placeable = !sends && step.placeable;
-      transfer.attachable = traits.maps && worth_attaching(contacts_[member], transfer);
+      transfer.attachable = traits.maps && !pooled_ && worth_attaching(contacts_[member], transfer);
       transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
       // Only finished data has a place waiting for it.
       transfer.awaits_grant = transfer.lendable && !traits.maps &&
@@ -226,6 +241,7 @@ class Binder {
   void pace(Transfers::With& contact) {
     const LinkTraits& traits = placement_.traits(contact.rank);
     if (!traits.maps) schedule_.spins = 1;
+    if (!traits.maps && !traits.grows) window_ = std::min(window_, traits.depth);
     // Blocks that run ahead must not take the room that earlier ones need.
     const auto share = static_cast<unsigned>(std::bit_floor(traits.pool / transfers_.contacts.size()));
     schedule_.depth = std::max(schedule_.depth, std::min(traits.depth, share));
@@ -251,9 +267,12 @@ class Binder {
   const Placement& placement_;
   plan::Plan plan_;
   const plan::Layout layout_;
+  unsigned window_;
+  const bool pooled_;  // so a part's receiver may have no place for it in the caller's memory
   const Caches caches_ = cache_sizes();
-  std::map<int, Known> contacts_;  // by rank in the job
-  int first_scratch_ = INT32_MAX;
+  std::map<int, Known> contacts_;   // by rank in the job
+  std::vector<int> scratch_parts_;  // how many are used below each
+  size_t scratch_stride_ = 0;       // between blocks
 };
 
 }  // namespace
@@ -261,6 +280,7 @@ class Binder {
 Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan::Segments& out,
                    const Placement& placement)
     : call(call), all_segments{in, out} {
+  using enum plan::Collective;
   const plan::Cluster& cluster = placement.cluster;
   if (call.count > kMostElements || (call.segmented() && call.count > kMostElements / cluster.size))
     fail(TUTTI_ERR_ARGUMENT, "the count ", call.count, " is too large: a buffer holds at most 2^40 - 1 elements");
@@ -271,11 +291,18 @@ Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan:
         buffer_elements(call, segments(buffer), buffer, placement.rank, cluster.size) * call.width();
   transfers.signature = Signature::of(call, call.count);
   transfers.traffic = call.kind == plan::Collective::message ? Traffic::messages : Traffic::collectives;
-  transfers.max_payload = cluster.chunk;
+  transfers.max_payload = cluster.chunks.local;
+  transfers.spills_early = cluster.networked();
 
-  const plan::Choice choice = choose(call, cluster, placement.preferences);
+  // Across hosts the counts steer the plan, so ranks that differ in any of them must find out.
+  std::span<const size_t> counts;
+  if (call.varied && cluster.networked() && (call.kind == allgather || call.kind == reduce_scatter)) {
+    counts = (call.kind == allgather ? out : in).counts;
+    transfers.signature.add_counts(counts);
+  }
+  const plan::Choice choice = choose(call, cluster, placement.preferences, counts);
   algorithm = choice.algorithm->name;
-  Binder(*this, placement, make_plan(choice, call, cluster, placement.rank), choice.chunk).bind();
+  Binder(*this, placement, make_plan(choice, call, cluster, placement.rank, counts), choice).bind();
 }
 
 }  // namespace tutti::core

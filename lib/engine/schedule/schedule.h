@@ -81,7 +81,7 @@ struct Schedule {
   uint32_t depth = 1;        // blocks in flight: a power of two
   uint32_t burst = 1;        // blocks that one step handles before the next has its turn
   unsigned spins = 1;        // looks at a link that are worth making in a row
-  size_t scratch_bytes = 0;  // for each block in flight
+  size_t scratch_bytes = 0;  // for all the blocks in flight
   size_t most_operands = 0;
   std::array<plan::Segments, 2> all_segments;
 };

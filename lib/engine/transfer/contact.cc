@@ -35,6 +35,10 @@ bool Contact::park() {
   return true;
 }
 
+void Contact::make_room(bool moved) {
+  if (std::exchange(awaited_, false) && !moved && peer.traits.maps && peer.link->congested()) peer.spill();
+}
+
 void Contact::stop() {
   peer.for_room.leave(for_room_);
   delivery.cut_short(peer);

@@ -95,6 +95,7 @@ class Contact {
   // Both give false, for the convenience of a step that cannot go on.
   bool await() {
     call.awaited = this;
+    awaited_ = true;
     return false;
   }
   bool await_room() {
@@ -103,6 +104,8 @@ class Contact {
   }
   // After each turn: queues for room if the turn lacked it. True if it did.
   bool park();
+  // After a turn: if that waited for the peer, whose link is short of room, copies out what this rank holds of it.
+  void make_room(bool moved);
   // After a failure: leaves the peer's queues to other calls.
   void stop();
   void close();
@@ -122,7 +125,7 @@ class Contact {
   EagerBudget& budget_;
   size_t advanced_ = 0;  // charged, and to be restored on hearing
   const bool answers_;
-  bool heard_ = false, requested_ = false, exposed_ = false, lacks_room_ = false;
+  bool heard_ = false, requested_ = false, exposed_ = false, lacks_room_ = false, awaited_ = false;
   Node<Task> for_room_;
 };
 

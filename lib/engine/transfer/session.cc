@@ -135,13 +135,16 @@ void Session::flush(bool moved) {
 void Session::park(bool moved) {
   call_.moves += moved;
   call_.enlist();
-  if (!std::exchange(call_.changed, false) && !queued_) return;
-  queued_ = false;
-  for (Contact& contact : contacts_) {
-    queued_ |= contact.park();
-    if (contact.peer.link->issued() != contact.peer.link->settled()) contact.peer.mark_busy();
+  if (std::exchange(call_.changed, false) || queued_) {
+    queued_ = false;
+    for (Contact& contact : contacts_) {
+      queued_ |= contact.park();
+      if (contact.peer.link->issued() != contact.peer.link->settled()) contact.peer.mark_busy();
+    }
+    for (Receive& receive : receives_) receive.park();
   }
-  for (Receive& receive : receives_) receive.park();
+  if (plan_.spills_early && plan_.bulk)
+    for (Contact& contact : contacts_) contact.make_room(moved);
 }
 
 bool Session::await_delivery() {

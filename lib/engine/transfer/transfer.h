@@ -62,6 +62,7 @@ struct Transfers {
   size_t max_payload = 0;
   bool bulk = false;             // else every transfer is one staged block
   bool tries_attaching = false;  // else all that are attachable are attached
+  bool spills_early = false;     // its blocks in flight can be more than shared memory has room for
   bool must_settle = false;      // a link may be unfinished when the sends are
 };
 
