@@ -1,5 +1,8 @@
-// Prints the modelled times of docs/algorithms.md: Tutti's real plans, replayed, against the lower bound and against
-// the textbook costs of three classic algorithms. Usage: bench/model [RANKS...]
+// Prints the modelled times of docs/algorithms.md, by replaying Tutti's real plans.
+//
+//   bench/model [RANKS...]             allreduce with a rank on each host, against the bound and three classic
+//   algorithms bench/model --hosts MBIT BYTES RANKS_OF_A_HOST...   every call on TCP at that rate, against the wire's
+//   time
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -9,11 +12,31 @@
 
 using namespace tutti::plan;
 
-int main(int argc, char** argv) {
-  constexpr size_t kChunk = 64 << 10;
-  std::vector<int> sizes{6, 64, 100, 1000, 4096};
-  if (argc > 1) sizes.clear();
-  for (int i = 1; i < argc; ++i) sizes.push_back(std::clamp(std::atoi(argv[i]), 2, 1 << 16));
+namespace {
+
+constexpr size_t kChunk = 64 << 10;
+
+void print_every_call(double megabits, size_t bytes, const std::vector<int>& hosts) {
+  using enum Collective;
+  std::vector<int> labels;
+  for (int host = 0; const int ranks : hosts) labels.insert(labels.end(), ranks, host++);
+  Cluster cluster(labels, Costs().shm, Costs().tcp, {kChunk, 8 * kChunk});
+  cluster.timed = cluster.remote;
+  cluster.timed->per_byte = 8e-6 / megabits;
+  std::puts("| Call | Chosen | Lanes | Block | Modelled ms | ÷ the wire's |\n|---|---|---|---|---|---|");
+  for (const Collective kind :
+       {allreduce, broadcast, reduce, scan, allgather, reduce_scatter, alltoall, gather, scatter}) {
+    Call call{.kind = kind, .dtype = TUTTI_FLOAT32, .in_place = kind == broadcast};
+    call.count = std::max<size_t>(1, bytes / sizeof(float) / (call.segmented() ? labels.size() : 1));
+    const Choice choice = choose(call, cluster, {});
+    const double time = replay(choice, call, cluster);
+    std::printf("| %s | `%s` | %d | %zu KiB | %.2f | %.2f |\n", name(kind), choice.algorithm->name,
+                choice.estimate.cut.lanes, choice.chunk * choice.estimate.cut.slices >> 10, time * 1e3,
+                time / (least_bytes(call, cluster) * cluster.timed->per_byte));
+  }
+}
+
+void print_allreduce(const std::vector<int>& sizes) {
   const LinkCost link = Costs().verbs;
   std::puts(
       "| Ranks | Bytes | Chosen | Modelled µs | ÷ bound | Recursive doubling | Rabenseifner | Ring "
@@ -40,4 +63,16 @@ int main(int argc, char** argv) {
       std::fflush(stdout);
     }
   }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const bool hosts = argc > 1 && argv[1] == std::string_view("--hosts");
+  std::vector<int> numbers;
+  for (int i = hosts ? 4 : 1; i < argc; ++i) numbers.push_back(std::clamp(std::atoi(argv[i]), hosts ? 1 : 2, 1 << 16));
+  if (!hosts) return print_allreduce(argc > 1 ? numbers : std::vector{6, 64, 100, 1000, 4096}), 0;
+  if (numbers.size() < 2 || !(std::atof(argv[2]) > 0))
+    return std::fputs("usage: bench/model --hosts MBIT BYTES RANKS_OF_A_HOST RANKS_OF_A_HOST...\n", stderr), 2;
+  print_every_call(std::atof(argv[2]), std::strtoull(argv[3], nullptr, 10), numbers);
 }
