@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from hosts import Hosts
 from job import HANG
+from networks import PROBE, SLOW, Switches
 from slurm import PROGRAMS, slurm_on
 
 HERE = Path(__file__).resolve().parent
@@ -220,3 +221,28 @@ def test_torchrun(cluster: Cluster) -> None:
         by_srun = cluster.start(f"{slurm} srun -N 2 --mpi=pmix sh -c '{torchrun(29500, '$SLURM_PROCID')}'")
         check_sums(finish(by_srun), "sum sum")
         check_sums("".join(finish(agent) for agent in by_hand), "sum sum")
+
+
+def preloaded(switches: Switches, folder: Path, mpi_interface: str, settings: str = "") -> str:
+    """Runs plain_mpi.c on two hosts."""
+    need("mpirun.openmpi", "mpicc.openmpi")
+    subprocess.run(["mpicc.openmpi", HERE / "plain_mpi.c", "-o", folder / "plain"], check=True, timeout=HANG)
+    mpirun = f"timeout -k 2 {HANG - 5} mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent on-host --bind-to none"
+    mpirun += f" --mca pml ob1 --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include {mpi_interface} -H h0,h1 -np 2"
+    tutti_run = Path("tutti-run").resolve()
+    return switches.run(f"{mpirun} env TUTTI_LOG=info {settings} {tutti_run} {folder}/plain </dev/null 2>&1")
+
+
+def test_the_preload_takes_the_fast_network_as_mpi_does(tmp_path: Path) -> None:
+    with Switches(2, SLOW, "unshaped") as switches:
+        switches.run(*(f"ip -n {host} route add default via 10.77.0.254" for host in ("h0", "h1")))
+        output = preloaded(switches, tmp_path, "eth1")
+        assert "hosts is eth1 at " in output and "2 collectives handled" in output
+        assert switches.sent("eth0") < PROBE
+
+
+def test_the_preload_leaves_a_job_to_an_mpi_with_more_bandwidth(tmp_path: Path) -> None:
+    with Switches(2, SLOW, "unshaped") as switches:
+        output = preloaded(switches, tmp_path, "eth1", "TUTTI_INTERFACE=eth0")
+        assert "leaving this job to MPI" in output and "0 collectives handled, 2 passed" in output
+        assert switches.sent("eth0") < PROBE

@@ -54,7 +54,7 @@ Transport& JobRoutes::transport(int rank, unsigned option) {
   if (const auto open = transports_.find(choice); open != transports_.end()) return *open->second;
   return *(transports_[choice] = choice == TransportChoice::shm ? make_shm_transport(*job_.segment, counters_)
                                  : choice == TransportChoice::tcp
-                                     ? make_tcp_transport(counters_)
+                                     ? make_tcp_transport(counters_, job_.rails)
                                      : make_verbs_transport(verbs_, job_.pins, log_, counters_));
 }
 
