@@ -109,8 +109,11 @@ std::vector<Interface> list_interfaces(const IpAddress& first) {
   } catch (const Error&) {  // a sandbox may forbid it, and the job can do with the address that it has
   }
   std::vector<Interface> found{{.name = {'?'}, .address = first.with_port(0), .prefix = 128}};
-  for (const ListedAddress& one : all)
-    if (one.address.family == first.family && one.address.bytes == first.bytes) found[0] = describe_interface(one);
+  for (const ListedAddress& one : all) {
+    if (one.address.family != first.family || one.address.bytes != first.bytes) continue;
+    found[0] = describe_interface(one);
+    if (is_tunnel(one)) return found;
+  }
   for (const ListedAddress& one : all) {
     const auto has_it = [&](const Interface& earlier) { return earlier.holds(one.address); };
     if (found.size() < kMostListed && one.flags & IFF_RUNNING && !(one.flags & IFF_LOOPBACK) &&

@@ -34,7 +34,7 @@ struct Interface {
 };
 
 // The one with this address, and then the others that might join this host to others: one for each subnet, and no
-// tunnel, which would only share another's wire.
+// tunnel, which would only share another's wire. If the first is a tunnel it is alone, as it may be there to encrypt.
 std::vector<Interface> list_interfaces(const IpAddress& first);
 
 // The error lists the interfaces that exist.

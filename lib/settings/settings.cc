@@ -125,7 +125,7 @@ std::span<const Setting> all_settings() {
                 return store(s.transport, one_of(v, {"auto", "shm", "verbs", "tcp"}));
               },
               [](const Settings& s) { return text(kTransports.at(static_cast<size_t>(s.transport))); }},
-      Setting{"TUTTI_INTERFACE", "the name of a network interface", "one that reaches rank 0",
+      Setting{"TUTTI_INTERFACE", "the name of a network interface", "one that reaches rank 0; for data, the fastest",
               "Carries TCP data and the control plane between hosts.", any_text<&Settings::interface>},
       Setting{"TUTTI_HOST_ID", "any text", "none",
               "Ranks with different values count as different hosts, so that one machine can play several.",
