@@ -1,5 +1,5 @@
 // The machines form a ring, in which each dials the next on every network. So every machine is dialled once, and the
-// time does not grow with their number. Every other one then times a stream, which keeps a port to one.
+// time does not grow with their number. They then time streams in pairs.
 #include "lib/bootstrap/network_choice.h"
 
 #include <cmath>
@@ -25,11 +25,12 @@ std::vector<std::vector<Record>> gather_by_machine(Bootstrap& bootstrap, std::sp
   return records;
 }
 
-// Machines that share a kernel share its cores, and a stream needs one to itself.
+// No machine has two streams, as the requests for one would queue behind the other. Machines that share a kernel share
+// its cores, of which a stream needs two.
 bool times_a_stream(std::span<const NetworkMachine> machines, size_t own) {
   uint32_t streams = 0;
   for (size_t at = 0; at < own; at += 2) streams += machines[at].kernel == machines[own].kernel;
-  return own % 2 == 0 && streams < machines[own].cores;
+  return own % 2 == 0 && own + 1 < machines.size() && streams < std::max(machines[own].cores / 2, 1U);
 }
 
 class NetworkSurvey {
