@@ -116,9 +116,11 @@ std::string race_large_calls(tutti_comm* context, const std::vector<int>& sender
         sends ? host.Send(data.data(), count, host.byte, peer, 0, host.world)
               : host.Recv(data.data(), count, host.byte, peer, 0, host.world, host.no_status());
     };
-    by_tutti ? status = tutti_barrier(context) : host.Barrier(host.world);
-    if (to >= 0) move(false, 0), move(true, data.size());
-    return from < 0 ? 0 : seconds_for([&] { move(true, 0), move(false, data.size()); });
+    // The sender says that it is there, and the receiver's clock starts as it asks for the data.
+    if (to >= 0) move(true, 0), move(false, 0), move(true, data.size());
+    if (from < 0) return 0.0;
+    move(false, 0);
+    return seconds_for([&] { move(true, 0), move(false, data.size()); });
   };
   for (size_t bytes = kFirstBytes;; bytes *= bytes < kPastAnyBurst ? 2 : 4) {
     if (to >= 0 || from >= 0) data.resize(bytes / pairs);
