@@ -9,6 +9,6 @@ namespace tutti::core {
 inline constexpr LinkTraits kTcpTraits{"tcp", 8, 1, SIZE_MAX, false, true};
 
 // `counters` outlives the transport.
-std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails = {});
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails);
 
 }  // namespace tutti::core
