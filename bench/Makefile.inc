@@ -24,5 +24,5 @@ bench_heap_LDADD = libcore.la
 EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.py bench/comparison/contenders.py \
   bench/comparison/report.py bench/floor.cc bench/paired.c bench/two_builds.cc
 EXTRA_DIST += bench/across.c bench/comparison/across.py bench/comparison/across_report.py bench/comparison/cluster.py \
-  bench/torch_hosts.py
+  bench/torch_hosts.py bench/verbs_hosts.py
 EXTRA_DIST += bench/apps bench/beside_mpi.c bench/inputs/silicon.in bench/inputs/water.inp
