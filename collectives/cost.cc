@@ -51,8 +51,7 @@ bool has_subtrees(const Level& level) {
 
 size_t network_block(const LinkCost& link, size_t most) {
   constexpr double kOverheads = 32;
-  const double bytes =
-      std::max(kOverheads * link.overhead / link.per_byte, 4 * link.latency / link.per_byte / kMostBlocksInFlight);
+  const double bytes = std::max(kOverheads * link.overhead / link.per_byte, window_bytes(link) / kMostBlocksInFlight);
   if (!(bytes < static_cast<double>(most))) return most;
   return std::min(most, std::bit_ceil(std::max(static_cast<size_t>(bytes), kLeastChunk)));
 }
