@@ -19,7 +19,7 @@ dist_man_MANS = man/tutti-bench.1 man/tutti-info.1
 TESTS =
 CLEANFILES = $(EXTRA_PROGRAMS)
 # Not the folder of examples, as make dist would take the programs built there too.
-EXTRA_DIST = LICENSE README.md docs scripts \
+EXTRA_DIST = CHANGELOG.md LICENSE README.md docs scripts \
   examples/CMakeLists.txt examples/allreduce.c examples/job.slurm examples/overlap.cc
 DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 
