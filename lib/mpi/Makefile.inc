@@ -24,6 +24,7 @@ preload_sources = \
   lib/mpi/preload/progress.cc lib/mpi/preload/progress.h \
   lib/mpi/preload/report.cc lib/mpi/preload/report.h lib/mpi/preload/report_text.cc \
   lib/mpi/preload/requests.cc lib/mpi/preload/requests.h lib/mpi/preload/roll_call.cc lib/mpi/preload/roll_call.h \
+  lib/mpi/preload/small_parts.cc lib/mpi/preload/small_parts.h \
   lib/mpi/preload/session.cc lib/mpi/preload/tally.cc lib/mpi/preload/tally.h \
   lib/mpi/preload/user_op.cc lib/mpi/preload/user_op.h lib/mpi/preload/wrappers.cc lib/mpi/preload/wrappers.h \
   lib/base/error.cc lib/gpu/cuda_api.cc lib/settings/values.cc

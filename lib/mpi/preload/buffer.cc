@@ -96,4 +96,12 @@ void Buffer::unpack() const {
     (on_device_ ? unpack_by_mpi : preload::unpack)(parts_[part], base_, from_, counts_[part], data_ + offsets_[part]);
 }
 
+void Buffer::pack_part(int part, size_t bytes, char* packed) const {
+  if (bytes) (on_device(parts_[part], base_) ? pack_by_mpi : preload::pack)(parts_[part], base_, 0, bytes, packed);
+}
+
+void Buffer::unpack_part(int part, size_t bytes, const char* packed) const {
+  if (bytes) (on_device(parts_[part], base_) ? unpack_by_mpi : preload::unpack)(parts_[part], base_, 0, bytes, packed);
+}
+
 }  // namespace tutti::preload

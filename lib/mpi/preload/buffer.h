@@ -44,6 +44,7 @@ class Buffer {
 
   int parts() const { return static_cast<int>(parts_.size()); }
   size_t size(int part) const { return sizes_[part]; }
+  size_t capacity(int part) const { return parts_[part].size(); }  // whatever shorten() was told
   size_t longest() const { return longest_; }
   // A window that is shorter than this takes as long to pack as one that is not.
   size_t granule() const;
@@ -56,6 +57,9 @@ class Buffer {
   void open();
   void pack() const;
   void unpack() const;
+  // The start of one part, whatever is selected.
+  void pack_part(int part, size_t bytes, char* packed) const;
+  void unpack_part(int part, size_t bytes, const char* packed) const;
 
   char* data() const { return data_; }
   const size_t* counts() const { return counts_.data(); }

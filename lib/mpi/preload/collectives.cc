@@ -22,7 +22,7 @@ Reason run_blocking(const Call& call, Communicator& on) {
     if (const Reason reason = operation->prepare(call, on.rank, on.size); reason != Reason::none) return reason;
     ++on.handled;
     const InsideTutti inside;
-    operation->run(on.tutti);
+    operation->run(on.tutti, on.slots);
   }
   Sample sample = sample_of(call, Reason::none);
   sample.seconds = seconds;

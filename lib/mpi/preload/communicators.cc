@@ -47,6 +47,7 @@ Communicator& new_record(uint64_t label, Members members) {
   Communicator& record = registry.records.take();
   record.label = label;
   record.children = 0;
+  record.slots = {};
   record.members = std::move(members);
   record.users = 1;
   record.freed = false;

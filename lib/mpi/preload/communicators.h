@@ -12,7 +12,7 @@
 #include <memory>
 #include <vector>
 
-#include "lib/mpi/preload/host.h"
+#include "lib/mpi/preload/small_parts.h"
 
 namespace tutti::preload {
 
@@ -21,6 +21,7 @@ struct Communicator {
   tutti_comm* tutti = nullptr;    // from its first collective on
   int rank = 0, size = 0;
   uint64_t handled = 0;  // by all that this record has served
+  SlotHistory slots;
 
   uint64_t label = 0, children = 0;
   std::shared_ptr<const std::vector<int>> members;  // ranks in MPI_COMM_WORLD

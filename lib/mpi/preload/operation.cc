@@ -125,6 +125,7 @@ void Operation::clear() {
   in_.clear();
   out_.clear();
   short_part_.clear();
+  small_parts_.clear();
   user_op_.clear();
   operands_.trim();
 }
@@ -155,12 +156,18 @@ size_t Operation::block_size(tutti_comm* comm) {
   return std::max({kBlock / parts, kWholePart, static_cast<size_t>(least_block)});
 }
 
-void Operation::run(tutti_comm* comm) {
+void Operation::run(tutti_comm* comm, SlotHistory& history) {
   if (user_) {
     gather_operands(comm, nullptr);
     return finish();
   }
   place_short_part();
+  if (kind_ == Kind::alltoallv || kind_ == Kind::alltoallw) small_parts_.exchange(comm, history, in_, out_);
+  run_in_blocks(comm);
+  small_parts_.deliver(out_);
+}
+
+void Operation::run_in_blocks(tutti_comm* comm) {
   const size_t most = block_size(comm), longest = std::max(in_.longest(), out_.longest());
   // Between pairs, a part ends with a block that is not full, as its receiver may have room for more.
   const bool in_pairs = sized_in_pairs(kind_) && longest >= most;

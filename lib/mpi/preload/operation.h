@@ -4,7 +4,7 @@
 // the choice of calls nor a refusal depends on how one rank's data lies.
 #pragma once
 
-#include "lib/mpi/preload/buffer.h"
+#include "lib/mpi/preload/small_parts.h"
 #include "lib/mpi/preload/user_op.h"
 
 namespace tutti::preload {
@@ -20,7 +20,7 @@ class Operation {
   void clear();
 
   // Packs in blocks of bounded size.
-  void run(tutti_comm* comm);
+  void run(tutti_comm* comm, SlotHistory& history);
 
   // These pack whole buffers, as a later block would start out of order with the program's next call.
   tutti_request* start(tutti_comm* comm);
@@ -32,6 +32,7 @@ class Operation {
   void place_short_part();
   Reason choose_method(const Call& call);
   size_t block_size(tutti_comm* comm);
+  void run_in_blocks(tutti_comm* comm);
   void select(Window window);
   void step(tutti_comm* comm, tutti_request** request, bool more_follows);
   tutti_status issue(tutti_comm* comm, tutti_request** request);
@@ -44,6 +45,7 @@ class Operation {
   bool in_place_ = false;
   Buffer in_, out_;
   Buffer short_part_;  // the input of an allgather, if that does not fill its slot
+  SmallParts small_parts_;
 
   Method method_;
   size_t width_ = 1;  // of an element
