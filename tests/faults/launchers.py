@@ -198,6 +198,10 @@ def test_slurm_and_mpi(cluster: Cluster) -> None:
         for kind, compiler in ("pmix", "mpicc.openmpi"), ("pmi2", "mpicc.mpich"):
             for words in BESIDE_MPI:
                 check_sums(cluster.run(f"{slurm} srun {tasks} --mpi={kind} {cluster.program(compiler)} {words}"), words)
+        plain, tutti_run = cluster.folder / "plain", Path("tutti-run").resolve()
+        subprocess.run(["mpicc.mpich", HERE / "plain_mpi.c", "-o", plain], check=True, timeout=HANG)
+        output = cluster.run(f"{slurm} TUTTI_LOG=info srun -N 1 -n 2 --mpi=pmi2 {tutti_run} {plain} 2>&1")
+        assert "2 collectives handled" in output, output
         for launcher in "mpirun.openmpi --bind-to none", "mpiexec.mpich":
             check_sums(cluster.run(f"{slurm} salloc -Q {tasks} {launcher} -np 4 {program} sum"))
         # Each job's rank 0 waits while the other's starts.
