@@ -28,7 +28,8 @@ inline double window_bytes(const LinkCost& link) {
   constexpr double kPause = 2e-3;
   return (4 * link.latency + kPause) / link.per_byte;
 }
-inline constexpr double kFraming = 160;  // bytes of a message's headers and acknowledgement
+inline constexpr double kFraming = 160;          // bytes of a message's headers and acknowledgement
+inline constexpr size_t kMostScratch = 2 << 20;  // bytes that a pipeline across hosts aims at, as calls add up
 inline constexpr size_t kLeastChunk = 4096, kMostBlocksInFlight = 64;
 // The smallest block whose overhead is a few percent of its time on the wire. Larger ones only lengthen queues.
 size_t network_block(const LinkCost& link, size_t most);

@@ -70,7 +70,10 @@ Estimate pipeline(const Terms& t, Estimate estimate, const Traffic& traffic) {
     estimate.rounds += 2;
   }
   const double on_wire = traffic.bytes * t.remote.per_byte, fill = traffic.stages * on_wire + std::min(inside, on_wire);
-  const size_t block = t.pipeline_block(traffic.longest, fill, traffic.messages);
+  size_t block = t.pipeline_block(traffic.longest, fill, traffic.messages);
+  // A lane's partial results wait in scratch, unless an allreduce's output can hold them.
+  if (up && t.has_levels() && (!down || t.call.widens()))
+    block = std::min(block, std::max(std::bit_floor(kMostScratch / 4 * lanes / estimate.cut.parts), t.chunk));
   const double blocks = cut_into(t, estimate, std::min(block, traffic.most), traffic.longest);
   const double bytes = traffic.bytes * (1 + traffic.stages / blocks) / lanes;
   const double wire =
@@ -254,6 +257,7 @@ Estimate leader_prefixes(const Terms& t) {
 
 // A host's parts are reduced at once, and a round's parts go in two messages if they wrap.
 Estimate pooled_reduction(const Terms& t, bool one_round) {
+  if (t.call.partial_width() > t.cluster.chunks.local) return kImpossible;
   const int rounds = one_round ? 1 : ceil_log(t.h);
   const double widest = (one_round ? 1 : t.h / 2) * t.heaviest * t.widening;  // NOLINT(bugprone-integer-division)
   const double bytes = (t.h - 1) * t.heaviest * t.widening, read = t.cluster.hosts.largest * t.wide;
@@ -261,8 +265,7 @@ Estimate pooled_reduction(const Terms& t, bool one_round) {
       pooled(t, rounds, one_round ? t.h - 1 : rounds + 1, t.unpaced(bytes), pooling(t, read + t.wide, read + bytes));
   estimate.cut.slices = std::max(
       1, ceil_int(t.wide / as_double(t.cluster.chunks.local / t.call.partial_width() * t.call.partial_width())));
-  estimate.possible = parts_can_be_pooled(t, 16 * t.wide) && widest <= as_double(t.cluster.chunks.remote) &&
-                      t.call.partial_width() <= t.cluster.chunks.local;
+  estimate.possible = parts_can_be_pooled(t, 16 * t.wide) && widest <= as_double(t.cluster.chunks.remote);
   estimate.peers = one_round ? t.h - 1 : 0;
   estimate.canonical = estimate.ordered = one_round;
   return in_order_of_levels(t, estimate);

@@ -30,6 +30,14 @@ unsigned best_window(const Terms& t, const Choice& choice) {
   return std::bit_ceil(static_cast<unsigned>(std::clamp<double>(blocks, least, kMostBlocksInFlight)));
 }
 
+Choice fit(const Algorithm& algorithm, const Terms& t) {
+  Choice choice{&algorithm, t.k, 0, algorithm.estimate(t), 0, t.reproducible};
+  if (!choice.estimate.possible) return choice;
+  choice.chunk = choice.estimate.chunk ? choice.estimate.chunk : best_chunk(t, choice.estimate);
+  choice.window = best_window(t, choice);
+  return choice;
+}
+
 bool depends_on_order(const Call& call) {
   const bool exact = call.dtype <= TUTTI_UINT64 || call.dtype == TUTTI_BOOL;
   return call.reduces() && (!exact || call.op >= TUTTI_FIRST_USER_OP);
@@ -45,21 +53,24 @@ bool same_order(const Choice& a, const Choice& b) {
 // The algorithms that a call may use, each with each of its radices.
 class Candidates {
  public:
-  Candidates(Problem problem, const Preferences& preferences)
+  Candidates(const Problem& problem, const Preferences& preferences)
       : forced_(preferences.forced[static_cast<size_t>(problem.call.kind)]),
         // Where each part has one reader, logarithmic rounds send it several times, and no other way links fewer pairs.
         spares_links_(problem.cluster.networked() &&
                       (problem.call.reduces() || problem.call.kind == Collective::allgather)) {
+    constexpr size_t kUsual = 16;
     const Cluster& cluster = problem.cluster;
+    Terms terms(problem);
+    all_.reserve(kUsual);
     for (const Algorithm& algorithm : all_algorithms()) {
       if (algorithm.kind != problem.call.kind) continue;
       if (!algorithm.has_radix || preferences.radix) {
-        add(algorithm, problem, algorithm.has_radix ? preferences.radix : 2);
+        add(algorithm, terms, algorithm.has_radix ? preferences.radix : 2);
         continue;
       }
-      for (int radix = 2; radix <= std::clamp(cluster.size, 2, kMostRadix); ++radix) add(algorithm, problem, radix);
+      for (int radix = 2; radix <= std::clamp(cluster.size, 2, kMostRadix); ++radix) add(algorithm, terms, radix);
       if (!spares_links_ && problem.call.segmented() && cluster.host_count() > kMostRadix)
-        add(algorithm, problem, cluster.host_count());
+        add(algorithm, terms, cluster.host_count());
     }
   }
 
@@ -75,14 +86,13 @@ class Candidates {
   }
 
  private:
-  void add(const Algorithm& algorithm, Problem problem, int radix) {
-    problem.radix = radix;
-    const Choice choice = fit(algorithm, problem);
+  void add(const Algorithm& algorithm, Terms& t, int radix) {
+    t.k = radix;
+    const Choice choice = fit(algorithm, t);
     const Estimate& estimate = choice.estimate;
     // A message can be split only if it is one element.
-    const bool fits = estimate.cut.widest == 1 || estimate.cut.widest * problem.call.partial_width() <= choice.chunk;
-    if (estimate.possible && fits && (estimate.canonical || !problem.reproducible) &&
-        (estimate.ordered || !problem.call.ordered))
+    const bool fits = estimate.cut.widest == 1 || estimate.cut.widest * t.call.partial_width() <= choice.chunk;
+    if (estimate.possible && fits && (estimate.canonical || !t.reproducible) && (estimate.ordered || !t.call.ordered))
       all_.push_back(choice);
   }
 
@@ -112,14 +122,7 @@ const Algorithm* find_algorithm(Collective kind, std::string_view name) {
   return nullptr;
 }
 
-Choice fit(const Algorithm& algorithm, const Problem& problem) {
-  Choice choice{&algorithm, problem.radix, 0, algorithm.estimate(problem), 0, problem.reproducible};
-  if (!choice.estimate.possible) return choice;
-  const Terms terms(problem);
-  choice.chunk = choice.estimate.chunk ? choice.estimate.chunk : best_chunk(terms, choice.estimate);
-  choice.window = best_window(terms, choice);
-  return choice;
-}
+Choice fit(const Algorithm& algorithm, const Problem& problem) { return fit(algorithm, Terms(problem)); }
 
 Choice choose(const Call& call, const Cluster& cluster, const Preferences& preferences,
               std::span<const size_t> counts) {

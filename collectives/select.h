@@ -44,11 +44,13 @@ struct Estimate {
   int streams = 0;
 };
 
+struct Terms;
+
 struct Algorithm {
   Collective kind;
   const char* name;
   bool has_radix;
-  Estimate (*estimate)(const Problem&);
+  Estimate (*estimate)(const Terms&);
   void (*build)(Builder&, const Problem&, const Group&);
 };
 

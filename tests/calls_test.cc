@@ -370,6 +370,17 @@ TEST(AcrossHosts, EveryAlgorithmIsRightInLanesAndSlices) {
   }
 }
 
+// The count picks the algorithm, so rank 2 waits for a part that rank 3 has sent straight to the root.
+TEST(AcrossHosts, AShortPartThatChangesThePlanIsAMismatch) {
+  World(4, "TUTTI_STALL_WARNING=300ms;TUTTI_TIMEOUT=20s", on_hosts("aabb")).run([](tutti_comm* comm, int rank) {
+    constexpr size_t kCount = 30000;
+    std::vector<int> in(kCount), out(4 * kCount);
+    tutti_accept_short_parts(comm, nullptr);
+    tutti_gather(comm, in.data(), out.data(), rank == 2 ? 1 : kCount, TUTTI_INT32, 0);
+    EXPECT_EQ(tutti_barrier(comm), TUTTI_ERR_MISMATCH) << tutti_last_error();
+  });
+}
+
 TEST(SharedMemory, AllocatedBuffersAreReducedWithoutACopy) {
   World(3).run([](tutti_comm* comm, int /*rank*/) {
     for (const bool in_place : {false, true})

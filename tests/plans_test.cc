@@ -44,7 +44,7 @@ int prove_all(int size, int variant, bool (*wanted)(const Algorithm&)) {
               .dtype = variant / 2 ? TUTTI_FLOAT16 : TUTTI_FLOAT32,
               .in_place = variant % 2 || algorithm.kind == Collective::broadcast};
     const int radix = std::array{2, 3, 4, 8}.at(variant);
-    const Estimate estimate = algorithm.estimate({call, cluster, radix});
+    const Estimate estimate = fit(algorithm, {call, cluster, radix}).estimate;
     if (!estimate.possible) continue;
     call.ordered = call.reduces() && estimate.ordered;
     call.scaled = call.reduces() && (size + variant) % 3 == 0;
@@ -57,7 +57,7 @@ int prove_all(int size, int variant, bool (*wanted)(const Algorithm&)) {
 
 bool works_on_one_host(const Algorithm& algorithm) {
   static const Cluster host({0, 0, 0, 0}, {}, {}, {1 << 20}, {{0}, {0}, {1}, {1}});
-  return algorithm.estimate({{.kind = algorithm.kind}, host, 2}).possible;
+  return fit(algorithm, {{.kind = algorithm.kind}, host, 2}).estimate.possible;
 }
 
 TEST(Checker, ProvesEveryAlgorithmUpTo64Ranks) {
@@ -208,7 +208,7 @@ TEST(Model, ThePipelinedBroadcastTakesNearlyTheLeastRounds) {
       const Call call{.count = pieces * cluster.chunks.local, .kind = Collective::broadcast, .in_place = true};
       const Algorithm* circulant = find_algorithm(call.kind, "circulant");
       const double rounds =
-          replay({circulant, 2, cluster.chunks.local, circulant->estimate({call, cluster, 2}), 8}, call, cluster);
+          replay({circulant, 2, cluster.chunks.local, fit(*circulant, {call, cluster, 2}).estimate, 8}, call, cluster);
       EXPECT_GE(rounds, pieces - 1 + q) << size;
       EXPECT_LE(rounds, pieces + (size < 9 || size == 64 ? 2 : 5) * q) << size;
     }

@@ -152,7 +152,8 @@ void Inquiry::answer(int peer, const message::Inquiry& inquiry) {
     const Signature* mine = call ? &running : stream->recall(inquiry.number);
     if (mine && !stream->agree(*mine, peer, theirs))
       return stream->mismatch(CallId{inquiry.number}, mine, peer, theirs);
-    if (theirs.sparse()) say_if_no_more(peer, inquiry, *stream, call);
+    // Ranks whose counts differ may have chosen different algorithms.
+    if (theirs.sparse() || (mine && *mine != theirs)) say_if_no_more(peer, inquiry, *stream, call);
   }
 
   const Stall* stall = call ? fresh_blame(*call) : nullptr;

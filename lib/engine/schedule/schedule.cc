@@ -70,10 +70,10 @@ class Binder {
     schedule_.spins = placement_.crowded ? 1 : kSpins;
     for (Transfers::With& contact : transfers_.contacts) pace(contact);
     transfers_.bulk |= schedule_.blocks > 1;
-    constexpr size_t kMostScratch = 32 << 20;
     if (window_) schedule_.depth = window_;
     schedule_.depth = std::bit_ceil(std::min(schedule_.depth, schedule_.blocks));
-    while (schedule_.depth > 2 && schedule_.depth * scratch_stride_ > kMostScratch) schedule_.depth /= 2;
+    while (window_ && schedule_.depth > 2 && schedule_.depth * scratch_stride_ > plan::kMostScratch)
+      schedule_.depth /= 2;
     schedule_.scratch_bytes += (schedule_.depth - 1) * scratch_stride_;
   }
 
