@@ -41,9 +41,11 @@ struct Encoding {
     return hn::Or(hn::IfThenZeroElse(hn::Lt(p, q), x), hn::IfThenZeroElse(hn::Lt(q, p), y));
   }
 
+  // For 0, the NaN that the CPU gives for an invalid operation.
   template <class D, class V>
   static HWY_INLINE V quieted(D d, V nan) {
-    return hn::Or(nan, hn::Set(d, kInfinity | kQuiet));
+    const V sign = hn::IfThenElseZero(hn::Eq(nan, hn::Zero(d)), hn::Set(d, HWY_ARCH_X86 ? ~kMagnitude : 0));
+    return hn::Or(hn::Or(nan, sign), hn::Set(d, kInfinity | kQuiet));
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include <tutti/tutti.h>
 
+#include <cmath>
 #include <cstddef>
 
 namespace tutti::core {
@@ -41,5 +42,20 @@ void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hi
 Hints useful_hints();
 
 const char* vector_target();
+
+// Annex G of the C standard: a product (a + bi)(c + di) that has come out as two NaNs may really be infinite. It has no
+// call in it, since one would make a loop keep its vectors in memory.
+template <class T>
+[[gnu::always_inline]] inline void recover_infinities(T a, T b, T c, T d, T& real, T& imaginary) {
+  if (!std::isnan(real) || !std::isnan(imaginary)) return;
+  const bool first = std::isinf(a) || std::isinf(b), second = std::isinf(c) || std::isinf(d);
+  if (!first && !second && !std::isinf(a * c) && !std::isinf(b * d) && !std::isinf(a * d) && !std::isinf(b * c)) return;
+  const auto direction = [](T part, bool of_infinity) {
+    return of_infinity || std::isnan(part) ? std::copysign(std::isinf(part) ? T{1} : T{0}, part) : part;
+  };
+  a = direction(a, first), b = direction(b, first), c = direction(c, second), d = direction(d, second);
+  real = T{INFINITY} * (a * c - b * d);
+  imaginary = T{INFINITY} * (a * d + b * c);
+}
 
 }  // namespace tutti::core

@@ -7,6 +7,8 @@
 #define TUTTI_PAIRS_INL_H
 #endif
 
+#include <array>
+
 #include "lib/reduce/formats-inl.h"
 #include "lib/reduce/kernels.h"
 
@@ -24,8 +26,15 @@ struct ComplexProduct {
     real = hn::Sub(hn::Mul(a, c), hn::Mul(b, d));
     imaginary = hn::Add(hn::Mul(a, d), hn::Mul(b, c));
     if (HWY_LIKELY(hn::AllFalse(tag, hn::Or(hn::IsNaN(real), hn::IsNaN(imaginary))))) return;
-    real = settle(tag, real, a, b, c, d);
-    imaginary = settle(tag, imaginary, a, b, c, d);
+    std::array<std::array<T, hn::MaxLanes(Tag())>, 6> lanes{};
+    auto& [as, bs, cs, ds, reals, imaginaries] = lanes;
+    hn::StoreU(a, tag, as.data()), hn::StoreU(b, tag, bs.data());
+    hn::StoreU(c, tag, cs.data()), hn::StoreU(d, tag, ds.data());
+    hn::StoreU(real, tag, reals.data()), hn::StoreU(imaginary, tag, imaginaries.data());
+    for (size_t i = 0; i < hn::Lanes(tag); ++i)
+      recover_infinities(as[i], bs[i], cs[i], ds[i], reals[i], imaginaries[i]);
+    real = settle(tag, hn::LoadU(tag, reals.data()), a, b, c, d);
+    imaginary = settle(tag, hn::LoadU(tag, imaginaries.data()), a, b, c, d);
   }
 };
 

@@ -29,6 +29,26 @@ static void missing_value(void) {
   }
 }
 
+/* An invalid operation gives the CPU's own NaN, and a complex product keeps an infinity. */
+#define EXPECT_AS_IN_C(Real, type, complex_type)                                                \
+  do {                                                                                          \
+    const volatile Real infinity = INFINITY, zero = 0;                                          \
+    Real sum = rank == 0 ? infinity : rank == 1 ? -infinity : 1, product = rank ? 0 : infinity; \
+    Real parts[2] = {rank ? 1 : infinity, rank ? 0 : -infinity};                                \
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, type, MPI_SUM, WORLD);                                 \
+    MPI_Allreduce(MPI_IN_PLACE, &product, 1, type, MPI_PROD, WORLD);                            \
+    MPI_Allreduce(MPI_IN_PLACE, parts, 1, complex_type, MPI_PROD, WORLD);                       \
+    EXPECT(isnan(sum) && !signbit(sum) == !signbit(infinity - infinity));                       \
+    EXPECT(isnan(product) && !signbit(product) == !signbit(infinity * zero));                   \
+    EXPECT(parts[0] == infinity && parts[1] == -infinity);                                      \
+  } while (0)
+
+static void infinities(void) {
+  EXPECT_AS_IN_C(float, MPI_FLOAT, MPI_C_FLOAT_COMPLEX);
+  EXPECT_AS_IN_C(double, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX);
+  EXPECT_AS_IN_C(long double, MPI_LONG_DOUBLE, MPI_C_LONG_DOUBLE_COMPLEX);
+}
+
 #define EXPECT_A_TIE(Value, type)                                                     \
   for (int trial = 0; trial < 4; ++trial) {                                           \
     struct {                                                                          \
@@ -155,8 +175,8 @@ int main(int argc, char** argv) {
   static const struct {
     const char* name;
     void (*run)(void);
-  } kChecks[] = {CHECK(missing_value), CHECK(location_of_zeros), CHECK(rounding), CHECK(deep_type),
-                 CHECK(branched_type), CHECK(many_blocks),       {NULL, NULL}};
+  } kChecks[] = {CHECK(missing_value), CHECK(location_of_zeros), CHECK(rounding),   CHECK(deep_type),
+                 CHECK(branched_type), CHECK(many_blocks),       CHECK(infinities), {NULL, NULL}};
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &size);

@@ -12,7 +12,7 @@ def numbers(mpi):
 
 
 def test_every_mpi_keeps_its_arithmetic(mpi):
-    output = mpi.preloaded(numbers(mpi), "missing_value", "location_of_zeros", "rounding")
+    output = mpi.preloaded(numbers(mpi), "missing_value", "location_of_zeros", "rounding", "infinities")
     assert re.search(r"tutti: [1-9]\d* collectives handled, 0 passed", output)
 
 

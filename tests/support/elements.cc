@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <stdexcept>
 #include <tuple>
@@ -59,8 +60,16 @@ Element multiply_complex(Element x, Element y, tutti_dtype part) {
   const auto rounded = [&](double value) {
     return std::isnan(value) ? nan_of({x.first, x.second, y.first, y.second}, part) : from_double(value, part);
   };
-  return {rounded(times(x.first, y.first) - times(x.second, y.second)),
-          rounded(times(x.first, y.second) + times(x.second, y.first))};
+  const double real = times(x.first, y.first) - times(x.second, y.second),
+               imaginary = times(x.first, y.second) + times(x.second, y.first);
+  if (!std::isnan(real) || !std::isnan(imaginary)) return {rounded(real), rounded(imaginary)};
+  // The compiler's own product recovers infinities.
+  const auto product = [&]<class T>(T /*type*/) {
+    const auto value = [&](Element z) { return std::complex<T>(to_double(z.first, part), to_double(z.second, part)); };
+    return std::complex<double>(value(x) * value(y));
+  };
+  const std::complex<double> recovered = part == TUTTI_FLOAT32 ? product(0.0F) : product(0.0);
+  return {rounded(recovered.real()), rounded(recovered.imag())};
 }
 
 // The operand with a NaN, or else the extreme value, or else the lower index, or else the extreme bits.

@@ -99,6 +99,8 @@ uint64_t nan_of(const std::vector<uint64_t>& operands, tutti_dtype dtype, bool q
     if (!std::isnan(to_double(operand, dtype)) || operand % payloads < greatest % payloads) continue;
     greatest = operand % payloads == greatest % payloads ? greatest | operand : operand;
   }
+  if (const volatile double infinity = INFINITY; !greatest && std::signbit(infinity - infinity))
+    greatest = from_double(-0.0, dtype);
   return quiet ? greatest | from_double(NAN, dtype) : greatest;
 }
 
@@ -109,7 +111,11 @@ uint64_t reduce(std::vector<uint64_t> elements, tutti_dtype dtype, tutti_op op) 
   const bool single = dtype != TUTTI_FLOAT64;
   std::vector<double> values(elements.size());
   std::ranges::transform(elements, values.begin(), [&](uint64_t element) { return to_double(element, dtype); });
-  double result = pairwise(std::move(values), [&](double a, double b) { return combine_floats(a, b, op, single); });
+  double result = pairwise(std::move(values), [&](double a, double b) {
+    const double combined = combine_floats(a, b, op, single);
+    if (std::isnan(combined) && !std::isunordered(a, b)) elements.push_back(nan_of({}, dtype));
+    return combined;
+  });
   if (std::isnan(result)) return nan_of(elements, dtype, op != TUTTI_MIN && op != TUTTI_MAX);
   if (op == TUTTI_AVG) result /= static_cast<double>(elements.size());
   return from_double(single ? static_cast<float>(result) : result, dtype);

@@ -7,6 +7,8 @@
 #include <limits>
 #include <string>
 
+#include "lib/reduce/kernels.h"
+
 namespace tutti::preload {
 namespace {
 
@@ -58,7 +60,9 @@ long double greatest_nan(std::initializer_list<long double> operands, Bits also 
 }
 
 long double settled(long double result, std::initializer_list<long double> operands) {
-  return std::isnan(result) ? greatest_nan(operands, bits_of(std::numeric_limits<long double>::quiet_NaN())) : result;
+  const auto is_nan = [](long double value) { return std::isnan(value); };
+  if (!is_nan(result) || std::ranges::none_of(operands, is_nan)) return result;
+  return greatest_nan(operands, bits_of(std::numeric_limits<long double>::quiet_NaN()));
 }
 
 long double extreme(long double a, long double b, bool least) {
@@ -125,9 +129,9 @@ void wide_complex(Predefined& type) {
   });
   type.methods[prod] = own<WideComplex>([](const WideComplex& a, WideComplex& b) {
     const std::initializer_list<long double> parts{a.first, a.second, b.first, b.second};
-    const long double real_part = settled(a.first * b.first - a.second * b.second, parts);
-    b.second = settled(a.first * b.second + a.second * b.first, parts);
-    b.first = real_part;
+    long double real = a.first * b.first - a.second * b.second, imaginary = a.first * b.second + a.second * b.first;
+    core::recover_infinities(a.first, a.second, b.first, b.second, real, imaginary);
+    b = {settled(real, parts), settled(imaginary, parts)};
   });
 }
 
