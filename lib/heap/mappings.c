@@ -23,12 +23,20 @@ enum { kDontNeedLocked = 24, kGuardInstall = 102, kFixedNoReplace = 0x100000 };
 
 /* ---- Before and after the kernel's part. Each may run twice for one call. ---- */
 
+static bool is_locked(void* pages, size_t bytes) {
+  const int code = errno;
+  const bool locked = NEXT(syscall)(SYS_msync, pages, bytes, MS_INVALIDATE) != 0 && errno == EBUSY;
+  errno = code;
+  return locked;
+}
+
 /* True if that was all that the call had to do. */
 static bool before_madvise(void* pages, size_t bytes, int advice) {
   if (!is_ours(pages)) return false;
-  if (advice == MADV_DONTNEED || advice == MADV_FREE || advice == kDontNeedLocked)
-    return hooks.calls->discard(pages, bytes);
-  if (advice == MADV_REMOVE || advice == MADV_WIPEONFORK || advice == kGuardInstall)
+  const bool discards = advice == MADV_DONTNEED || advice == MADV_FREE || advice == kDontNeedLocked;
+  if (discards && !is_locked(pages, bytes)) return hooks.calls->discard(pages, bytes);
+  if (advice == MADV_DONTNEED || advice == MADV_FREE) return false; /* for the kernel to refuse */
+  if (discards || advice == MADV_REMOVE || advice == MADV_WIPEONFORK || advice == kGuardInstall)
     hooks.calls->make_anonymous(pages, bytes);
   return false;
 }

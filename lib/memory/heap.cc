@@ -86,7 +86,7 @@ class Heap::Lock {
       heap_.mutex_.lock();
       heap_.holder_.store(pthread_self(), std::memory_order_relaxed);
     }
-    if (heap_.lock_depth_++ == 0 && heap_.watch_ && heap_.watch_->has_changes()) heap_.apply_watched_changes();
+    if (heap_.lock_depth_++ == 0 && heap_.watch_ && heap_.watch_.load()->has_changes()) heap_.apply_watched_changes();
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
@@ -142,14 +142,19 @@ void Heap::turn_on() {
   std::string obstacle = heap_obstacle();
   const Arena arena = obstacle.empty() ? Arena::open() : Arena();
   if (obstacle.empty() && !arena) obstacle = "there is no shared memory";
-  if (static std::atomic<bool> said; !arena && job_warns && !said.exchange(true))
-    Log().warn("the heap stays off, so buffers are copied: ", obstacle);
   if (arena) start_tending();
-  PageWatch* const watch =
-      arena && !tried_watching_.exchange(true) ? PageWatch::start([] { ++region_table_version; }) : nullptr;
+  // Of threads that join at once, none may go on while the watch is being started.
+  if (const std::lock_guard starting(watch_start_); arena && !watch_)
+    watch_ = PageWatch::start([] { ++region_table_version; });
+  // A caller of tutti_heap_alloc knows what it gets, and a caller of malloc does not.
+  if (arena && preload_ && !watch_)
+    obstacle =
+        "it needs userfaultfd to see every change to its pages, which takes Linux 5.19, a container that allows "
+        "the call, and no other user of it in the process";
+  if (static std::atomic<bool> said; !obstacle.empty() && job_warns && !said.exchange(true))
+    Log().warn("the heap stays off, so buffers are copied: ", obstacle);
 
   const Lock lock(*this);
-  if (watch) watch_ = watch;
   if (arena && !atlas_) {
     void* const atlas = mmap(nullptr, kHeapGranules, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (atlas == MAP_FAILED) return;
@@ -159,7 +164,7 @@ void Heap::turn_on() {
   arena_ = arena;
   if (!preload_) return;
   __atomic_store_n(&preload_->atlas, atlas_.load(), __ATOMIC_RELEASE);
-  __atomic_store_n(&preload_->serves_from, arena ? kLeastBlock : SIZE_MAX, __ATOMIC_RELEASE);
+  __atomic_store_n(&preload_->serves_from, obstacle.empty() ? kLeastBlock : SIZE_MAX, __ATOMIC_RELEASE);
 }
 
 PagePool::Listener Heap::listener() {
@@ -337,7 +342,7 @@ void Heap::make_anonymous(Extent pages) noexcept { change_pages(pages, &HeapSegm
 void Heap::mark_replaced(Extent pages) noexcept { change_pages(pages, &HeapSegment::mark_replaced); }
 
 void Heap::apply_watched_changes() noexcept try {
-  for (const auto& [kind, all] : watch_->take_changes()) {
+  for (const auto& [kind, all] : watch_.load()->take_changes()) {
     forget_regions(all);
     for (const auto& [start, segment] : shared_.segments()) {
       const Extent pages = overlap(segment->pages(), all);
@@ -488,7 +493,8 @@ void Heap::after_fork(bool in_child) noexcept {
   ++region_table_version;
   arena_ = {};
   watch_ = nullptr;
-  tended_ = tried_watching_ = has_snapshots_ = false;
+  new (&watch_start_) std::mutex;
+  tended_ = has_snapshots_ = false;
   jobs_limit = kNoJob;
   jobs_ranks_on_host = 1;
   if (preload_) preload_->serves_from = SIZE_MAX;

@@ -117,8 +117,8 @@ class Heap {
   std::vector<std::shared_ptr<void>> retired_;              // to be destroyed once the lock is free
   unsigned colour_ = 0;
 
-  PageWatch* watch_ = nullptr;
-  std::atomic<bool> tried_watching_{false};
+  std::atomic<PageWatch*> watch_{nullptr};
+  std::mutex watch_start_;
   bool lost_track_ = false;  // of which pages are shared, so everything is copied
 
   Protections at_fork_;

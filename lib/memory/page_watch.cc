@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <bit>
@@ -21,7 +22,7 @@ namespace tutti::core {
 namespace {
 
 // Older headers lack these.
-constexpr int kUserModeOnly = 1, kDontNeedLocked = 24;
+constexpr int kUserModeOnly = 1, kDontNeedLocked = 24, kProcessMadvise = 440;
 constexpr uint64_t kProtectsSharedMemory = 1 << 12, kModeWriteProtect = 1 << 1;
 
 uint64_t inode_of(int fd) {
@@ -42,6 +43,11 @@ bool has_another_watcher() {
   return false;
 }
 
+bool discards(uint64_t advice) {
+  const auto asked = static_cast<int>(advice);
+  return asked == MADV_DONTNEED || asked == MADV_FREE || asked == kDontNeedLocked;
+}
+
 uffdio_range range_of_pages(Extent pages) { return {std::bit_cast<uint64_t>(pages.data()), pages.size()}; }
 Extent pages_between(uint64_t start, uint64_t end) { return {std::bit_cast<std::byte*>(start), end - start}; }
 
@@ -51,7 +57,8 @@ PageWatch::PageWatch(Descriptor events, void (*notify)())
     : events_(std::move(events)), inode_(inode_of(events_.get())), notify_(notify) {}
 
 PageWatch* PageWatch::start(void (*notify)()) try {
-  if (access("/proc/self/wchan", R_OK) != 0 || has_another_watcher()) return nullptr;
+  if (access("/proc/self/wchan", R_OK) != 0 || access("/proc/self/syscall", R_OK) != 0 || has_another_watcher())
+    return nullptr;
   Descriptor events([] { return static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly)); });
   uffdio_api api{
       UFFD_API, UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | kProtectsSharedMemory,
@@ -109,19 +116,23 @@ bool PageWatch::serve_waiting_threads() {
     if (!first_line(thread.path() / "wchan").starts_with("userfaultfd")) continue;
     found = true;
     long number = 0;
-    uint64_t start = 0, bytes = 0, advice = 0;
+    uint64_t a = 0, b = 0, c = 0, d = 0;
     std::ifstream call(thread.path() / "syscall");
     call.imbue(std::locale::classic());
-    call >> number >> std::hex >> start >> bytes >> advice;
-    const auto asked = static_cast<int>(advice);
-    if (!call || number != SYS_madvise || (asked != MADV_DONTNEED && asked != MADV_FREE && asked != kDontNeedLocked))
-      continue;
-    for (const auto& [address, one] : watched_) {
-      const Extent part = overlap(one.mapping, widened(pages_between(start, start + bytes), page_size()));
-      one.arena.give_back({one.offset + (part.data() - address), part.size()});
-    }
+    if (!(call >> number >> std::hex >> a >> b >> c >> d)) continue;
+    if (number == SYS_madvise && discards(c)) give_back(pages_between(a, a + b));
+    if (number != kProcessMadvise || !discards(d)) continue;
+    for (const iovec range : std::span(std::bit_cast<const iovec*>(b), c))
+      give_back({static_cast<std::byte*>(range.iov_base), range.iov_len});
   }
   return found;
+}
+
+void PageWatch::give_back(Extent memory) const {
+  for (const auto& [address, one] : watched_) {
+    const Extent part = overlap(one.mapping, widened(memory, page_size()));
+    one.arena.give_back({one.offset + (part.data() - address), part.size()});
+  }
 }
 
 void PageWatch::read_event() {

@@ -48,6 +48,7 @@ class PageWatch {
   PageWatch(Descriptor events, void (*notify)());
   void listen();
   bool serve_waiting_threads();
+  void give_back(Extent memory) const;
   void read_event();
 
   const Descriptor events_;

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 
@@ -22,6 +23,7 @@
 #include <set>
 #include <thread>
 
+#include "lib/memory/heap_hooks.h"
 #include "lib/memory/region.h"
 #include "lib/transport/verbs/budget.h"
 #include "tests/support/world.h"
@@ -33,9 +35,21 @@ using support::World;
 
 constexpr size_t kKiB = 1 << 10, kMiB = 1 << 20, kLimit = 256 * kMiB;
 
-// Two ranks on one host, which turn the heap on.
+bool kernel_can_watch() {
+  const tutti::core::Descriptor events([] { return static_cast<int>(syscall(SYS_userfaultfd, 1)); });
+  uffdio_api api{UFFD_API, 1 << 12, 0};  // write protection of shared memory
+  return ioctl(events.get(), UFFDIO_API, &api) == 0;
+}
+
+// Two ranks on one host, which turn the heap on. It is made to serve malloc even with no userfaultfd, as under
+// Valgrind.
 World& job() {
-  static auto* const world = new World(2, "TUTTI_HEAP_LIMIT=256M");
+  static auto* const world = [] {
+    auto* const made = new World(2, "TUTTI_HEAP_LIMIT=256M");
+    if (auto* preload = static_cast<HeapHooks*>(dlsym(RTLD_DEFAULT, TUTTI_HEAP_HOOKS)); preload && !kernel_can_watch())
+      preload->serves_from = 64 * kKiB;
+    return made;
+  }();
   return *world;
 }
 
@@ -147,11 +161,6 @@ Function* libcs_own(const char* name) {
 
 // Whether the kernel tells the heap what is done to these pages.
 bool watched(const void* data) { return mapping_of(data).find(" uw ") != std::string::npos; }
-bool kernel_can_watch() {
-  const tutti::core::Descriptor events([] { return static_cast<int>(syscall(SYS_userfaultfd, 1)); });
-  uffdio_api api{UFFD_API, 1 << 12, 0};  // write protection of shared memory
-  return ioctl(events.get(), UFFDIO_API, &api) == 0;
-}
 
 char* allocated(size_t bytes) {
   void* data = nullptr;
@@ -478,6 +487,15 @@ TEST_F(Malloc, CallocClearsPagesThatWereLocked) {
   EXPECT_TRUE(all_are(own(calloc(40, kMiB)).get(), 40 * kMiB, 0));
 }
 
+TEST_F(Malloc, LockedPagesAreNotDiscarded) {
+  const Block block = own(std::memset(valloc(kMiB), 1, kMiB));
+  ASSERT_EQ(mlock(block.get(), 8 * kKiB), 0);
+  EXPECT_EQ(madvise(block.get(), 8 * kKiB, MADV_DONTNEED), -1);
+  EXPECT_EQ(errno, EINVAL);
+  EXPECT_TRUE(all_are(block.get(), kMiB, 1));
+  munlock(block.get(), 8 * kKiB);
+}
+
 // UCX, under Open MPI and MPICH, keeps a buffer registered until its hooks in libc say that the pages have gone.
 TEST_F(Malloc, UcxHearsOfPagesThatGoBack) {
   void* const ucm = dlopen("libucs.so.0", RTLD_NOW);
@@ -729,6 +747,19 @@ TEST_F(Calls, BlocksBeyondTheLimitAreCopied) {
 }
 
 // ---- Calls that pass by libtutti-heap.so, as inline ones do. They come last, since the heap remembers them. ----
+
+TEST(Unhooked, PagesMayBeDiscardedByProcessMadvise) {
+  constexpr long kPidfdOpen = 434, kProcessMadvise = 440;
+  if (!kernel_can_watch()) GTEST_SKIP() << "userfaultfd cannot watch shared memory here";
+  auto* const block = static_cast<char*>(std::memset(tutti_heap_alloc(2 * kMiB), 1, 2 * kMiB));
+  char* const pages = block + -uintptr_t(block) % 4096;
+  const std::array<iovec, 2> ranges{{{pages, 8 * kKiB}, {pages + kMiB, 8 * kKiB}}};
+  const tutti::core::Descriptor self([] { return static_cast<int>(syscall(kPidfdOpen, getpid(), 0)); });
+  if (syscall(kProcessMadvise, self.get(), ranges.data(), ranges.size(), MADV_DONTNEED, 0) < 0)
+    GTEST_SKIP() << "process_madvise discards from Linux 6.13";
+  EXPECT_TRUE(all_are(pages, 8 * kKiB, 0) && all_are(pages + kMiB, 8 * kKiB, 0) && pages[8 * kKiB] == 1);
+  tutti_heap_free(block);
+}
 
 TEST(Unhooked, PagesMayBeDiscardedAndReplacedThroughLibcsOwnFunctions) {
   if (!kernel_can_watch()) GTEST_SKIP() << "userfaultfd cannot watch shared memory here";

@@ -1,6 +1,7 @@
 """The heap beside each MPI. The programs are in heap.c."""
 
 import re
+import subprocess
 
 import pytest
 from conftest import Jobs
@@ -31,10 +32,29 @@ def test_beside_the_hooks_of_ucx(open_mpi, hooks):
     with_heap(open_mpi, "heap_on", *CHANGES, UCX_MEM_MMAP_HOOK_MODE=hooks, **UCX)
 
 
+def test_beside_address_sanitizer(open_mpi):
+    program = open_mpi.program("heap.c", "-fsanitize=address", name="sanitized_heap")
+    output = open_mpi.preloaded("--heap", program, "heap_on", *CHANGES, ranks=2, ASAN_OPTIONS="detect_leaks=0")
+    assert re.search(r"tutti: [1-9]\d* collectives handled, 0 passed", output)
+
+
 def test_every_mpi_fits_in_limited_address_space(mpi, name):
     limit = (1450 << 20) + (3 << 30) * (name == "intel")  # whose own shared memory needs it
     output = with_heap(mpi, "heap_off", "takes_700_mib", before=("prlimit", f"--as={limit}"))
     assert re.search("the heap stays off.*ulimit -v", output)
+
+
+def test_stays_off_where_it_would_miss_an_inline_system_call(open_mpi):
+    shim = open_mpi.folder / "forbids.so"
+    source = """#include <dlfcn.h>
+        #include <sys/syscall.h>
+        long syscall(long number, long a, long b, long c, long d, long e, long f) {
+          return number == SYS_userfaultfd ? -1 : ((long (*)())dlsym(RTLD_NEXT, "syscall"))(number, a, b, c, d, e, f);
+        }"""
+    compiler = "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", shim
+    subprocess.run(compiler, input=source, text=True, check=True)
+    output = with_heap(open_mpi, "heap_off", "discards_raw", before=("env", f"LD_PRELOAD={shim}"))
+    assert re.search("the heap stays off.*userfaultfd", output)
 
 
 def test_stays_off_beside_an_unknown_registration_cache(tmp_path):
