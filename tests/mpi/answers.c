@@ -221,6 +221,24 @@ static void short_operand(void) {
   MPI_Barrier(WORLD);
 }
 
+/* Only one rank makes each call that has no data. */
+static void skipped_empty_calls(void) {
+  int in = 1, out = 0, none[kMostRanks] = {0};
+  for (int only = 0; only < size; ++only) {
+    if (rank == only) {
+      MPI_Bcast(&in, 0, MPI_INT, 0, WORLD);
+      MPI_Reduce(&in, &out, 0, MPI_INT, MPI_SUM, 0, WORLD);
+      MPI_Gather(&in, 0, MPI_INT, &out, 0, MPI_INT, 0, WORLD);
+      MPI_Scatter(&in, 0, MPI_INT, &out, 0, MPI_INT, 0, WORLD);
+      MPI_Allgather(&in, 0, MPI_INT, &out, 0, MPI_INT, WORLD);
+      MPI_Allgatherv(&in, 0, MPI_INT, &out, none, none, MPI_INT, WORLD);
+      MPI_Alltoall(&in, 0, MPI_INT, &out, 0, MPI_INT, WORLD);
+    }
+    MPI_Allreduce(&in, &out, 1, MPI_INT, MPI_SUM, WORLD);
+    EXPECT(out == size);
+  }
+}
+
 /* Rank 0 alone has arguments that are odd, and that MPI does not look at. */
 static void odd_arguments_on_one_rank(void) {
   int counts[kMostRanks] = {0}, starts[kMostRanks], all[kMostRanks] = {0};
@@ -402,6 +420,7 @@ int main(int argc, char** argv) {
                  CHECK(long_short_parts),
                  CHECK(long_parts),
                  CHECK(short_operand),
+                 CHECK(skipped_empty_calls),
                  CHECK(odd_arguments_on_one_rank),
                  CHECK(weak_symbols),
                  CHECK(freed_by_handle),

@@ -23,7 +23,7 @@ def test_every_mpi_gives_user_ops_whole_vectors(mpi, name):
 
 
 def test_every_mpi_leaves_alone_what_a_call_does_not_fill(mpi):
-    checks = "in_place_tail", "short_parts", "long_short_parts", "odd_arguments_on_one_rank"
+    checks = "in_place_tail", "short_parts", "long_short_parts", "odd_arguments_on_one_rank", "skipped_empty_calls"
     assert re.search(HANDLED + ", 0 passed", answers(mpi, *checks))
 
 

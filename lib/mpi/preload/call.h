@@ -25,6 +25,10 @@ inline constexpr std::array kKindNames{
 constexpr const char* name_of(Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 constexpr bool is_varied(Kind kind) { return kind >= Kind::allgatherv && kind <= Kind::alltoallw; }
 constexpr bool is_reduction(Kind kind) { return kind >= Kind::allreduce && kind <= Kind::reduce_scatter; }
+// With no data, the MPIs return from these at once, so a program works in which only some ranks make the call.
+constexpr bool may_be_skipped(Kind kind) {
+  return (kind >= Kind::bcast && kind <= Kind::allgatherv) || kind == Kind::reduce;
+}
 constexpr bool is_neighborhood(Kind kind) { return kind >= Kind::neighbor_allgather; }
 
 // How many parts a rank's input and output have: none, one, or one for each rank.

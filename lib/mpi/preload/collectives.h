@@ -33,6 +33,7 @@ template <Kind kKind>
   const bool in_place = host.is_in_place(call.in.data);
   if (op < 0 || (kKind == reduce && in_place && on.rank != call.root)) return kTakeLongWay;
   char *const out = call.out.data, *const in = in_place ? out : call.in.data;
+  if (may_be_skipped(kKind) && call.in.count == 0) return kTakeLongWay;
   if constexpr (kKind == reduce) return tutti_reduce(on.tutti, in, out, call.in.count, dtype, op, call.root);
   // In place, only the start of the buffer may be written.
   if (kKind == reduce_scatter_block && in == out) {
@@ -57,7 +58,7 @@ template <Kind kKind>
   const bool has_whole = kKind == allgather || kKind == alltoall || (kKind != bcast && on.rank == call.root);
   const bool in_place = host.is_in_place(own.data);
   const size_t bytes = plain_bytes(has_whole ? whole : own);
-  if (!goes_whole(bytes, kKind == bcast ? 1 : on.size)) return kTakeLongWay;
+  if (bytes == 0 || !goes_whole(bytes, kKind == bcast ? 1 : on.size)) return kTakeLongWay;
   if (has_whole ? host.is_in_place(whole.data) || (!in_place && (own.data == whole.data || plain_bytes(own) != bytes))
                 : in_place)
     return kTakeLongWay;

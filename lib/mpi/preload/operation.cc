@@ -157,6 +157,7 @@ size_t Operation::block_size(tutti_comm* comm) {
 }
 
 void Operation::run(tutti_comm* comm, SlotHistory& history) {
+  if (may_be_skipped(kind_) && !in_.longest() && !out_.longest()) return;
   if (user_) {
     gather_operands(comm, nullptr);
     return finish();
