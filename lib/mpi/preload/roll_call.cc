@@ -4,8 +4,13 @@
 // do, which no receive of a program matches. Elsewhere it is sent only once rank 0 has published a name.
 #include "lib/mpi/preload/roll_call.h"
 
+#include <link.h>
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -19,6 +24,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kHiddenGreeting = -2, kGreeting = 32749, kPromise = 32750, kVerdict = 32751;
+constexpr const char* kPort = "tutti";
 constexpr Seconds kLeastPatience{2};  // ranks do not leave MPI_Init at once
 constexpr Seconds kGrace{0.5};        // from finding the name to greeting
 
@@ -56,6 +62,51 @@ bool has_hidden_tags() {
          host.Iprobe(host.rank, kHiddenGreeting, host.world, &found, host.no_status()) == kSuccess;
 }
 
+// Slurm's pmi2 plugin has a name service, but MPICH's client of PMI 1 takes each of its answers for a failure. MPI is
+// not using their connection now, so the preload asks on it by itself.
+class SlurmNames {
+ public:
+  // Null unless MPI speaks PMI 1 to Slurm, and cannot publish.
+  static const SlurmNames* where_needed() {
+    static const SlurmNames names;
+    return names.socket_ < 0 ? nullptr : &names;
+  }
+
+  bool ask(const std::string& command, const std::string& service) const {
+    const std::string request = "cmd=" + command + " service=" + service + " port=" + kPort + "\n";
+    if (send(socket_, request.data(), request.size(), MSG_NOSIGNAL) != std::ssize(request)) return false;
+    std::string answer;
+    for (char next = 0; next != '\n';) {
+      const ssize_t got = recv(socket_, &next, 1, 0);
+      if (got == 0 || (got < 0 && errno != EINTR)) return false;
+      if (got > 0) answer += next;
+    }
+    return answer.find(" info=ok") != std::string::npos;
+  }
+
+ private:
+  SlurmNames() {
+    const char *socket = std::getenv("PMI_FD"), *job = std::getenv("PMI_JOBID");
+    if (!socket || !job || !std::getenv("SLURM_STEP_ID") || may_speak_pmi2()) return;
+    const std::string trial = "tutti-trial-" + std::to_string(host.rank) + "-" + job;
+    if (host.Publish_name(trial.c_str(), host.null_info, kPort) == kSuccess)
+      host.Unpublish_name(trial.c_str(), host.null_info, kPort);
+    else
+      socket_ = static_cast<int>(std::strtol(socket, nullptr, 10));
+  }
+
+  static bool may_speak_pmi2() {
+    for (const char* variable : {"PMI_VERSION", "MPIR_CVAR_PMI_VERSION", "MPICH_PMI_VERSION"})
+      if (const char* version = std::getenv(variable); version && *version != '1') return true;
+    const auto is_pmi2 = [](dl_phdr_info* library, size_t /*size*/, void* /*context*/) -> int {
+      return std::strstr(library->dlpi_name, "libpmi2") != nullptr;
+    };
+    return dl_iterate_phdr(is_pmi2, nullptr);
+  }
+
+  int socket_ = -1;
+};
+
 // A rank's entry in the launcher's name service, which may serve other jobs too.
 class Name {
  public:
@@ -63,15 +114,21 @@ class Name {
     for (const char* variable : {"PMIX_NAMESPACE", "PMI_JOBID"})
       if (const char* job = std::getenv(variable)) text_ += "-" + std::to_string(std::hash<std::string_view>{}(job));
   }
-  bool publish() const { return host.Publish_name(text_.c_str(), host.null_info, kPort) == kSuccess || found(); }
-  void unpublish() const { host.Unpublish_name(text_.c_str(), host.null_info, kPort); }
+  bool publish() const {
+    if (const auto* slurm = SlurmNames::where_needed()) return slurm->ask("publish_name", text_);
+    return host.Publish_name(text_.c_str(), host.null_info, kPort) == kSuccess || found();
+  }
+  void unpublish() const {
+    if (const auto* slurm = SlurmNames::where_needed()) return void(slurm->ask("unpublish_name", text_));
+    host.Unpublish_name(text_.c_str(), host.null_info, kPort);
+  }
   bool found() const {
+    if (const auto* slurm = SlurmNames::where_needed()) return slurm->ask("lookup_name", text_);
     std::array<char, 2048> port{};
     return host.Lookup_name(text_.c_str(), host.null_info, port.data()) == kSuccess;
   }
 
  private:
-  static constexpr const char* kPort = "tutti";
   std::string text_;
 };
 
