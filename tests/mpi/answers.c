@@ -239,6 +239,19 @@ static void skipped_empty_calls(void) {
   }
 }
 
+/* Rank 0 sends what rank 1 is waiting for only after many calls that rank 1 has yet to make. */
+static void far_ahead(void) {
+  const double start = MPI_Wtime();
+  for (int round = 0, in = 1, out = 0; round < 14; ++round) {
+    if (rank == 1) MPI_Recv(&out, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int call = 0; call < 1400; ++call) MPI_Reduce(&in, &out, 1, MPI_INT, MPI_SUM, 1, WORLD);
+    if (rank == 0) MPI_Send(&in, 1, MPI_INT, 1, 0, WORLD);
+    EXPECT(rank != 1 || out == size);
+    MPI_Barrier(WORLD);
+  }
+  EXPECT(MPI_Wtime() - start < 8);
+}
+
 /* Rank 0 alone has arguments that are odd, and that MPI does not look at. */
 static void odd_arguments_on_one_rank(void) {
   int counts[kMostRanks] = {0}, starts[kMostRanks], all[kMostRanks] = {0};
@@ -420,6 +433,7 @@ int main(int argc, char** argv) {
                  CHECK(long_short_parts),
                  CHECK(long_parts),
                  CHECK(short_operand),
+                 CHECK(far_ahead),
                  CHECK(skipped_empty_calls),
                  CHECK(odd_arguments_on_one_rank),
                  CHECK(weak_symbols),

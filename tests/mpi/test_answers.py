@@ -39,6 +39,10 @@ def test_a_long_part_is_blamed_on_its_own_call(open_mpi, call):
     assert re.findall(r"TUTTI_MPI_PASS=(\w+)", output) == [call] * 2 and "barrier" not in output
 
 
+def test_a_rank_that_waits_in_mpi_keeps_up_with_one_that_runs_ahead(open_mpi):
+    assert re.search(HANDLED, answers(open_mpi, "far_ahead", ranks=2))
+
+
 def test_a_short_operand_is_a_mismatch(open_mpi):
     assert "ranks differ in call #1" in answers(open_mpi, "short_operand", ranks=2, fails=True)
 

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 // Even with no request, a peer that runs ahead needs its link accepted and its early messages taken in.
 constexpr auto kSlowTick = 20ms, kFastTick = 1ms;
-constexpr int kFastTicks = 200, kTurnsPerTick = 8;
+constexpr int kFastTicks = 200, kTicksAfterRelief = 8, kTurnsPerTick = 8;
 
 struct Helper {
   tutti_comm* alone = nullptr;
@@ -30,6 +30,12 @@ void probe_tutti() {
   tutti_probe(helper.alone, 0, &peer);
 }
 
+uint64_t bytes_copied() {
+  uint64_t bytes = 0;
+  tutti_counter(helper.alone, "bytes_copied", &bytes);
+  return bytes;
+}
+
 void help() {
   for (std::unique_lock lock(helper.mutex); !helper.stopping;) {
     const bool fast = tutti_is_running() || helper.fast_ticks > 0;
@@ -38,7 +44,10 @@ void help() {
     if (Activity seen = Activity::recent;
         activity.compare_exchange_strong(seen, Activity::none) || seen == Activity::inside)
       continue;
+    const uint64_t before = bytes_copied();
     for (int turn = tutti_is_running() ? kTurnsPerTick : 1; turn > 0; --turn) probe_tutti();
+    // Early messages are copied out of a link that is full, so its sender is waiting.
+    if (bytes_copied() != before && helper.fast_ticks < kTicksAfterRelief) helper.fast_ticks = kTicksAfterRelief;
   }
 }
 
