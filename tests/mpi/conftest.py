@@ -21,6 +21,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("name", metafunc.config.getoption("mpi").split(","))
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "under(*names): the test applies only to these MPIs")
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        marker = item.get_closest_marker("under")
+        return not marker or item.callspec.params["name"] in marker.args
+
+    items[:] = filter(applies, items)
+
+
 class Jobs:
     build = BUILD
     run = BUILD / "tutti-run"

@@ -16,9 +16,8 @@ def answers(mpi, *checks, **options):
     return mpi.preloaded(mpi.program("answers.c"), *checks, **options)
 
 
-def test_every_mpi_gives_user_ops_whole_vectors(mpi, name):
-    if name == "intel":
-        pytest.skip("Intel MPI cuts the long vectors that are left to it")
+@pytest.mark.under("openmpi", "mpich", "openmpi5", "mpich5")  # Intel MPI cuts the long vectors that are left to it
+def test_every_mpi_gives_user_ops_whole_vectors(mpi):
     assert "48 collectives handled, 9 passed" in answers(mpi, "huge_element", "whole_vectors")
 
 
@@ -78,9 +77,8 @@ def test_every_mpi_without_a_name_service(mpi, name):
     assert "did not answer" not in output
 
 
+@pytest.mark.under("mpich", "openmpi5", "mpich5", "intel")  # Open MPI 4 has no fault tolerance
 def test_every_mpi_keeps_a_job_with_fault_tolerance(mpi, name):
-    if name == "openmpi":
-        pytest.skip("Open MPI 4 has no fault tolerance")
     if name == "openmpi5":
         output = mpi.launch("--with-ft", "ulfm", "-n", 2, mpi.run, mpi.program("answers.c"), "revoked")
     else:
@@ -96,10 +94,11 @@ def test_every_mpi_runs_a_c_program_with_address_sanitizer(mpi):
     assert re.search(HANDLED, mpi.launch("-n", 2, "env", preload, program, *QUICK, ASAN_OPTIONS=options))
 
 
-def test_every_mpi_under_valgrind(mpi, name):
+@pytest.mark.under("openmpi5")
+def test_every_mpi_under_valgrind(mpi):
     """MPI's libraries have faults of their own, so only those count that are in the preload or in what it calls."""
-    if name != "openmpi5" or not shutil.which("valgrind"):
-        pytest.skip("it needs valgrind, and runs with Open MPI 5 in the long tests")
+    if not shutil.which("valgrind"):
+        pytest.skip("there is no valgrind")
     checks = *QUICK, "in_place_tail", "short_parts", "whole_vectors", "many_requests"
     valgrind = "valgrind", "--log-file=valgrind.%p", "--num-callers=4", "--undef-value-errors=no"
     assert re.search(HANDLED, mpi.preloaded(*valgrind, mpi.program("answers.c"), *checks, ranks=2))

@@ -16,16 +16,14 @@ def test_every_mpi_keeps_its_arithmetic(mpi):
     assert re.search(r"tutti: [1-9]\d* collectives handled, 0 passed", output)
 
 
-def test_every_mpi_packs_a_type_that_is_too_intricate_to_read(mpi, name):
-    if name == "intel":
-        pytest.skip("Intel MPI 2021.17 corrupts its own memory on these types")
+@pytest.mark.under("openmpi", "mpich", "openmpi5", "mpich5")  # Intel MPI corrupts its own memory on these types
+def test_every_mpi_packs_a_type_that_is_too_intricate_to_read(mpi):
     output = mpi.preloaded(*CAPPED, numbers(mpi), "deep_type", "branched_type", "many_blocks", ranks=2)
     assert "9 collectives handled, 0 passed" in output
 
 
-def test_every_mpi_with_the_largest_types(mpi, name):
-    if name not in ("openmpi5", "mpich5"):
-        pytest.skip("it runs with Open MPI 5 and MPICH 5 in the long tests")
+@pytest.mark.under("openmpi5", "mpich5")
+def test_every_mpi_with_the_largest_types(mpi):
     job = *CAPPED, numbers(mpi), "many_blocks"
     outputs = mpi.launch("-n", 2, *job, BLOCKS="5000000"), mpi.preloaded(*job, ranks=2, BLOCKS="5000000")
     plain, tutti = (int(re.search(r"peak of (\d+)", output)[1]) for output in outputs)
