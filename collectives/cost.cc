@@ -50,7 +50,7 @@ bool has_subtrees(const Level& level) {
 }  // namespace
 
 size_t network_block(const LinkCost& link, size_t most) {
-  constexpr double kOverheads = 32;
+  constexpr double kOverheads = 24;
   const double bytes = std::max(kOverheads * link.overhead / link.per_byte, window_bytes(link) / kMostBlocksInFlight);
   if (!(bytes < static_cast<double>(most))) return most;
   return std::min(most, std::bit_ceil(std::max(static_cast<size_t>(bytes), kLeastChunk)));

@@ -15,13 +15,14 @@ int ceil_int(double value) { return static_cast<int>(std::min(std::ceil(value), 
 double as_double(size_t bytes) { return static_cast<double>(bytes); }
 
 // Enough for a host's own work to take a quarter of the wire's time, as long as each has a fair part of `bytes`. Where
-// ranks take turns on the cores all are wanted, since one with more work gets no more time than one that waits.
+// ranks take turns on the cores all are wanted, since one with more work gets no more time than one that waits; but
+// each lane makes a chain slower to fill.
 int lanes_of(const Terms& t, double bytes) {
   constexpr size_t kFairPart = 32 << 10;
   if (!t.cluster.networked()) return lanes_for(t.cluster, t.p);
   const LinkCost& local = t.cluster.local;
   const double work = t.cluster.hosts.largest * (local.per_byte + local.per_reduced_byte);
-  const bool all = t.cluster.crowded && t.call.kind != Collective::broadcast;
+  const bool all = t.cluster.crowded && t.call.kind != Collective::broadcast && t.call.kind != Collective::reduce;
   const double worth = bytes / as_double(std::min(2 * t.block, kFairPart));
   return lanes_for(t.cluster, std::max(1, ceil_int(all ? worth : std::min(worth, 4 * work / t.remote.per_byte))));
 }

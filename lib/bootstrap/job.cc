@@ -353,6 +353,8 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
   plan::Cluster cluster(labels, costs.shm, verbs ? costs.verbs : costs.tcp, chunks, bound);
   if (!verbs) cluster.timed = measured.value_or(costs.tcp);
   cluster.crowded = sharing.any_crowded;
+  // Where ranks take turns on a core, the work at a message's two ends does not overlap.
+  if (cluster.crowded && !verbs) cluster.timed->overhead = cluster.remote.overhead = plan::Costs{}.tcp.latency;
   return cluster;
 }
 
