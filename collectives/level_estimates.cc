@@ -290,7 +290,9 @@ Estimate pooled_pairs(const Terms& t) {
   double hops = 0;  // of the parts for all the other hosts
   for (int64_t unit = 1; unit < t.h; unit *= t.k)
     hops += static_cast<double>(t.h - t.h / (unit * t.k) * unit - std::min(t.h % (unit * t.k), unit));
-  const double bytes = hops / std::max(1, t.h - 1) * t.heaviest * (t.p - t.cluster.hosts.largest);
+  // Each of several rounds lasts as long as its heaviest pair of hosts may take.
+  const int ranks = t.cluster.hosts.largest;
+  const double bytes = t.heaviest * (t.k < t.h ? hops * ranks : t.p - ranks);
   const double copied = 2 * (items * t.part + bytes) / lanes;
   Estimate estimate = pooled(t, ceil_log(t.h, t.k), std::min<double>(children(t.h, t.k), std::ceil(hops / lanes)),
                              t.unpaced(bytes), pooling(t, copied) + items / lanes * kPerItem, lanes);

@@ -354,7 +354,7 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
   if (!verbs) cluster.timed = measured.value_or(costs.tcp);
   cluster.crowded = sharing.any_crowded;
   // Where ranks take turns on a core, the work at a message's two ends does not overlap.
-  if (cluster.crowded && !verbs) cluster.timed->overhead = cluster.remote.overhead = plan::Costs{}.tcp.latency;
+  if (cluster.crowded && !verbs) cluster.timed->overhead *= 2, cluster.remote.overhead *= 2;
   return cluster;
 }
 
