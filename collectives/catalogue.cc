@@ -20,9 +20,9 @@ using enum Collective;
 #define IN_LEVELS(call, ...)              \
   STEPS(Levels levels(plan, cluster, me); \
         levels.call([&](const Group& top, [[maybe_unused]] Share share) { __VA_ARGS__; }))
-#define POOLED_SCATTER(...)                                                                                  \
-  STEPS(Levels(plan, cluster, me).pooled_reduce_scatter(problem.counts, [&](const Group& top, Share share) { \
-    __VA_ARGS__;                                                                                             \
+#define POOLED_SCATTER(rotated, ...)                                                                                  \
+  STEPS(Levels(plan, cluster, me).pooled_reduce_scatter(problem.counts, rotated, [&](const Group& top, Share share) { \
+    __VA_ARGS__;                                                                                                      \
   }))
 #define RUNS (problem.reproducible ? cluster.subtrees : cluster.runs)
 
@@ -125,10 +125,10 @@ constexpr std::array kAlgorithms{
             STEPS(ring_reduce_scatter(plan, all, {}))},
   Algorithm{reduce_scatter, "pooled", false,
             ACROSS_HOSTS(pooled_reduction(t, true)),
-            POOLED_SCATTER(all_pairs_reduce_scatter(plan, top, top.size(), share))},
+            POOLED_SCATTER(false, all_pairs_reduce_scatter(plan, top, top.size(), share))},
   Algorithm{reduce_scatter, "pooled_circulant", false,
             ACROSS_HOSTS(pooled_reduction(t, false)),
-            POOLED_SCATTER(circulant_reduce_scatter(plan, top, share))},
+            POOLED_SCATTER(true, circulant_reduce_scatter(plan, top, share))},
   Algorithm{reduce_scatter, "host_pairs", false,
             ACROSS_HOSTS(host_pairs(t)),
             IN_LEVELS(reduce_scatter, all_pairs_reduce_scatter(plan, top, top.size(), share))},

@@ -30,8 +30,9 @@ void circulant_reduce_scatter(Builder& plan, const Group& group, Share share) {
   int folded = 0;  // parts below this are in the accumulator, and the others still where they began
   for (size_t round = skips.size() - 1; round > 0; --round) {
     const int skip = skips[round - 1], count = skips[round] - skip;
-    const int warm = std::clamp(folded - skip, 0, count);  // of those sent, how many come from the accumulator
     const Place sum = plan.accumulator(), mine = folded ? sum : share.own, result = skip == 1 ? share.result : sum;
+    // Of those sent, how many come from the accumulator.
+    const int warm = share.own == sum ? count : std::clamp(folded - skip, 0, count);
     const auto send = [&](int first, int parts, Place source) {
       for_runs(group, share, me + skip + first, parts, [&](Parts run) { plan.send(run, source, group.ahead(skip)); });
     };

@@ -256,14 +256,13 @@ Estimate leader_prefixes(const Terms& t) {
       .streams = t.cluster.most_runs};
 }
 
-// A host's parts are reduced at once, and a round's parts go in two messages if they wrap.
 Estimate pooled_reduction(const Terms& t, bool one_round) {
   if (t.call.partial_width() > t.cluster.chunks.local) return kImpossible;
   const int rounds = one_round ? 1 : ceil_log(t.h);
   const double widest = (one_round ? 1 : t.h / 2) * t.heaviest * t.widening;  // NOLINT(bugprone-integer-division)
   const double bytes = (t.h - 1) * t.heaviest * t.widening, read = t.cluster.hosts.largest * t.wide;
   Estimate estimate =
-      pooled(t, rounds, one_round ? t.h - 1 : rounds + 1, t.unpaced(bytes), pooling(t, read + t.wide, read + bytes));
+      pooled(t, rounds, one_round ? t.h - 1 : rounds, t.unpaced(bytes), pooling(t, read + t.wide, read + bytes));
   estimate.cut.slices = std::max(
       1, ceil_int(t.wide / as_double(t.cluster.chunks.local / t.call.partial_width() * t.call.partial_width())));
   estimate.possible = parts_can_be_pooled(t, 16 * t.wide) && widest <= as_double(t.cluster.chunks.remote);

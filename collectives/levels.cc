@@ -73,7 +73,7 @@ Cells Levels::stripes(int ownerless) const {
 }
 
 // A rank that has a lane keeps its own part there, and the others' parts go round the lanes.
-Cells Levels::rank_parts() const {
+Cells Levels::rank_parts(int first_host) const {
   const int lanes = plan_.cut().lanes;
   std::vector<std::vector<int>> lists(static_cast<size_t>(lanes) * domains());
   std::vector<bool> listed(cluster_.size);
@@ -85,6 +85,7 @@ Cells Levels::rank_parts() const {
     for (int turn = 0; const int rank : cluster_.hosts.domains[host])
       if (!listed[rank]) lists[turn++ % lanes * domains() + host].push_back(rank);
   }
+  std::ranges::rotate(lists, lists.begin() + first_host);
   Cells cells;
   for (const std::vector<int>& list : lists) {
     cells.parts.insert(cells.parts.end(), list.begin(), list.end());
@@ -120,11 +121,11 @@ void Levels::spread(int each, int holder) {
     plan_.in_slices([&] { all_pairs_allgather(plan_, teams_[level], owners_[level], shares[level], holder); });
 }
 
-void Levels::hand_out(const Cells& cells) {
+void Levels::hand_out(const Cells& cells, int first_host) {
   const int host = cluster_.hosts.domain_of[rank_];
   plan_.in_slices([&] {
     for (int lane = 0; lane < plan_.cut().lanes; ++lane) {
-      const int cell = lane * domains() + host, holder = owner(host, lane);
+      const int cell = lane * domains() + host - first_host, holder = owner(host, lane);
       for (int index = cells.bounds[cell + 1]; index-- > cells.bounds[cell];) {
         const int part = cells.parts[index];
         if (holder == rank_)
@@ -214,8 +215,9 @@ void Levels::reduce_scatter(const Across& across) {
 }
 
 // Each rank first lays its input out in scratch, host by host.
-void Levels::pooled_reduce_scatter(std::span<const size_t> counts, const Across& across) {
-  Cells cells = rank_parts();
+void Levels::pooled_reduce_scatter(std::span<const size_t> counts, bool rotated, const Across& across) {
+  const int first_host = rotated ? cluster_.hosts.domain_of[rank_] : 0;
+  Cells cells = rank_parts(first_host);
   cells.packed = true;
   const Place sum = plan_.accumulator();
   for (const int part : cells.parts) plan_.add_slot(counts.empty() ? plan_.call().count : counts[part]);
@@ -226,9 +228,12 @@ void Levels::pooled_reduce_scatter(std::span<const size_t> counts, const Across&
   plan_.in_cells(cells, [&] {
     Share share = gather(domains(), sum);
     share.result = sum;
-    if (top()) across(*top(), share);
+    if (!top()) return;
+    std::vector<int> leaders(domains());
+    for (int host = 0; host < domains(); ++host) leaders[host] = top()->rank(first_host + host);
+    across(Group(top()->me() - first_host, std::move(leaders)), share);
   });
-  hand_out(cells);
+  hand_out(cells, first_host);
 }
 
 void Levels::allgather(const Across& across) {

@@ -29,20 +29,21 @@ class Levels {
   void barrier(const Across& across);
   // In these, a member of the top has its host's parts. `counts` are as in pooled_allgather().
   void reduce_scatter(const Across& across);
-  void pooled_reduce_scatter(std::span<const size_t> counts, const Across& across);
+  // If `rotated`, each host counts the members from itself, which keeps the runs of a circulant algorithm in one piece.
+  void pooled_reduce_scatter(std::span<const size_t> counts, bool rotated, const Across& across);
   void allgather(const Across& across);
 
   int root_domain() const;
   int owner(int domain, int lane) const;
   // Cell lane * domains + domain is that domain's part of the lane: of a vector in stripes, or of its ranks' parts.
   Cells stripes(int ownerless = -1) const;
-  Cells rank_parts() const;
+  Cells rank_parts(int first_host = 0) const;
 
   // The halves of the calls above, for an algorithm that brings data to the lanes in a way of its own.
   const Group* top() const { return teams_.size() == cluster_.levels.size() ? &teams_.back() : nullptr; }
   int lane() const { return lane_; }
-  void spread(int each, int holder = -1);  // `each` parts or cells are a lane's
-  void hand_out(const Cells& cells);       // from the accumulator, each rank's part to that rank
+  void spread(int each, int holder = -1);                 // `each` parts or cells are a lane's
+  void hand_out(const Cells& cells, int first_host = 0);  // from the accumulator, each rank's part to that rank
 
  private:
   Share gather(int each, Place own);

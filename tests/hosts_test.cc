@@ -236,7 +236,7 @@ void expect_least_bytes(const Cluster& cluster) {
     EXPECT_LE(busiest(call, cluster).bytes, 1.02 * least_bytes(call, cluster)) << title(call, cluster);
 }
 
-// A round of radix k is k - 1 messages, and a circulant one is two if its parts wrap.
+// A round of radix k is k - 1 messages. A reduction's result may go to a host that has had a partial one.
 void expect_few_messages(const Cluster& cluster) {
   const int hosts = cluster.host_count();
   for (const Call& call : calls_of(cluster, 4, 4)) {
