@@ -85,7 +85,8 @@ def summary_row(call: str, cells: list[Cell]) -> list[str]:
 def detail_row(cell: Cell) -> list[str]:
     score = cell.score
     times = [time_text(score.tutti_us), score.rival, time_text(score.rival_us), f"{score.ratio:.2f}"]
-    return [cell.cluster.layout, cell.call, size_text(cell.size), *times, f"{cell.of_wire:.2f}" * cell.has_bound]
+    of_wire = f"{cell.of_wire:.2f}" if cell.has_bound else ""
+    return [cell.cluster.layout, cell.call, size_text(cell.size), *times, of_wire]
 
 
 def plot(cells: list[Cell], path: Path) -> None:
