@@ -36,11 +36,11 @@ endif
 
 # A few large units compile in a third of the time of the small ones. Highway compiles the kernels once for each target,
 # and tests replace the version and the locked-memory limit when they link, so those three stay apart.
-apart = lib/base/names.cc lib/reduce/kernels.cc lib/verbs/locked_memory.cc
+apart = lib/base/names.cc lib/reduce/kernels.cc lib/transport/verbs/ports/locked_memory.cc
 units = unity_data.cc unity_plans.cc unity_setup.cc unity_verbs.cc
 unity_data = $(filter lib/api/% lib/engine/% lib/wire/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
-unity_plans = $(filter collectives/% lib/topology/% lib/verbs/%,$(core_sources))
-unity_verbs = $(filter lib/transport/verbs/%,$(core_sources))
+unity_plans = $(filter collectives/% lib/topology/% lib/transport/verbs/ports/%,$(core_sources))
+unity_verbs = $(filter-out $(unity_plans),$(filter lib/transport/verbs/%,$(core_sources)))
 unity_setup = $(filter-out $(unity_data) $(unity_plans) $(unity_verbs),$(core_sources))
 $(units) unity_preload.cc: Makefile
 	$(AM_V_GEN)printf '#include "%s"\n' $(filter-out %.h $(apart),$($(basename $@))) >$@
@@ -51,7 +51,7 @@ include lib/Makefile.inc
 include lib/engine/Makefile.inc
 include lib/heap/Makefile.inc
 include lib/gpu/Makefile.inc
-include lib/verbs/Makefile.inc
+include lib/transport/verbs/Makefile.inc
 include lib/mpi/Makefile.inc
 include lib/cmake/Makefile.inc
 include tools/Makefile.inc

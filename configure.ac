@@ -23,6 +23,7 @@ PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([HIGHWAY], [libhwy >= 1.0])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
+AC_CHECK_HEADER([boost/intrusive/list.hpp], [], [AC_MSG_ERROR([Tutti needs the headers of Boost (libboost-dev)])], [ ])
 AC_SEARCH_LIBS([dlopen], [dl])
 dnl Only the headers: libpmix is loaded at run time.
 PKG_CHECK_MODULES([PMIX], [pmix],
@@ -35,5 +36,5 @@ PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no]
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_CONFIG_FILES([Makefile tutti.pc:lib/tutti.pc.in tutti-mpi.pc:lib/mpi/tutti-mpi.pc.in])
-AC_CONFIG_FILES([tutti-verbs.pc:lib/verbs/tutti-verbs.pc.in])
+AC_CONFIG_FILES([tutti-verbs.pc:lib/transport/verbs/tutti-verbs.pc.in])
 AC_OUTPUT

@@ -52,6 +52,7 @@ struct Call {
   bool operator==(const Call&) const = default;
 
   bool scans() const { return kind == Collective::scan || kind == Collective::exscan; }
+  bool has_user_function() const { return op >= TUTTI_FIRST_USER_OP && !scaled; }
   bool reduces() const { return (kind >= Collective::allreduce && kind <= Collective::reduce_scatter) || scans(); }
   // The number of ranks, from 0 on, whose inputs make up a rank's result.
   int contributors(int rank, int size) const { return scans() ? rank + (kind == Collective::scan) : size; }

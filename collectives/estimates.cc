@@ -39,7 +39,7 @@ Terms::Terms(const Problem& problem)
 
 LinkCost Terms::within(size_t level) const {
   const LinkCost& local = cluster.local;
-  if (cluster.networked() && level == top()) return remote;
+  if (cluster.networked() && level == top()) return port(1);
   if (level == 0) return local;
   return {2 * local.latency, 2 * local.overhead, 2 * local.per_byte, local.per_reduced_byte};
 }
@@ -56,7 +56,7 @@ LinkCost Terms::flat() const {
 
 LinkCost Terms::port(int ranks) const {
   // Their messages are made side by side, but contend for the card and the kernel.
-  const double queued = (std::sqrt(ranks) - 1) * remote.overhead + (ranks - 1) * kFraming * remote.per_byte;
+  const double queued = (std::sqrt(ranks) - 1) * remote.overhead + ranks * kFraming * remote.per_byte;
   return {remote.latency + queued, remote.overhead + queued, remote.per_byte * ranks, remote.per_reduced_byte};
 }
 

@@ -47,7 +47,7 @@ Estimate in_order_of_levels(const Terms& t, Estimate top) {
 }
 
 // What the lanes do among the hosts, for a whole call.
-struct Traffic {
+struct PortTraffic {
   int rounds;
   double messages;         // of one rank, for each block
   double bytes;            // through the busiest port
@@ -57,7 +57,7 @@ struct Traffic {
 };
 
 // The work in the hosts overlaps with the wire's, but for that on the first and last blocks.
-Estimate pipeline(const Terms& t, Estimate estimate, const Traffic& traffic) {
+Estimate pipeline(const Terms& t, Estimate estimate, const PortTraffic& traffic) {
   const int lanes = estimate.cut.lanes;
   const bool up = t.call.reduces(),
              down = t.call.kind != Collective::reduce && t.call.kind != Collective::reduce_scatter;
@@ -316,7 +316,7 @@ Estimate sliced(const Terms& t) {
   const int far = t.p - static_cast<int>(t.cluster.hosts.domains[t.cluster.hosts.domain_of[t.call.root]].size());
   const size_t most = t.cluster.chunks.remote;
   Estimate estimate{.cut = {t.p}, .rounds = 1, .streams = -1};
-  estimate.seconds = t.remote(1, far * cut_into(t, estimate, most, t.sized ? t.part : as_double(most)), far * t.part);
+  estimate.seconds = t.port(1)(1, far * cut_into(t, estimate, most, t.sized ? t.part : as_double(most)), far * t.part);
   return estimate;
 }
 

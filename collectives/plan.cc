@@ -72,6 +72,8 @@ bool Builder::fuse(Parts parts, Place source, Place sink, size_t reach) {
     const Place* home = scales(source) && step->sources == std::vector{source} ? &source : step->home();
     if (!home || home->buffer != source.buffer || !step->parts_in(*home).overlaps(wanted)) continue;
     if (step->parts_in(*home) != wanted || home->partial != source.partial || step->slice != slice_) return false;
+    // Room in a link cannot be held while the program's own function runs.
+    if (step->reduces && call_.has_user_function()) return false;
     return step->sinks.push_back(sink), true;
   }
   return false;

@@ -1,5 +1,5 @@
 # The PyTorch backend. Only setup.py builds it, in a copy of the tree, and it supplies TORCH_CPPFLAGS and TORCH_LIBS.
-torch_parts = backend call comm deadline errors futures gpu group meeting memory sparse tensors work
+torch_parts = backend call comm errors futures gpu memory sparse store_bootstrap tensors work work_queue
 torch_sources = $(torch_parts:%=python/extension/%.cc) $(torch_parts:%=python/extension/%.h) \
   python/extension/calls.cc python/extension/module.cc
 

@@ -8,7 +8,8 @@
 #include <thread>
 
 #include "lib/settings/tuning.h"
-#include "lib/settings/values.h"
+#include "lib/transport/table.h"
+#include "lib/base/parse.h"
 #include "tests/support/world.h"
 
 using namespace tutti::core;
@@ -34,7 +35,7 @@ TEST(Settings, OptionsOverrideTheEnvironment) {
   const Settings settings = read_settings(environment.data(), " TUTTI_TIMEOUT = 2h ;TUTTI_TRANSPORT=TCP;");
   EXPECT_EQ(settings.chunk, 64 << 10);
   EXPECT_EQ(settings.timeout, 2h);
-  EXPECT_EQ(settings.transport, TransportChoice::tcp);
+  EXPECT_STREQ(settings.transport->traits.name, "tcp");
   EXPECT_EQ(settings.log, Level::warn);
   EXPECT_EQ(settings.given.at("TUTTI_TIMEOUT").source, "options");
   EXPECT_TRUE(settings.warnings.empty());

@@ -9,7 +9,7 @@
 #include "lib/settings/settings.h"
 #include "lib/settings/tuning.h"
 #include "lib/topology/topology.h"
-#include "lib/verbs/report.h"
+#include "lib/transport/verbs/ports/report.h"
 #include "tools/gpus.h"
 
 namespace tutti::tools {

@@ -6,8 +6,9 @@
 
 #include "lib/bootstrap/job.h"
 #include "lib/settings/tuning.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 #include "lib/topology/topology.h"
+#include "lib/transport/tcp/transport.h"
 #include "tools/machine.h"
 
 using namespace tutti;
@@ -71,8 +72,10 @@ void show_plan(const Question& question) {
                   .dtype = question.dtype};
   call.count = call.kind == plan::Collective::barrier ? 0 : question.bytes / call.width();
 
-  const bool tcp = settings.transport == TransportChoice::tcp;
-  const int hosts = tcp || settings.transport == TransportChoice::verbs ? question.ranks : question.hosts;
+  const bool everywhere = settings.transport && settings.transport->scope != TransportRow::Scope::host;
+  const TransportRow& network = everywhere ? *settings.transport : all_transports()[1];
+  const bool tcp = network.scope == TransportRow::Scope::ip;
+  const int hosts = everywhere ? question.ranks : question.hosts;
   std::vector<int> labels(question.ranks);
   for (int rank = 0; rank < question.ranks; ++rank)
     labels[rank] = static_cast<int>(int64_t{rank} * hosts / question.ranks);
@@ -81,7 +84,7 @@ void show_plan(const Question& question) {
                                              hosts == 1 ? 0
                                              : tcp      ? kTcpChunk
                                                         : kVerbsChunk);
-  const plan::Cluster cluster(labels, costs.shm, tcp ? costs.tcp : costs.verbs,
+  const plan::Cluster cluster(labels, costs.shm, costs.*network.cost,
                               settings.chunk ? plan::Chunks{settings.chunk} : chunks);
 
   const plan::Choice choice = choose(call, cluster, settings.preferences);
@@ -92,7 +95,7 @@ void show_plan(const Question& question) {
   };
   std::printf("%s of %s on %d ranks over %s, in chunks of %s. Times are modelled.\nChosen:\n", *name,
               size_text(call.count * call.width()).c_str(), question.ranks,
-              hosts == 1 ? "shm" : text(hosts < question.ranks ? "shm and " : "", tcp ? "tcp" : "verbs").c_str(),
+              hosts == 1 ? "shm" : text(hosts < question.ranks ? "shm and " : "", network.traits.name).c_str(),
               size_text(choice.chunk * choice.estimate.cut.slices).c_str());
   line(choice);
   std::puts("Others:");

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "bench/tool/workload.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 
 namespace tutti::bench {
 

@@ -83,7 +83,13 @@ typedef struct tutti_cancel tutti_cancel;
 /* This thread's last failure: its cause, the ranks at fault as "rank N", and a remedy. N is the rank in the
  * communicator of tutti_init, or in one that has been shrunk from it. Valid until the next failure. */
 TUTTI_API const char* tutti_last_error(void);
+/* The N of the one rank that it blames, or -1. */
+TUTTI_API int tutti_last_culprit(void);
+/* If it was that ranks had differed in another collective than the one that failed, its name; else "". */
+TUTTI_API const char* tutti_last_mismatch(void);
 TUTTI_API const char* tutti_version(void);
+/* The value that this process has been given for a setting, or "": a switch as 0 or 1, a time in milliseconds. */
+TUTTI_API tutti_status tutti_setting(const char* name, char* text, size_t size);
 /* Bytes in one element; 0 for an unknown type. */
 TUTTI_API size_t tutti_dtype_size(tutti_dtype dtype);
 /* Names such as "float32" and "sum"; NULL past the last value. */
@@ -128,8 +134,9 @@ typedef struct tutti_options {
 
 /* Joins the job. With NULL options, everything comes from the environment. */
 TUTTI_API tutti_status tutti_init(const tutti_options* options, tutti_comm** comm);
-/* Local and bounded. Requests that are still running fail, and must still be freed. NULL is allowed. It
- * gives TUTTI_ERR_MISMATCH for a difference between ranks that no call has reported, and destroys `comm` even then. */
+/* Local. Requests that are still running fail, and must still be freed. NULL is allowed. The last one of a tutti_init
+ * waits, within its deadline, until what this rank has sent has arrived. It gives an error if that has not, or for a
+ * difference between ranks that no call has reported, and destroys `comm` even then. */
 TUTTI_API tutti_status tutti_destroy(tutti_comm* comm);
 /* Both give -1 for NULL. */
 TUTTI_API int tutti_rank(const tutti_comm* comm);
@@ -276,6 +283,15 @@ TUTTI_API tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer);
 /* Both return the request's own status once it has ended, as often as they are called. */
 TUTTI_API tutti_status tutti_wait(tutti_request* request);
 TUTTI_API tutti_status tutti_test(tutti_request* request, int* done);
+/* Waits for that long at most, or with TUTTI_NO_TIMEOUT. If it has not ended by then, it goes on, and *done is 0. */
+TUTTI_API tutti_status tutti_wait_for(tutti_request* request, int64_t timeout_ms, int* done);
+/* Does not wait: gives a turn to every request of the communicators that share a tutti_init with `comm`. Any thread
+ * may call it, also after `comm` has failed. */
+TUTTI_API tutti_status tutti_progress(tutti_comm* comm);
+/* As tutti_set_timeout and tutti_set_stream, for this request alone. A timeout of 0 stands for the communicator's.
+ * The stream counts from the next tutti_start. */
+TUTTI_API tutti_status tutti_request_set_timeout(tutti_request* request, int64_t timeout_ms);
+TUTTI_API tutti_status tutti_request_set_stream(tutti_request* request, void* stream);
 /* Runs a request that is not running: a persistent one, or any that has ended. */
 TUTTI_API tutti_status tutti_start(tutti_request* request);
 /* Calls `callback` once, when the current run ends (at once if it has), on any thread. There, tutti_last_error gives

@@ -132,28 +132,28 @@ Lease prepare_afresh(Communicator& communicator, Arguments arguments) {
   return execution;
 }
 
-MessageArguments prepare(const Communicator& communicator, const Letter& letter) {
-  check_type(letter.dtype);
-  const bool wild = !letter.strict && !letter.sends;
-  if (!wild || letter.peer != TUTTI_ANY_SOURCE) check_rank(communicator, letter.peer, wild ? "the source" : "the peer");
-  if (letter.strict && letter.peer == communicator.rank())
+MessageArguments prepare(const Communicator& communicator, const P2pArguments& given) {
+  check_type(given.dtype);
+  const bool wild = !given.strict && !given.sends;
+  if (!wild || given.peer != TUTTI_ANY_SOURCE) check_rank(communicator, given.peer, wild ? "the source" : "the peer");
+  if (given.strict && given.peer == communicator.rank())
     fail(TUTTI_ERR_ARGUMENT, "the peer is this rank itself; tutti_send_bytes and tutti_recv_bytes allow that");
-  if (letter.tag < (wild ? TUTTI_ANY_TAG : 0))
-    fail(TUTTI_ERR_ARGUMENT, "the tag is ", letter.tag, "; it must be 0 or more", wild ? ", or TUTTI_ANY_TAG" : "");
-  const size_t width = plan::dtype_size(letter.dtype);
+  if (given.tag < (wild ? TUTTI_ANY_TAG : 0))
+    fail(TUTTI_ERR_ARGUMENT, "the tag is ", given.tag, "; it must be 0 or more", wild ? ", or TUTTI_ANY_TAG" : "");
+  const size_t width = plan::dtype_size(given.dtype);
   // A capacity only has to be enough.
-  const size_t count = wild ? std::min(letter.count, kMostElements) : letter.count;
+  const size_t count = wild ? std::min(given.count, kMostElements) : given.count;
   if (size_t bytes = 0; __builtin_mul_overflow(count, width, &bytes) || bytes > kMostElements)
     fail(TUTTI_ERR_ARGUMENT, "the count ", count, " is too large: a message holds at most 2^40 - 1 bytes");
-  if (!letter.data && count) fail(TUTTI_ERR_ARGUMENT, "the ", letter.sends ? "input" : "output", " buffer is NULL");
-  const plan::Call call{.kind = plan::Collective::message, .dtype = letter.dtype};
-  return {static_cast<std::byte*>(const_cast<void*>(letter.data)),
+  if (!given.data && count) fail(TUTTI_ERR_ARGUMENT, "the ", given.sends ? "input" : "output", " buffer is NULL");
+  const plan::Call call{.kind = plan::Collective::message, .dtype = given.dtype};
+  return {static_cast<std::byte*>(const_cast<void*>(given.data)),
           count * width,
           Signature::of(call, count * call.units()),
-          letter.peer == TUTTI_ANY_SOURCE ? kAny : communicator.members[letter.peer],
-          letter.tag,
-          letter.strict,
-          letter.envelope};
+          given.peer == TUTTI_ANY_SOURCE ? kAny : communicator.members[given.peer],
+          given.tag,
+          given.strict,
+          given.envelope};
 }
 
 }  // namespace tutti::core

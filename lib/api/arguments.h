@@ -25,7 +25,7 @@ struct Arguments {
 };
 
 // The arguments of a send or a receive.
-struct Letter {
+struct P2pArguments {
   bool sends, strict;
   const void* data;
   size_t count;
@@ -33,7 +33,7 @@ struct Letter {
   int peer, tag;
   tutti_envelope* envelope = nullptr;
 };
-MessageArguments prepare(const Communicator& communicator, const Letter& letter);
+MessageArguments prepare(const Communicator& communicator, const P2pArguments& given);
 
 Lease prepare_afresh(Communicator& communicator, Arguments arguments);
 // Explains what is wrong, if anything really is.

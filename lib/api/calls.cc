@@ -32,7 +32,7 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   const std::lock_guard lock(context.lock);
   Lease execution = prepare(communicator, arguments);
   if (arguments.varied && arguments.kind == Collective::alltoall) communicator.record_parts(execution->schedule());
-  context.attend_if_urgent();
+  context.handle_urgent_events();
   const bool quick =
       execution->quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, *execution);
   if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
@@ -48,23 +48,23 @@ tutti_status run_message(Communicator& communicator, const MessageArguments& arg
   std::shared_ptr<Communicator> share;
   const std::lock_guard lock(context.lock);
   Kind request(communicator, arguments);
-  context.attend_if_urgent();
+  context.handle_urgent_events();
   request.start();
   return wait_for_end(communicator, request, share);
 }
 
-tutti_status blocking(Communicator& communicator, const Letter& letter) {
-  const auto run = letter.sends ? run_message<SendRequest> : run_message<ReceiveRequest>;
-  return run(communicator, prepare(communicator, letter));
+tutti_status blocking(Communicator& communicator, const P2pArguments& given) {
+  const auto run = given.sends ? run_message<SendRequest> : run_message<ReceiveRequest>;
+  return run(communicator, prepare(communicator, given));
 }
 
 tutti_request* make_request(Communicator& communicator, const Arguments& arguments) {
   return tutti_request::make<CollectiveRequest>(communicator, prepare(communicator, arguments));
 }
 
-tutti_request* make_request(Communicator& communicator, const Letter& letter) {
-  const MessageArguments arguments = prepare(communicator, letter);
-  return letter.sends ? tutti_request::make<SendRequest>(communicator, arguments)
+tutti_request* make_request(Communicator& communicator, const P2pArguments& given) {
+  const MessageArguments arguments = prepare(communicator, given);
+  return given.sends ? tutti_request::make<SendRequest>(communicator, arguments)
                       : tutti_request::make<ReceiveRequest>(communicator, arguments);
 }
 
@@ -140,13 +140,13 @@ CALL(scatterv, (const void* in, const size_t* counts, const size_t* offsets, voi
      .kind = Collective::scatter, .in = in, .out = out, .dtype = dtype, .root = root, .varied = true,
      .in_counts = {counts, offsets}, .out_counts = {.own = count})
 
-FORMS(Letter, send, (const void* data, size_t count, tutti_dtype dtype, int peer, int tag),
+FORMS(P2pArguments, send, (const void* data, size_t count, tutti_dtype dtype, int peer, int tag),
       .sends = true, .strict = true, .data = data, .count = count, .dtype = dtype, .peer = peer, .tag = tag)
-FORMS(Letter, recv, (void* data, size_t count, tutti_dtype dtype, int peer, int tag),
+FORMS(P2pArguments, recv, (void* data, size_t count, tutti_dtype dtype, int peer, int tag),
       .sends = false, .strict = true, .data = data, .count = count, .dtype = dtype, .peer = peer, .tag = tag)
-FORMS(Letter, send_bytes, (const void* data, size_t bytes, int peer, int tag),
+FORMS(P2pArguments, send_bytes, (const void* data, size_t bytes, int peer, int tag),
       .sends = true, .strict = false, .data = data, .count = bytes, .dtype = TUTTI_UINT8, .peer = peer, .tag = tag)
-FORMS(Letter, recv_bytes, (void* data, size_t capacity, int source, int tag, tutti_envelope* envelope),
+FORMS(P2pArguments, recv_bytes, (void* data, size_t capacity, int source, int tag, tutti_envelope* envelope),
       .sends = false, .strict = false, .data = data, .count = capacity, .dtype = TUTTI_UINT8, .peer = source,
       .tag = tag, .envelope = envelope)
 // clang-format on

@@ -151,8 +151,8 @@ tutti_status tutti_accept_short_parts(tutti_comm* comm, size_t* bytes) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);
     const std::lock_guard lock(communicator.context().lock);
-    communicator.stream().accepts_short_parts = true;
-    communicator.stream().short_parts = bytes;
+    communicator.matching().accepts_short_parts = true;
+    communicator.matching().short_parts = bytes;
   });
 }
 
@@ -160,9 +160,7 @@ tutti_status tutti_set_stream(tutti_comm* comm, void* stream) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);
     const std::lock_guard lock(communicator.context().lock);
-    if (communicator.context().settings.gpu_buffers == false)
-      fail(TUTTI_ERR_ARGUMENT, "TUTTI_GPU_BUFFERS is 0, so calls take only host memory");
-    communicator.seeks_gpus = true;
+    communicator.expect_gpu_buffers();
     communicator.gpu_stream = stream;
   });
 }
@@ -221,7 +219,7 @@ tutti_status tutti_path(tutti_comm* comm, int peer, char* text, size_t size, int
     check_rank(communicator, peer, "the peer");
     if (!text || size == 0) fail(TUTTI_ERR_ARGUMENT, "there is no room for the text");
     const std::lock_guard lock(communicator.context().lock);
-    const Linker::Path path = communicator.context().linker.path(communicator.members[peer]);
+    const ConnectionManager::Path path = communicator.context().connections.path(communicator.members[peer]);
     std::string all = tutti_transport(comm, peer);
     if (!path.ends.empty()) all += ", " + path.ends;
     if (!path.fallback.empty()) all += ". It is a fallback: " + path.fallback;

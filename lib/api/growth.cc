@@ -1,7 +1,7 @@
 #include "lib/api/growth.h"
 
 #include "lib/api/guard.h"
-#include "lib/bootstrap/door.h"
+#include "lib/bootstrap/join_listener.h"
 #include "lib/engine/runtime/join.h"
 
 namespace tutti::core {
@@ -16,7 +16,7 @@ void succeed(tutti_status status) {
 class Relay final : public Bootstrap {
  public:
   // Only rank 0 has the door, and only if there are newcomers.
-  Relay(Communicator& members, int newcomers, Door* door)
+  Relay(Communicator& members, int newcomers, JoinListener* door)
       : Bootstrap(members.rank(), members.size() + newcomers), members_(members), door_(door) {}
 
   std::string allgather(std::string_view mine) override {
@@ -40,7 +40,7 @@ class Relay final : public Bootstrap {
   }
 
   Communicator& members_;
-  Door* door_;
+  JoinListener* door_;
 };
 
 class Growth {
@@ -54,10 +54,10 @@ class Growth {
     relay_->whole_job = ballot_->whole_job = members.whole_job;
   }
 
-  Communicator::Handle run(const Invitation& invitation) {
+  Communicator::Handle run(const GrowRequest& request) {
     Communicator::Handle grown;
     try {
-      const std::optional<int> newcomers = count_newcomers(invitation);
+      const std::optional<int> newcomers = count_newcomers(request);
       if (newcomers == 0 && news_.wanted) return nullptr;
       if (newcomers) grown = start(*newcomers);
     } catch (const std::exception&) {
@@ -81,24 +81,24 @@ class Growth {
   };
 
   // Nothing if rank 0 cannot take any, which all the members then know.
-  std::optional<int> count_newcomers(const Invitation& invitation) {
+  std::optional<int> count_newcomers(const GrowRequest& request) {
     succeed(tutti_barrier(handle_of(members_)));
     for (const Time since = Clock::now(); !news_.final;) {
-      if (members_.rank() == 0) attend_door(invitation, since);
+      if (members_.rank() == 0) attend_door(request, since);
       succeed(tutti_broadcast(handle_of(members_), &news_, sizeof news_, TUTTI_UINT8, 0));
     }
     return news_.status == TUTTI_OK ? std::optional(news_.newcomers) : std::nullopt;
   }
 
-  void attend_door(const Invitation& invitation, Time since) try {
-    news_.wanted = invitation.most > 0;
+  void attend_door(const GrowRequest& request, Time since) try {
+    news_.wanted = request.most > 0;
     if (news_.wanted) {
-      if (!door_) door_.emplace(invitation.place, context_.settings, [this] { check(); });
-      const Duration left = invitation.wait - (Clock::now() - since);
+      if (!door_) door_.emplace(request.place, context_.settings, [this] { check(); });
+      const Duration left = request.wait - (Clock::now() - since);
       const Duration turn = std::min<Duration>({left, members_.timeout / 4, 100ms});
-      news_.newcomers = door_->take_callers(invitation.most, Clock::now() + turn);
+      news_.newcomers = door_->take_callers(request.most, Clock::now() + turn);
     }
-    news_.final = news_.newcomers == invitation.most || Clock::now() - since >= invitation.wait;
+    news_.final = news_.newcomers == request.most || Clock::now() - since >= request.wait;
   } catch (const Error& error) {
     check();
     news_ = {.status = error.status(), .final = true};
@@ -127,7 +127,7 @@ class Growth {
   void veto(const Error& why) {
     const std::lock_guard lock(context_.lock);
     if (!relay_->failed()) relay_->fail({why.status(), why.what()});
-    context_.attend();
+    context_.handle_events();
     context_.shrink.veto(*ballot_);
   }
 
@@ -154,14 +154,14 @@ class Growth {
   Communicator& members_;
   Context& context_;
   const Communicator::Handle relay_, ballot_;
-  std::optional<Door> door_;
+  std::optional<JoinListener> door_;
   News news_;
 };
 
 }  // namespace
 
-Communicator::Handle grow(Communicator& members, const Invitation& invitation) {
-  return Growth(members).run(invitation);
+Communicator::Handle grow(Communicator& members, const GrowRequest& request) {
+  return Growth(members).run(request);
 }
 
 }  // namespace tutti::core

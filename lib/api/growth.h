@@ -9,13 +9,13 @@
 
 namespace tutti::core {
 
-struct Invitation {
+struct GrowRequest {
   std::string place;
   int most;
   Duration wait;
 };
 
 // Null if newcomers were wanted and none came.
-Communicator::Handle grow(Communicator& members, const Invitation& invitation);
+Communicator::Handle grow(Communicator& members, const GrowRequest& request);
 
 }  // namespace tutti::core

@@ -50,7 +50,7 @@ inline void check_rank(const Communicator& communicator, int rank, const char* r
 // The status of a request that has ended.
 inline tutti_status outcome(const Request& request) {
   if (request.status() != TUTTI_OK) [[unlikely]]
-    set_last_error(request.error());
+    set_last_error(request.error(), request.error_details());
   return request.status();
 }
 

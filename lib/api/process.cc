@@ -1,7 +1,7 @@
 // The calls that need no communicator: names, errors, memory and user-defined ops.
 #include "lib/api/guard.h"
 #include "lib/base/names.h"
-#include "lib/memory/heap.h"
+#include "lib/heap/heap.h"
 
 using namespace tutti::core;
 
@@ -15,10 +15,22 @@ tutti_status tutti::core::report_exception(const char* function) noexcept try {
 }
 
 const char* tutti_last_error(void) { return last_error(); }
+int tutti_last_culprit(void) { return last_error_details().culprit; }
+const char* tutti_last_mismatch(void) { return last_error_details().mismatch; }
 const char* tutti_version(void) { return version(); }
 const char* tutti_dtype_name(tutti_dtype dtype) { return dtype_name(dtype); }
 size_t tutti_dtype_size(tutti_dtype dtype) { return tutti::plan::dtype_size(dtype); }
 const char* tutti_op_name(tutti_op op) { return op_name(op); }
+
+tutti_status tutti_setting(const char* name, char* text, size_t size) {
+  return guarded(__func__, [&] {
+    if (!text || size == 0) fail(TUTTI_ERR_ARGUMENT, "there is no room for the text");
+    *text = 0;
+    const std::string value = spell_setting(environ, &required(name, "the name"));
+    if (value.size() >= size) fail(TUTTI_ERR_ARGUMENT, "the value of ", name, " needs ", value.size() + 1, " bytes");
+    text[value.copy(text, size)] = 0;
+  });
+}
 
 tutti_status tutti_alloc(size_t bytes, void** data) {
   return guarded(__func__, [&] {

@@ -4,7 +4,7 @@ using namespace tutti::core;
 
 tutti_status tutti_request::start() {
   Context& context = owner->context();
-  context.attend_if_urgent();
+  context.handle_urgent_events();
   call.start();
   context.driver.hand_over();
   return call.ended() ? outcome(call) : TUTTI_OK;
@@ -33,10 +33,21 @@ tutti_status with_request(const char* function, tutti_request* handle, Body body
   });
 }
 
-void wait_for_end(Request& call, Driver& driver) {
+void wait_for_end(Request& call, Driver& driver, Time limit = Time::max()) {
   if (call.ended()) return;
-  driver.wait(call);
+  driver.wait(call, limit);
   driver.hand_over();
+}
+
+// Runs `look` once whatever has arrived has been taken in.
+template <class Look>
+void after_progress(Communicator& communicator, Look look) {
+  Context& context = communicator.context();
+  const std::lock_guard lock(context.lock);
+  context.handle_events();
+  context.driver.poll();
+  look();
+  context.driver.leave(false);
 }
 
 }  // namespace
@@ -45,6 +56,31 @@ tutti_status tutti_wait(tutti_request* request) {
   return with_request(__func__, request, [](tutti_request& held, Driver& driver) {
     wait_for_end(held.call, driver);
     return outcome(held.call);
+  });
+}
+
+tutti_status tutti_wait_for(tutti_request* request, int64_t timeout_ms, int* done) {
+  return with_request(__func__, request, [&](tutti_request& held, Driver& driver) -> tutti_status {
+    required(done, "done");
+    wait_for_end(held.call, driver, Clock::now() + deadline_from(timeout_ms));
+    *done = held.call.ended();
+    return *done ? outcome(held.call) : TUTTI_OK;
+  });
+}
+
+tutti_status tutti_request_set_timeout(tutti_request* request, int64_t timeout_ms) {
+  return with_request(__func__, request, [&](tutti_request& held, Driver& /*driver*/) {
+    held.call.timeout = timeout_ms ? std::optional(deadline_from(timeout_ms)) : std::nullopt;
+    return tutti_status{TUTTI_OK};
+  });
+}
+
+tutti_status tutti_request_set_stream(tutti_request* request, void* stream) {
+  return with_request(__func__, request, [&](tutti_request& held, Driver& /*driver*/) {
+    if (!held.call.ended()) fail(TUTTI_ERR_ARGUMENT, "the request is running; give it its stream before tutti_start");
+    held.owner->expect_gpu_buffers();
+    held.call.gpu_stream = stream;
+    return tutti_status{TUTTI_OK};
   });
 }
 
@@ -93,21 +129,22 @@ tutti_status tutti_request_free(tutti_request* request) {
   });
 }
 
+tutti_status tutti_progress(tutti_comm* comm) {
+  return guarded(__func__, [&] { after_progress(unwrap(comm), [] {}); });
+}
+
 tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer) {
   return guarded(__func__, [&] {
     Communicator& communicator = unwrap(comm);
-    Context& context = communicator.context();
     required(peer, "the result") = -1;
     if (tag < TUTTI_ANY_TAG) fail(TUTTI_ERR_ARGUMENT, "the tag is ", tag, "; it must be 0 or more, or TUTTI_ANY_TAG");
-    const std::lock_guard lock(context.lock);
-    context.attend();
-    context.driver.poll();
-    if (communicator.failed()) {
-      communicator.failure_reported = true;
-      fail(communicator.failure().status, communicator.failure().cause);
-    }
-    if (const Message* message = communicator.stream().mailbox.peek(kAny, tag))
-      *peer = communicator.rank_of(message->source->rank);
-    context.driver.leave(false);
+    after_progress(communicator, [&] {
+      if (communicator.failed()) {
+        communicator.failure_reported = true;
+        fail(communicator.failure().status, communicator.failure().cause);
+      }
+      if (const Message* message = communicator.matching().mailbox.peek(kAny, tag))
+        *peer = communicator.rank_of(message->source->rank);
+    });
   });
 }

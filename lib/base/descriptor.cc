@@ -69,11 +69,11 @@ Descriptor::~Descriptor() {
   close(fd_);
 }
 
-Bell::Bell() : event_("make an event descriptor", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) {}
+EventFd::EventFd() : event_("make an event descriptor", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) {}
 
-void Bell::ring() const { eventfd_write(event_.get(), 1); }
+void EventFd::ring() const { eventfd_write(event_.get(), 1); }
 
-void Bell::clear() const {
+void EventFd::clear() const {
   eventfd_t rings = 0;
   eventfd_read(event_.get(), &rings);
 }

@@ -35,9 +35,9 @@ class Descriptor {
 inline std::atomic<unsigned> fork_depth{0};
 
 // Wakes a thread that polls it.
-class Bell {
+class EventFd {
  public:
-  Bell();
+  EventFd();
   int descriptor() const { return event_.get(); }
   void ring() const;
   void clear() const;

@@ -22,7 +22,7 @@ class Recycler final : public std::pmr::memory_resource {
   Recycler(const Recycler&) = delete;
   Recycler& operator=(const Recycler&) = delete;
   ~Recycler() override {
-    for (Shelf& shelf : shelves_)
+    for (FreeList& shelf : shelves_)
       while (shelf.top) ::operator delete(std::exchange(shelf.top, shelf.top->below));
   }
 
@@ -42,7 +42,7 @@ class Recycler final : public std::pmr::memory_resource {
   struct Block {
     Block* below;
   };
-  struct Shelf {
+  struct FreeList {
     Block* top = nullptr;
     unsigned count = 0;
   };
@@ -62,7 +62,7 @@ class Recycler final : public std::pmr::memory_resource {
   }
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 
-  std::array<Shelf, 20> shelves_{};
+  std::array<FreeList, 20> shelves_{};
 };
 
 }  // namespace tutti::core

@@ -29,34 +29,34 @@ class Callback : public Bootstrap {
 
 // The launcher's own port is taken, and its neighbours may be other jobs'. So a job has a few ports of its own, above
 // those that Linux hands out.
-void meet_at(Meeting& meeting, const Launch::Root& root, const std::string& job) {
+void meet_at(RendezvousConfig& config, const Launch::Root& root, const std::string& job) {
   constexpr int kFirstPort = 61000, kChoices = 8, kBlocks = 563;
-  meeting.host = parse_host(root.source, root.host);
+  config.host = parse_host(root.source, root.host);
   for (int choice = 0; choice < kChoices; ++choice)
-    meeting.ports.push_back(kFirstPort + root.number % kBlocks * kChoices + choice);
-  meeting.key = digest(text(job, "\n", root.number, "\n", meeting.settings.secret));
-  meeting.advice = text("check that it has started, and ", root.source, ", or set TUTTI_RENDEZVOUS");
+    config.ports.push_back(kFirstPort + root.number % kBlocks * kChoices + choice);
+  config.key = digest(text(job, "\n", root.number, "\n", config.settings.secret));
+  config.advice = text("check that it has started, and ", root.source, ", or set TUTTI_RENDEZVOUS");
 }
 
 // An address from the user comes first. On one host the launcher is left alone, as it may serve only one program.
-void choose_place(Meeting& meeting, const Launch& launch) {
-  const Settings& settings = meeting.settings;
-  const bool whole_job = launch.rank == meeting.rank && launch.size == meeting.size;
-  meeting.key = digest(text(launch.job, "\n", settings.secret));
-  meeting.advice = "check that it has started, and TUTTI_RENDEZVOUS";
+void choose_place(RendezvousConfig& config, const Launch& launch) {
+  const Settings& settings = config.settings;
+  const bool whole_job = launch.rank == config.rank && launch.size == config.size;
+  config.key = digest(text(launch.job, "\n", settings.secret));
+  config.advice = "check that it has started, and TUTTI_RENDEZVOUS";
   if (!settings.rendezvous.empty()) {
     const Endpoint place = parse_endpoint("TUTTI_RENDEZVOUS", settings.rendezvous);
-    meeting.host = place.host;
-    meeting.ports = {place.port};
+    config.host = place.host;
+    config.ports = {place.port};
   } else if (launch.master) {
-    meet_at(meeting, *launch.master, launch.job);
+    meet_at(config, *launch.master, launch.job);
   } else if (whole_job && launch.store && launch.hosts != Launch::Hosts::one) {
-    invite(meeting, launch.store(meeting.patience));
+    invite(config, launch.store(config.deadline));
   } else if (launch.hosts != Launch::Hosts::several) {
     static std::atomic<int> inits{0};
-    meeting.addresses.emplace_back(text("tutti-", geteuid(), "-", short_digest(launch.local_job), "-", inits++));
+    config.addresses.emplace_back(text("tutti-", geteuid(), "-", short_digest(launch.local_job), "-", inits++));
   } else if (whole_job && launch.first_node) {
-    meet_at(meeting, *launch.first_node, launch.job);
+    meet_at(config, *launch.first_node, launch.job);
   } else {
     fail(TUTTI_ERR_SETTING, "the job spans hosts; set TUTTI_RENDEZVOUS to host:port of rank 0, or use tutti_init_mpi");
   }
@@ -65,9 +65,9 @@ void choose_place(Meeting& meeting, const Launch& launch) {
 }  // namespace
 
 std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Settings& settings, const Hooks& hooks) {
-  Patience patience{hooks, settings.timeout, settings.stall_warning, {settings.log}};
+  InitDeadline deadline{hooks, settings.timeout, settings.stall_warning, {settings.log}};
   const bool placed = options.size || (settings.size && (settings.rank || settings.size == 1));
-  const Launch launch = options.size && options.allgather ? Launch{} : read_launch(placed, patience);
+  const Launch launch = options.size && options.allgather ? Launch{} : read_launch(placed, deadline);
   const auto given_rank = options.size ? options.rank : settings.rank ? settings.rank : launch.rank;
   const auto given_size = options.size ? options.size : settings.size ? settings.size : launch.size;
   const int rank = given_rank.value_or(0), size = given_size.value_or(1);
@@ -79,10 +79,10 @@ std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Se
          options.size ? "" : "; check TUTTI_RANK and TUTTI_SIZE");
   if (options.allgather || size == 1) return std::make_unique<Callback>(rank, size, options);
 
-  patience.log.rank = rank;
-  Meeting meeting{rank, size, patience, settings};
-  choose_place(meeting, launch);
-  return meet(std::move(meeting));
+  deadline.log.rank = rank;
+  RendezvousConfig config{rank, size, deadline, settings};
+  choose_place(config, launch);
+  return meet(std::move(config));
 }
 
 }  // namespace tutti::core

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "lib/base/log.h"
-#include "lib/base/patience.h"
+#include "lib/base/init_deadline.h"
 #include "lib/net/socket.h"
 #include "lib/settings/settings.h"
 

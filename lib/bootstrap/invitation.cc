@@ -11,7 +11,7 @@ namespace {
 
 struct Invitation {
   Key key;
-  Routes routes;  // none if rank 0 could not listen
+  AddressList routes;  // none if rank 0 could not listen
 };
 
 struct Standing {
@@ -32,13 +32,13 @@ void write_invitation(Standing& standing, const Settings& settings) try {
 
 }  // namespace
 
-void invite(Meeting& meeting, Store& store) {
+void invite(RendezvousConfig& config, Store& store) {
   static Standing& standing = *new Standing;
   const std::lock_guard lock(standing.mutex);
   Invitation& invitation = standing.invitation;
-  if (meeting.rank == 0 && !std::exchange(standing.written, true)) write_invitation(standing, meeting.settings);
+  if (config.rank == 0 && !std::exchange(standing.written, true)) write_invitation(standing, config.settings);
   if (!standing.delivered) {
-    const std::string letter = from_hex(store.broadcast(to_hex(bytes_of(invitation)), meeting.patience));
+    const std::string letter = from_hex(store.broadcast(to_hex(bytes_of(invitation)), config.deadline));
     if (letter.size() != sizeof invitation) fail(TUTTI_ERR_SETTING, "rank 0 runs another version of Tutti");
     letter.copy(reinterpret_cast<char*>(&invitation), sizeof invitation);
     standing.delivered = true;
@@ -46,12 +46,12 @@ void invite(Meeting& meeting, Store& store) {
   if (standing.trouble) throw Error(*standing.trouble);
   if (!invitation.routes[0]) fail(TUTTI_ERR_PEER, "rank 0 cannot start; its own message says why");
 
-  meeting.key = digest(text(bytes_of(invitation.key), meeting.settings.secret));
-  meeting.advice = "check firewalls and TUTTI_INTERFACE";
+  config.key = digest(text(bytes_of(invitation.key), config.settings.secret));
+  config.advice = "check firewalls and TUTTI_INTERFACE";
   for (const IpAddress& route : invitation.routes)
-    if (route) meeting.addresses.emplace_back(route);
-  if (meeting.rank == 0)
-    meeting.listener = {"copy a socket", [] { return fcntl(standing.listener.get(), F_DUPFD_CLOEXEC, 0); }};
+    if (route) config.addresses.emplace_back(route);
+  if (config.rank == 0)
+    config.listener = {"copy a socket", [] { return fcntl(standing.listener.get(), F_DUPFD_CLOEXEC, 0); }};
 }
 
 }  // namespace tutti::core

@@ -8,6 +8,6 @@
 namespace tutti::core {
 
 // Collective the first time. Rank 0 keeps the port, so later calls need no launcher, which may have gone with an MPI.
-void invite(Meeting& meeting, Store& store);
+void invite(RendezvousConfig& config, Store& store);
 
 }  // namespace tutti::core

@@ -6,25 +6,17 @@
 #include "lib/bootstrap/bootstrap.h"
 #include "lib/bootstrap/cores.h"
 #include "lib/control/roster.h"
-#include "lib/transport/tcp/rails.h"
+#include "lib/transport/table.h"
 
 namespace tutti::core {
-
-class PinBudget;
-
-namespace shm {
-class Segment;
-}
 
 struct Job {
   Roster roster;
   Listeners listeners;
   std::vector<int> hosts;  // a label for each rank; ranks with the same one are linked by shared memory
   std::vector<plan::Locality> localities;
-  std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
-  TransportChoice between_hosts = TransportChoice::tcp;
-  std::shared_ptr<const PinBudget> pins;  // with verbs
-  TcpRails rails;
+  const TransportRow* network = &all_transports().back();  // between hosts
+  TransportConfig transports;
   plan::Costs costs;  // nothing in them was timed, so they are the same in every run
   // Of TCP between machines, as timed at the start: the same on every rank, but not in every run. Unset on one machine,
   // with verbs, if the tuning file gives TCP's bandwidth, and if the timing failed.
@@ -42,6 +34,5 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
 
 // Unless TUTTI_CHUNK says otherwise. A limit of 0 stands for a transport that is not in use.
 plan::Chunks default_chunks(size_t level2_cache, int ranks_sharing_memory, size_t remote_limit);
-inline constexpr size_t kTcpChunk = 512 << 10;
 
 }  // namespace tutti::core

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "lib/net/socket.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 
 namespace tutti::core {
 namespace {
@@ -79,11 +79,11 @@ pid_t proxy_process(int socket) {
 }
 
 // Hydra, which is MPICH's and Intel's mpiexec, and Flux. Slurm, which sets PMI_JOBID, has a function of its own.
-std::optional<Claim> pmi(bool placed, Patience& patience) {
+std::optional<Claim> pmi(bool placed, InitDeadline& deadline) {
   auto found = claim("PMI_RANK", "PMI_SIZE");
   const bool by_port = !found && !placed && is_set("PMI_PORT") && is_set("PMI_ID");
   if (by_port) {
-    const Store& store = pmi_store(patience);
+    const Store& store = pmi_store(deadline);
     found = {{store.rank(), store.size()}, text("the launcher at PMI_PORT=", variable("PMI_PORT"))};
   }
   if (!found) return {};
@@ -120,24 +120,24 @@ std::optional<Claim> slurm() {
 }
 
 // The innermost comes first: mpirun and Flux start their daemons through srun.
-std::optional<Claim> process_manager(bool placed, Patience& patience) {
+std::optional<Claim> process_manager(bool placed, InitDeadline& deadline) {
   if (auto found = open_mpi()) return found;
   const bool slurms_pmi = is_set("PMI_JOBID") && !is_set("MPI_LOCALNRANKS") && !is_set("FLUX_JOB_ID");
   if (auto found = slurms_pmi ? slurm() : std::nullopt) return found;
-  if (auto found = pmi(placed, patience)) return found;
+  if (auto found = pmi(placed, deadline)) return found;
   if (auto found = slurm()) return found;
   if (placed || !is_set("PMIX_RANK") || !is_set("PMIX_NAMESPACE")) return {};
-  const Store& store = pmix_store(patience);
+  const Store& store = pmix_store(deadline);
   return Claim{{.rank = store.rank(), .size = store.size(), .job = variable("PMIX_NAMESPACE"), .store = pmix_store},
                text("the PMIx server of PMIX_NAMESPACE=", variable("PMIX_NAMESPACE"))};
 }
 
 // RANK and WORLD_SIZE come from torchrun, from scripts that copy a process manager's numbers or start several ranks in
 // each of its tasks, and from environments in which somebody has left them.
-Launch innermost(bool placed, Patience& patience) {
+Launch innermost(bool placed, InitDeadline& deadline) {
   auto torch = claim("RANK", "WORLD_SIZE");
   const bool by_torchrun = torch && is_set("TORCHELASTIC_RUN_ID");
-  const auto outer = by_torchrun ? std::nullopt : process_manager(placed, patience);
+  const auto outer = by_torchrun ? std::nullopt : process_manager(placed, deadline);
   if (!torch) return outer ? outer->launch : Launch{};
   Launch& launch = torch->launch;
   if (outer && outer->launch.size == launch.size && outer->launch.rank == launch.rank) return outer->launch;
@@ -154,8 +154,8 @@ Launch innermost(bool placed, Patience& patience) {
 
 }  // namespace
 
-Launch read_launch(bool placed, Patience& patience) {
-  Launch launch = innermost(placed, patience);
+Launch read_launch(bool placed, InitDeadline& deadline) {
+  Launch launch = innermost(placed, deadline);
   if (launch.local_job.empty()) launch.local_job = launch.job.empty() ? text(getppid()) : launch.job;
   if (const std::string host = variable("MASTER_ADDR"); !host.empty())
     launch.master = {host, static_cast<uint64_t>(number("MASTER_PORT").value_or(29500)), "MASTER_ADDR"};

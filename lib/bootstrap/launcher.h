@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "lib/base/patience.h"
+#include "lib/base/init_deadline.h"
 #include "lib/bootstrap/store.h"
 
 namespace tutti::core {
@@ -23,11 +23,11 @@ struct Launch {
   std::string job;        // the same on every rank and different in other jobs; may be empty
   std::string local_job;  // the same among this host's ranks only; never empty
   std::optional<Root> master, first_node;
-  Store& (*store)(Patience&) = nullptr;
+  Store& (*store)(InitDeadline&) = nullptr;
 };
 
 // Unless the caller already knows its rank and size, this asks a launcher that does not set them, and throws if two
 // launchers disagree.
-Launch read_launch(bool placed, Patience& patience);
+Launch read_launch(bool placed, InitDeadline& deadline);
 
 }  // namespace tutti::core

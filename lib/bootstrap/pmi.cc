@@ -9,7 +9,7 @@
 
 #include "lib/bootstrap/store.h"
 #include "lib/net/interfaces.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 
 namespace tutti::core {
 namespace {
@@ -19,23 +19,23 @@ constexpr Duration kTimeToReply = 30s, kTimeToPart = 2s;
 
 class Pmi final : public Store {
  public:
-  explicit Pmi(Patience& patience) : shared_(std::getenv("PMI_FD") != nullptr) {
+  explicit Pmi(InitDeadline& deadline) : shared_(std::getenv("PMI_FD") != nullptr) {
     if (shared_)
       borrow_socket();
     else
-      call_port(patience);
-    ask("init pmi_version=1 pmi_subversion=1", "response_to_init", patience);
-    space_ = ask("get_my_kvsname", "my_kvsname", patience)["kvsname"];
+      call_port(deadline);
+    ask("init pmi_version=1 pmi_subversion=1", "response_to_init", deadline);
+    space_ = ask("get_my_kvsname", "my_kvsname", deadline)["kvsname"];
   }
 
-  std::string broadcast(const std::string& value, Patience& patience) override {
+  std::string broadcast(const std::string& value, InitDeadline& deadline) override {
     if (!std::exchange(in_barrier_, true)) {
-      if (rank_ == 0) ask(text("put kvsname=", space_, " key=", kKey, " value=", value), "put_result", patience);
+      if (rank_ == 0) ask(text("put kvsname=", space_, " key=", kKey, " value=", value), "put_result", deadline);
       send("barrier_in");
     }
-    while (!line_arrives(patience.hooks.nap())) keep_waiting(patience);
+    while (!line_arrives(deadline.hooks.nap())) keep_waiting(deadline);
     take_reply("barrier_out");
-    std::string root = ask(text("get kvsname=", space_, " key=", kKey), "get_result", patience)["value"];
+    std::string root = ask(text("get kvsname=", space_, " key=", kKey), "get_result", deadline)["value"];
     // Hydra lets an MPI start on the same connection later. Slurm would leave it waiting, where this makes it fail.
     if (!shared_ || (std::getenv("PMI_JOBID") && !std::getenv("MPI_LOCALNRANKS"))) part();
     return root;
@@ -44,8 +44,8 @@ class Pmi final : public Store {
   // Hydra ends a job if a rank that has spoken to it exits without this, and closes the connection after it.
   void part() noexcept try {
     if (!socket_ || born_ != fork_depth || (shared_ && mpi_has_started())) return;
-    Patience patience{{}, kTimeToPart, kForever};
-    ask("finalize", "finalize_ack", patience);
+    InitDeadline deadline{{}, kTimeToPart, kForever};
+    ask("finalize", "finalize_ack", deadline);
     socket_ = {};
   } catch (const std::exception&) {  // the launcher has gone first
   }
@@ -81,7 +81,7 @@ class Pmi final : public Store {
     socket_ = Descriptor("copy the launcher's socket", [&] { return fcntl(inherited, F_DUPFD_CLOEXEC, 0); });
   }
 
-  void call_port(Patience& patience) {
+  void call_port(InitDeadline& deadline) {
     if (mpi_has_started()) refuse("under mpiexec -pmi-port it has one connection for each rank, and MPI holds that");
     const char* port = std::getenv("PMI_PORT");
     const Endpoint launcher = parse_endpoint("PMI_PORT", port ? port : "");
@@ -90,9 +90,9 @@ class Pmi final : public Store {
     for (IpAddress& address : addresses) address.port = launcher.port;
     socket_ = first_to_answer(addresses, kTimeToReply);
     if (!socket_) refuse("nothing answers at PMI_PORT=", port);
-    ask(text("initack pmiid=", variable("PMI_ID")), "initack", patience);
+    ask(text("initack pmiid=", variable("PMI_ID")), "initack", deadline);
     Words facts;
-    for (int line = 0; line < 3; ++line) facts.merge(reply("set", patience));
+    for (int line = 0; line < 3; ++line) facts.merge(reply("set", deadline));
     rank_ = number("its rank", facts["rank"]);
     size_ = number("its size", facts["size"]);
   }
@@ -131,16 +131,16 @@ class Pmi final : public Store {
   }
 
   // Not to be interrupted, as the reply would be left for the next to ask.
-  Words reply(std::string_view expected, const Patience& patience) {
-    const Duration limit = std::clamp(patience.timeout, kTimeToPart, kTimeToReply);
+  Words reply(std::string_view expected, const InitDeadline& deadline) {
+    const Duration limit = std::clamp(deadline.timeout, kTimeToPart, kTimeToReply);
     for (const Time end = Clock::now() + limit; !line_arrives(end - Clock::now());)
       if (Clock::now() > end) refuse("no ", expected, " came within ", duration_text(limit));
     return take_reply(expected);
   }
 
-  Words ask(const std::string& command, std::string_view expected, const Patience& patience) {
+  Words ask(const std::string& command, std::string_view expected, const InitDeadline& deadline) {
     send(command);
-    return reply(expected, patience);
+    return reply(expected, deadline);
   }
 
   const bool shared_;
@@ -152,8 +152,8 @@ class Pmi final : public Store {
 
 }  // namespace
 
-Store& pmi_store(Patience& patience) {
-  static Pmi* const store = new Pmi(patience);
+Store& pmi_store(InitDeadline& deadline) {
+  static Pmi* const store = new Pmi(deadline);
   [[maybe_unused]] static const int registered = std::atexit([] { store->part(); });
   return *store;
 }

@@ -48,9 +48,9 @@ class Pmix final : public Store {
     size_ = static_cast<int>(get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32)->data.uint32);
   }
 
-  std::string broadcast(const std::string& value, Patience& patience) override {
+  std::string broadcast(const std::string& value, InitDeadline& deadline) override {
     if (!fenced_.valid()) publish(value);
-    while (fenced_.wait_for(patience.hooks.nap()) != std::future_status::ready) keep_waiting(patience);
+    while (fenced_.wait_for(deadline.hooks.nap()) != std::future_status::ready) keep_waiting(deadline);
     check("PMIx_Fence", fenced_.get());
     const auto found = get(0, kKey, PMIX_STRING);
     std::string root = found->data.string;
@@ -119,7 +119,7 @@ class Pmix final : public Store {
 
 }  // namespace
 
-Store& pmix_store(Patience& /*patience*/) {
+Store& pmix_store(InitDeadline& /*patience*/) {
 #ifdef HAVE_PMIX
   static Pmix* const store = new Pmix;
   [[maybe_unused]] static const int registered = std::atexit([] { store->part(); });

@@ -23,35 +23,35 @@ std::string rank_list(const std::vector<int>& ranks) {
   return ranks.size() > kMostNamed ? text(list, " and ", ranks.size() - kMostNamed, " more") : list;
 }
 
-class Party : public Bootstrap {
+class RendezvousEnd : public Bootstrap {
  protected:
-  explicit Party(Meeting meeting)
-      : Bootstrap(meeting.rank, meeting.size), meeting_(std::move(meeting)), patience_(meeting_.patience) {}
+  explicit RendezvousEnd(RendezvousConfig config)
+      : Bootstrap(config.rank, config.size), config_(std::move(config)), deadline_(config_.deadline) {}
 
   Identity identity() const { return {Purpose::rendezvous, rank(), size()}; }
   // Of a meeting at a host.
   std::string place() const {
-    const std::string& host = meeting_.host;
-    return text(host.find(':') == std::string::npos ? host : "[" + host + "]", ":", meeting_.ports.front(),
-                meeting_.ports.size() > 1 ? text(" to ", meeting_.ports.back()) : "");
+    const std::string& host = config_.host;
+    return text(host.find(':') == std::string::npos ? host : "[" + host + "]", ":", config_.ports.front(),
+                config_.ports.size() > 1 ? text(" to ", config_.ports.back()) : "");
   }
 
-  Meeting meeting_;
-  Patience& patience_;
+  RendezvousConfig config_;
+  InitDeadline& deadline_;
 };
 
-class Host : public Party {
+class RendezvousServer : public RendezvousEnd {
  public:
-  explicit Host(Meeting meeting) : Party(std::move(meeting)) {
-    Descriptor listener = meeting_.listener ? std::move(meeting_.listener) : listen();
+  explicit RendezvousServer(RendezvousConfig config) : RendezvousEnd(std::move(config)) {
+    Descriptor listener = config_.listener ? std::move(config_.listener) : listen();
     if (const int code = errno; !listener)
       fail(TUTTI_ERR_RESOURCE, "rank 0 cannot listen at ",
-           meeting_.host.empty() ? meeting_.addresses[0].text() : place(), ": ",
+           config_.host.empty() ? config_.addresses[0].text() : place(), ": ",
            code == EADDRINUSE
                ? "the port is taken, by another job or a second rank 0; choose another with TUTTI_RENDEZVOUS"
            : code == EADDRNOTAVAIL ? "that is not an address of its host"
                                    : system_text(code));
-    acceptor_.emplace(std::move(listener), meeting_.key, identity(), kLongestShare);
+    acceptor_.emplace(std::move(listener), config_.key, identity(), kLongestShare);
   }
 
   std::string allgather(std::string_view mine) override {
@@ -75,63 +75,63 @@ class Host : public Party {
 
  private:
   Descriptor listen() {
-    if (meeting_.host.empty()) return listen_at(meeting_.addresses[0]);
+    if (config_.host.empty()) return listen_at(config_.addresses[0]);
     // A second rank 0 with the same key must not just take the next port, where it would share the ranks with this one.
-    if (meeting_.ports.size() > 1) {
-      claim_ = listen_at(Address(text("tutti-root-", short_digest(text(place(), bytes_of(meeting_.key))))));
+    if (config_.ports.size() > 1) {
+      claim_ = listen_at(Address(text("tutti-root-", short_digest(text(place(), bytes_of(config_.key))))));
       if (!claim_ && errno == EADDRINUSE) return {};
     }
-    for (const uint16_t port : meeting_.ports)
-      if (Descriptor listener = listen_as(meeting_.host, port); listener || errno != EADDRINUSE) return listener;
+    for (const uint16_t port : config_.ports)
+      if (Descriptor listener = listen_as(config_.host, port); listener || errno != EADDRINUSE) return listener;
     return {};
   }
 
   // To a few ranks at a time: a copy for each at once would be memory in the square of their number.
   void hand_out(const std::string& frame) {
     constexpr size_t kAtOnce = 8;
-    std::vector<decltype(guests_)::iterator> reading;
-    for (auto next = guests_.begin();;) {
-      std::erase_if(reading, [](auto guest) { return guest->second.pump(), guest->second.flushed(); });
-      for (; next != guests_.end() && reading.size() < kAtOnce; ++next)
+    std::vector<decltype(clients_)::iterator> reading;
+    for (auto next = clients_.begin();;) {
+      std::erase_if(reading, [](auto client) { return client->second.pump(), client->second.flushed(); });
+      for (; next != clients_.end() && reading.size() < kAtOnce; ++next)
         if (next->second.send(frame); !next->second.flushed()) reading.push_back(next);
       if (reading.empty()) return;
-      if (patience_.spent()) fail(TUTTI_ERR_TIMEOUT, "rank ", reading[0]->first, " has stopped reading");
+      if (deadline_.spent()) fail(TUTTI_ERR_TIMEOUT, "rank ", reading[0]->first, " has stopped reading");
       std::vector<pollfd> writable;
       writable.reserve(reading.size());
-      for (const auto guest : reading) writable.push_back({guest->second.socket().get(), POLLOUT});
-      wait_for(writable, patience_.hooks.nap());
+      for (const auto client : reading) writable.push_back({client->second.socket().get(), POLLOUT});
+      wait_for(writable, deadline_.hooks.nap());
     }
   }
 
   void rest() {
     std::vector<pollfd> interests;
     if (acceptor_) acceptor_->add_interests(interests);
-    for (const auto& guest : guests_) interests.push_back(guest.second.interest());
-    wait_for(interests, patience_.hooks.nap());
+    for (const auto& client : clients_) interests.push_back(client.second.interest());
+    wait_for(interests, deadline_.hooks.nap());
   }
 
   void seat(std::list<Channel> callers) {
     std::string clash;
     for (Channel& caller : callers) {
       const Identity who = caller.peer();
-      keep_alive(caller.socket(), meeting_.settings.keepalive);
+      keep_alive(caller.socket(), config_.settings.keepalive);
       if (who.size != size())
         clash = text("rank ", who.rank, " has a job size of ", who.size, " and rank 0 has ", size(),
                      "; check TUTTI_SIZE, and that two jobs do not share a port");
-      else if (who.rank <= 0 || who.rank >= size() || guests_.contains(who.rank))
+      else if (who.rank <= 0 || who.rank >= size() || clients_.contains(who.rank))
         clash = text("rank ", who.rank, " came twice; check TUTTI_RANK, and that two jobs do not share a port");
-      const int place = clash.empty() ? who.rank : -1 - static_cast<int>(guests_.size());
-      guests_.emplace(place, std::move(caller));
+      const int place = clash.empty() ? who.rank : -1 - static_cast<int>(clients_.size());
+      clients_.emplace(place, std::move(caller));
     }
     if (!clash.empty()) fail(TUTTI_ERR_SETTING, clash);
   }
 
   bool collect(std::map<int, std::string>& shares) {
     if (acceptor_) seat(acceptor_->admit());
-    bool over = patience_.spent();
-    for (auto& [rank, guest] : guests_) {
-      guest.pump();
-      while (const auto heard = guest.receive()) {
+    bool over = deadline_.spent();
+    for (auto& [rank, client] : clients_) {
+      client.pump();
+      while (const auto heard = client.receive()) {
         if (heard->empty() || (*heard)[0] == TUTTI_ERR_TIMEOUT)
           over = true;
         else if ((*heard)[0] != TUTTI_OK)
@@ -139,18 +139,18 @@ class Host : public Party {
         else
           shares[rank] = heard->substr(1);
       }
-      if (guest.closed())
-        fail(TUTTI_ERR_PEER, "rank ", rank, guest.error() == ETIMEDOUT ? " fell silent" : " exited", " during init");
+      if (client.closed())
+        fail(TUTTI_ERR_PEER, "rank ", rank, client.error() == ETIMEDOUT ? " fell silent" : " exited", " during init");
     }
     if (std::ssize(shares) == size() && !over) return true;
     std::vector<int> absent;
-    const bool warns = patience_.warning_due();
+    const bool warns = deadline_.warning_due();
     for (int rank = 1; (over || warns) && rank < size(); ++rank)
       if (!shares.contains(rank)) absent.push_back(rank);
-    if (warns) patience_.warn(rank_list(absent));
+    if (warns) deadline_.warn(rank_list(absent));
     if (!over || absent.empty()) return over;
     const int strangers = acceptor_ ? acceptor_->turned_away() : 0;
-    fail(TUTTI_ERR_TIMEOUT, rank_list(absent), " did not join within ", duration_text(Clock::now() - patience_.start),
+    fail(TUTTI_ERR_TIMEOUT, rank_list(absent), " did not join within ", duration_text(Clock::now() - deadline_.start),
          strangers ? "; callers with another TUTTI_SECRET or of another job were turned away" : "");
   }
 
@@ -158,9 +158,9 @@ class Host : public Party {
     const bool own_doing = error.status() == TUTTI_ERR_ABORTED && std::string_view(error.what()).starts_with("this");
     const std::string whose = error.status() == TUTTI_ERR_RESOURCE ? "rank 0 cannot start: " : "";
     const std::string verdict = frame(error.status(), own_doing ? "rank 0 gave up during init" : whose + error.what());
-    for (auto& guest : guests_) guest.second.send(verdict);
+    for (auto& client : clients_) client.second.send(verdict);
     if (own_doing || error.status() == TUTTI_ERR_TIMEOUT) return;
-    size_t told = std::exchange(guests_, {}).size() + 1;
+    size_t told = std::exchange(clients_, {}).size() + 1;
     for (const Time end = Clock::now() + kLinger; acceptor_ && told < static_cast<size_t>(size()) && Clock::now() < end;
          rest())
       for (Channel& caller : acceptor_->admit()) caller.send(verdict), ++told;
@@ -168,21 +168,21 @@ class Host : public Party {
 
   Descriptor claim_;
   std::optional<Acceptor> acceptor_;
-  std::map<int, Channel> guests_;
+  std::map<int, Channel> clients_;
 };
 
-class Guest : public Party {
+class RendezvousClient : public RendezvousEnd {
  public:
-  explicit Guest(Meeting meeting) : Party(std::move(meeting)) {
+  explicit RendezvousClient(RendezvousConfig config) : RendezvousEnd(std::move(config)) {
     for (int round = 1;; ++round) {
-      if (!meeting_.host.empty() && Clock::now() >= next_look_) find_host();
-      for (const Address& address : meeting_.addresses)
+      if (!config_.host.empty() && Clock::now() >= next_look_) find_host();
+      for (const Address& address : config_.addresses)
         if (call(address)) return;
-      if (patience_.warning_due()) patience_.warn(text("rank 0 at ", whereabouts(), " (", obstacle_, ")"));
-      if (patience_.spent())
+      if (deadline_.warning_due()) deadline_.warn(text("rank 0 at ", whereabouts(), " (", obstacle_, ")"));
+      if (deadline_.spent())
         fail(TUTTI_ERR_TIMEOUT, "rank 0 did not answer at ", whereabouts(), " within ",
-             duration_text(patience_.timeout), " (", obstacle_, "); ", meeting_.advice);
-      wait_for({}, std::min<Duration>(patience_.hooks.nap(), 1ms * round));
+             duration_text(deadline_.timeout), " (", obstacle_, "); ", config_.advice);
+      wait_for({}, std::min<Duration>(deadline_.hooks.nap(), 1ms * round));
     }
   }
 
@@ -197,7 +197,7 @@ class Guest : public Party {
       }
       if (channel_->closed())
         fail(TUTTI_ERR_PEER, "rank 0", channel_->error() == ETIMEDOUT ? " fell silent" : " exited", " during init");
-      if (patience_.warning_due()) patience_.warn("the other ranks; rank 0, if it is running, says which are absent");
+      if (deadline_.warning_due()) deadline_.warn("the other ranks; rank 0, if it is running, says which are absent");
       if (spent() && !asked) {
         channel_->send(frame(TUTTI_ERR_TIMEOUT, ""));
         asked = Clock::now();
@@ -213,7 +213,7 @@ class Guest : public Party {
  private:
   bool spent() {
     try {
-      return patience_.spent();
+      return deadline_.spent();
     } catch (const Error& error) {
       channel_->send(frame(error.status(), ""));
       throw;
@@ -222,13 +222,13 @@ class Guest : public Party {
 
   void rest() {
     pollfd interest = channel_->interest();
-    wait_for({&interest, 1}, patience_.hooks.nap());
+    wait_for({&interest, 1}, deadline_.hooks.nap());
   }
 
   std::string whereabouts() const {
-    if (!meeting_.host.empty()) return place();
+    if (!config_.host.empty()) return place();
     std::string list;
-    for (const Address& address : meeting_.addresses) list += text(list.empty() ? "" : " or ", address.text());
+    for (const Address& address : config_.addresses) list += text(list.empty() ? "" : " or ", address.text());
     return list;
   }
 
@@ -236,28 +236,28 @@ class Guest : public Party {
   void find_host() {
     constexpr Duration kBetweenLooks = 1s, kQuietFor = 5s;
     std::string why;
-    const auto found = look_up(meeting_.host, why);
+    const auto found = look_up(config_.host, why);
     next_look_ = Clock::now() + kBetweenLooks;
-    if (!found.empty()) meeting_.addresses.clear();
-    for (const uint16_t port : meeting_.ports)
-      for (const IpAddress& address : found) meeting_.addresses.emplace_back(address.with_port(port));
-    if (!meeting_.addresses.empty()) return;
-    obstacle_ = text("cannot find the rendezvous host \"", meeting_.host, "\": ", why);
-    if (Clock::now() - patience_.start > kQuietFor) warn_once(obstacle_);
+    if (!found.empty()) config_.addresses.clear();
+    for (const uint16_t port : config_.ports)
+      for (const IpAddress& address : found) config_.addresses.emplace_back(address.with_port(port));
+    if (!config_.addresses.empty()) return;
+    obstacle_ = text("cannot find the rendezvous host \"", config_.host, "\": ", why);
+    if (Clock::now() - deadline_.start > kQuietFor) warn_once(obstacle_);
   }
 
   void warn_once(const std::string& what) {
-    if (!std::exchange(warned_, true)) patience_.log.warn(what, "; still trying");
+    if (!std::exchange(warned_, true)) deadline_.log.warn(what, "; still trying");
   }
 
   // An address that swallows packets, or a stranger that says nothing, must not keep this rank from the next. Rank 0
   // may only be slow, so each such try is longer than the last.
   void await_greeting(const Address& address) {
-    const bool only_one = meeting_.addresses.size() == 1 && (meeting_.host.empty() || is_literal(meeting_.host));
+    const bool only_one = config_.addresses.size() == 1 && (config_.host.empty() || is_literal(config_.host));
     const Time end = Clock::now() + (only_one ? kForever : try_for_);
-    for (channel_->pump(); !channel_->open() && !channel_->closed() && !patience_.spent(); channel_->pump()) {
+    for (channel_->pump(); !channel_->open() && !channel_->closed() && !deadline_.spent(); channel_->pump()) {
       if (!channel_->proved() && Clock::now() > end) return void(try_for_ = std::min<Duration>(try_for_ * 3 / 2, 8s));
-      if (patience_.warning_due()) patience_.warn("rank 0 at " + address.text());
+      if (deadline_.warning_due()) deadline_.warn("rank 0 at " + address.text());
       rest();
     }
   }
@@ -267,8 +267,8 @@ class Guest : public Party {
     Descriptor socket = dial(address);
     if (!socket && (errno == EMFILE || errno == ENFILE)) fail_system("open a socket");
     if (!socket) return obstacle_ = system_text(errno), false;
-    keep_alive(socket, meeting_.settings.keepalive);
-    channel_.emplace(std::move(socket), meeting_.key, identity(), true, kLongestShare * size());
+    keep_alive(socket, config_.settings.keepalive);
+    channel_.emplace(std::move(socket), config_.key, identity(), true, kLongestShare * size());
     await_greeting(address);
     if (channel_->open()) return true;
     if (channel_->error())
@@ -279,7 +279,7 @@ class Guest : public Party {
       obstacle_ = "nothing came back";
     if (!channel_->proved() || !channel_->closed() || ++refusals_ < 3) return false;
     obstacle_ = text("the rank 0 at ", address.text(), " belongs to another job, or has another TUTTI_SECRET");
-    if (meeting_.ports.size() <= 1) fail(TUTTI_ERR_SETTING, obstacle_);
+    if (config_.ports.size() <= 1) fail(TUTTI_ERR_SETTING, obstacle_);
     warn_once(obstacle_);  // this job's may yet come, at the next port
     return false;
   }
@@ -294,9 +294,9 @@ class Guest : public Party {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> meet(Meeting meeting) {
-  if (meeting.rank == 0) return std::make_unique<Host>(std::move(meeting));
-  return std::make_unique<Guest>(std::move(meeting));
+std::unique_ptr<Bootstrap> meet(RendezvousConfig config) {
+  if (config.rank == 0) return std::make_unique<RendezvousServer>(std::move(config));
+  return std::make_unique<RendezvousClient>(std::move(config));
 }
 
 }  // namespace tutti::core

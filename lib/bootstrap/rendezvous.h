@@ -7,9 +7,9 @@
 
 namespace tutti::core {
 
-struct Meeting {
+struct RendezvousConfig {
   int rank, size;
-  Patience patience;
+  InitDeadline deadline;
   const Settings& settings;
   Key key{};
   std::string advice{};  // for a rank that cannot reach rank 0
@@ -22,6 +22,6 @@ struct Meeting {
   Descriptor listener{};  // rank 0's, if it has one already
 };
 
-std::unique_ptr<Bootstrap> meet(Meeting meeting);
+std::unique_ptr<Bootstrap> meet(RendezvousConfig config);
 
 }  // namespace tutti::core

@@ -29,11 +29,11 @@ void* find_mpi_initialized() {
 
 }  // namespace
 
-void Store::keep_waiting(Patience& patience) {
-  if (patience.warning_due()) patience.warn("the other ranks, in the launcher's barrier");
-  if (patience.spent())
+void Store::keep_waiting(InitDeadline& deadline) {
+  if (deadline.warning_due()) deadline.warn("the other ranks, in the launcher's barrier");
+  if (deadline.spent())
     fail(TUTTI_ERR_TIMEOUT, "not every rank that the launcher started came to tutti_init within ",
-         duration_text(patience.timeout), "; with TUTTI_RENDEZVOUS set, rank 0 says which are absent");
+         duration_text(deadline.timeout), "; with TUTTI_RENDEZVOUS set, rank 0 says which are absent");
 }
 
 bool mpi_is_loaded() { return find_mpi_initialized() != nullptr; }

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "lib/base/patience.h"
+#include "lib/base/init_deadline.h"
 
 namespace tutti::core {
 
@@ -19,20 +19,20 @@ class Store {
   int size() const { return size_; }
   // Every rank of the launcher's job gets rank 0's value, which is letters and digits. After a wait that was cut short,
   // the next call takes it up again.
-  virtual std::string broadcast(const std::string& value, Patience& patience) = 0;
+  virtual std::string broadcast(const std::string& value, InitDeadline& deadline) = 0;
 
  protected:
   static constexpr const char* kKey = "tutti-invitation";
 
   // Before each nap of the wait for the other ranks.
-  static void keep_waiting(Patience& patience);
+  static void keep_waiting(InitDeadline& deadline);
 
   int rank_ = 0, size_ = 0;
 };
 
 // Both connect on first use, and part from the launcher in order when the process exits.
-Store& pmix_store(Patience& patience);
-Store& pmi_store(Patience& patience);
+Store& pmix_store(InitDeadline& deadline);
+Store& pmi_store(InitDeadline& deadline);
 
 bool mpi_is_loaded();
 bool mpi_has_started();

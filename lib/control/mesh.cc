@@ -26,7 +26,7 @@ Mesh::Mesh(const Roster& roster, Listeners listeners)
 
 void Mesh::leave() noexcept {
   if (stopping_.exchange(true)) return;
-  bell_.ring();
+  wakeup_.ring();
   if (thread_.joinable()) thread_.join();
   const std::lock_guard lock(mutex_);
   say_goodbye();
@@ -37,12 +37,12 @@ void Mesh::leave() noexcept {
 
 void Mesh::say_goodbye() noexcept try {
   const std::string goodbye = encode(message::Any(message::Goodbye{}));
-  for (Call& call : calls_)
+  for (Dial& call : calls_)
     if (call.purpose == Purpose::control && call.channel && call.channel->proved())
-      call.channel->send(Transcript().remark(goodbye));
+      call.channel->send(RetransmitLog().remark(goodbye));
   for (auto& entry : neighbours_) {
     for (Connection& connection : entry.second.connections) {
-      connection.channel.send(entry.second.transcript.remark(goodbye));
+      connection.channel.send(entry.second.retransmit_log.remark(goodbye));
       // Closing a socket with unread input would reset it, and discard what has not left yet.
       while (connection.channel.receive()) continue;
     }
@@ -51,7 +51,7 @@ void Mesh::say_goodbye() noexcept try {
 }
 
 void Mesh::request_service() {
-  if (!ticking_.exchange(true)) bell_.ring();
+  if (!ticking_.exchange(true)) wakeup_.ring();
 }
 
 std::optional<int> Mesh::missing_neighbour() {
@@ -68,13 +68,13 @@ std::optional<int> Mesh::missing_neighbour() {
 }
 
 // Why this rank cannot go on waiting for a neighbour, if it cannot. The others are told.
-std::optional<Error> Mesh::obstacle(Patience& patience, int missing) {
+std::optional<Error> Mesh::obstacle(InitDeadline& deadline, int missing) {
   try {
     for (const Event& event : events_)
       if (const auto* error = std::get_if<Error>(&event.what)) throw Error(*error);
-    if (patience.warning_due()) patience.warn(roster_.describe(missing));
-    if (patience.spent() && deaths_.empty()) {
-      note_death({missing, false, text("did not respond within ", duration_text(patience.timeout), " during init")});
+    if (deadline.warning_due()) deadline.warn(roster_.describe(missing));
+    if (deadline.spent() && deaths_.empty()) {
+      note_death({missing, false, text("did not respond within ", duration_text(deadline.timeout), " during init")});
       return Error(TUTTI_ERR_TIMEOUT, text(roster_.describe(missing), " ", deaths_[0].how));
     }
   } catch (const Error& own) {
@@ -84,7 +84,7 @@ std::optional<Error> Mesh::obstacle(Patience& patience, int missing) {
   return {};
 }
 
-void Mesh::join(Patience patience, std::function<bool()> service) {
+void Mesh::join(InitDeadline deadline, std::function<bool()> service) {
   if (roster_.size() == 1) return;
   for (int distance = 1; distance < roster_.size(); distance *= 2)
     start_call((roster_.rank + distance) % roster_.size(), Purpose::control, false);
@@ -92,13 +92,13 @@ void Mesh::join(Patience patience, std::function<bool()> service) {
   std::optional<Error> failure;
   // After a death this rank still meets its neighbours, so that they hear of the right one, and so that the survivors
   // can shrink.
-  for (Time leave = Time::max();; bell_.clear()) {
+  for (Time leave = Time::max();; wakeup_.clear()) {
     const Duration rest = turn(interests);
     const auto missing = missing_neighbour();
-    if (!failure && missing && (failure = obstacle(patience, *missing))) leave = Clock::now() + 3 * kRedial;
+    if (!failure && missing && (failure = obstacle(deadline, *missing))) leave = Clock::now() + 3 * kRedial;
     if (!deaths_.empty()) leave = std::min(leave, Clock::now() + kTimeToTell);
     if (!missing || Clock::now() > leave) break;
-    wait_for(interests, std::min(rest, patience.hooks.nap()));
+    wait_for(interests, std::min(rest, deadline.hooks.nap()));
   }
   if (failure) throw Error(*failure);
   if (missing_neighbour()) fail(TUTTI_ERR_PEER, roster_.describe(deaths_[0].rank), " ", deaths_[0].how);
@@ -112,7 +112,7 @@ void Mesh::run() {
   while (!stopping_) {
     Duration rest = 1ms;
     try {
-      bell_.clear();
+      wakeup_.clear();
       if (stopping_) return;
       std::unique_lock lock(mutex_);
       rest = turn(interests);
@@ -147,12 +147,12 @@ Duration Mesh::turn(std::vector<pollfd>& interests) {
     call = advance(*call, now) ? calls_.erase(call) : std::next(call);
 
   Duration rest = accepting ? kTick : kRedial;
-  interests.assign(1, {bell_.descriptor(), POLLIN});
+  interests.assign(1, {wakeup_.descriptor(), POLLIN});
   for (const Acceptor& acceptor : acceptors_) {
     if (accepting) acceptor.add_interests(interests);
     if (acceptor.has_callers()) rest = std::min(rest, kRedial);
   }
-  for (const Call& call : calls_) {
+  for (const Dial& call : calls_) {
     if (call.channel)
       interests.push_back(call.channel->interest());
     else
@@ -172,15 +172,15 @@ void Mesh::start_call(int peer, Purpose purpose, bool over_tcp) {
   Neighbour& neighbour = neighbours_[peer];
   calls_.push_back({peer, purpose, over_tcp || !roster_.nearby(peer)});
   neighbour.calling |= purpose == Purpose::control;
-  bell_.ring();
+  wakeup_.ring();
 }
 
-Address Mesh::address_of(const Call& call) const {
+Address Mesh::address_of(const Dial& call) const {
   return call.over_tcp ? Address(roster_.members[call.peer].address) : roster_.local_address(call.peer);
 }
 
 // True when the call is over, one way or the other.
-bool Mesh::advance(Call& call, Time now) {
+bool Mesh::advance(Dial& call, Time now) {
   // A peer may have accepted a link, sent its data and left, before this end has read its proof.
   if (neighbours_[call.peer].gone && !(call.channel && call.purpose == Purpose::link)) return true;
   if (!call.channel) {
@@ -205,11 +205,11 @@ bool Mesh::advance(Call& call, Time now) {
 }
 
 // False if it gives up.
-bool Mesh::redial(Call& call, int error, Time now) {
+bool Mesh::redial(Dial& call, int error, Time now) {
   call.channel.reset();
   call.due = now + kRedial;
   if (error == EAGAIN) return true;  // a Unix socket's queue is full
-  const bool relinks = call.purpose == Purpose::link && neighbours_[call.peer].relinking;  // the Linker tries again
+  const bool relinks = call.purpose == Purpose::link && neighbours_[call.peer].relinking;  // the ConnectionManager tries again
   // A port that is down for a moment gets as long as it would on a connection that was already there.
   const bool outage = joined_ && !relinks && !call.doubt_until && (error == EHOSTUNREACH || error == ENETUNREACH);
   if (outage && now - call.began < roster_.keepalive) return true;
@@ -247,9 +247,9 @@ void Mesh::adopt(Channel channel, int peer) {
     return post({peer, LinkSocket{std::move(channel).release(), false}});
   keep_alive(channel.socket(), roster_.keepalive);
   (channel.dialled() ? neighbour.reached : neighbour.heard_from) = true;
-  for (const message::Death& death : deaths_) channel.send(neighbour.transcript.remark(encode(message::Any(death))));
+  for (const message::Death& death : deaths_) channel.send(neighbour.retransmit_log.remark(encode(message::Any(death))));
   if (neighbour.connections.empty())
-    for (const std::string& frame : neighbour.transcript.unconfirmed()) channel.send(frame);
+    for (const std::string& frame : neighbour.retransmit_log.unconfirmed()) channel.send(frame);
   neighbour.connections.push_back({std::move(channel)});
 }
 
@@ -258,13 +258,13 @@ void Mesh::read(int peer, Neighbour& neighbour) {
     Channel& channel = at->channel;
     channel.pump();
     while (const auto frame = channel.receive()) {
-      auto message = message::decode(neighbour.transcript.hear(*frame), roster_.size());
+      auto message = message::decode(neighbour.retransmit_log.hear(*frame), roster_.size());
       if (message && std::holds_alternative<message::Goodbye>(*message))
         at->said_goodbye = true;
       else if (message && !neighbour.gone)
         hear(peer, std::move(*message));
     }
-    if (neighbour.transcript.confirmation_due()) speak(peer, neighbour.transcript.remark());
+    if (neighbour.retransmit_log.confirmation_due()) speak(peer, neighbour.retransmit_log.remark());
     if (at->unacknowledged) {
       const auto silence = silence_while_sending(channel.socket());
       at->unacknowledged = silence.has_value();
@@ -285,7 +285,7 @@ void Mesh::read(int peer, Neighbour& neighbour) {
     if (neighbour.gone) continue;
     if (exited && !neighbour.connections.empty()) {
       if (spoke && reset)
-        for (const std::string& frame : neighbour.transcript.unconfirmed()) speak(peer, frame);
+        for (const std::string& frame : neighbour.retransmit_log.unconfirmed()) speak(peer, frame);
     } else if (orderly) {
       neighbour.gone = true;
       post({peer, Departure{}});
@@ -357,7 +357,7 @@ void Mesh::note_revoke(const message::Revoke& revoke) {
 void Mesh::tell(int peer, std::string_view message) {
   Neighbour& neighbour = neighbours_[peer];
   if (neighbour.gone) return;
-  const std::string& frame = neighbour.transcript.say(message);
+  const std::string& frame = neighbour.retransmit_log.say(message);
   if (!neighbour.connections.empty())
     speak(peer, frame);
   else if (!neighbour.calling)
@@ -368,7 +368,7 @@ void Mesh::speak(int peer, std::string_view frame) {
   Connection& connection = neighbours_[peer].connections.front();
   connection.channel.send(frame);
   connection.unacknowledged = !roster_.nearby(peer);
-  if (connection.unacknowledged || !connection.channel.flushed()) bell_.ring();
+  if (connection.unacknowledged || !connection.channel.flushed()) wakeup_.ring();
 }
 
 void Mesh::dial_link(int peer, bool over_tcp) {

@@ -13,11 +13,11 @@
 #include <set>
 #include <thread>
 
-#include "lib/base/patience.h"
+#include "lib/base/init_deadline.h"
 #include "lib/control/messages.h"
 #include "lib/control/overlay.h"
 #include "lib/control/roster.h"
-#include "lib/control/transcript.h"
+#include "lib/control/retransmit_log.h"
 #include "lib/net/channel.h"
 
 namespace tutti::core {
@@ -45,7 +45,7 @@ class Mesh {
 
   // Starts the thread, and waits for this rank's neighbours. The thread calls `service` when there are events, every
   // millisecond for as long as that returns true, and else every kTick.
-  void join(Patience patience, std::function<bool()> service);
+  void join(InitDeadline deadline, std::function<bool()> service);
   // Stops the thread, says goodbye, and closes every socket.
   void leave() noexcept;
   // Has the thread call `service` within a millisecond.
@@ -71,7 +71,7 @@ class Mesh {
     bool said_goodbye = false, unacknowledged = false;
     std::optional<Time> judged_at{};  // once it has closed
   };
-  struct Call {  // a connection that this rank is making
+  struct Dial {  // a connection that this rank is making
     int peer;
     Purpose purpose;
     bool over_tcp;
@@ -82,7 +82,7 @@ class Mesh {
   };
   struct Neighbour {
     std::list<Connection> connections;  // this rank speaks on the first
-    Transcript transcript;
+    RetransmitLog retransmit_log;
     bool calling = false, link_dialled = false, relinking = false, gone = false;
     size_t deaths_told = 0;
     bool reached = false, heard_from = false;  // by a connection that this rank made; that the other made
@@ -92,9 +92,9 @@ class Mesh {
   void say_goodbye() noexcept;
   Duration turn(std::vector<pollfd>& interests);
   void start_call(int peer, Purpose purpose, bool over_tcp);
-  Address address_of(const Call& call) const;
-  bool advance(Call& call, Time now);
-  bool redial(Call& call, int error, Time now);
+  Address address_of(const Dial& call) const;
+  bool advance(Dial& call, Time now);
+  bool redial(Dial& call, int error, Time now);
   void adopt(Channel channel, int peer);
   void read(int peer, Neighbour& neighbour);
   void hear(int peer, message::Any message);
@@ -108,12 +108,12 @@ class Mesh {
   void dial_link(int peer, bool over_tcp);
   void post(Event event);
   std::optional<int> missing_neighbour();
-  std::optional<Error> obstacle(Patience& patience, int missing);
+  std::optional<Error> obstacle(InitDeadline& deadline, int missing);
 
   const Roster& roster_;
   const Overlay overlay_;
   const size_t longest_frame_;
-  Bell bell_;
+  EventFd wakeup_;
   std::function<bool()> service_;
   std::thread thread_;
   std::atomic<bool> has_events_{false}, stopping_{false}, ticking_{false};
@@ -121,7 +121,7 @@ class Mesh {
   std::mutex mutex_;  // guards the rest
   std::list<Acceptor> acceptors_;
   Time paused_until_{};
-  std::list<Call> calls_;
+  std::list<Dial> calls_;
   std::map<int, Neighbour> neighbours_;
   std::vector<message::Death> deaths_;
   std::set<uint64_t> revoked_;

@@ -42,7 +42,7 @@ bool ranks_exist(const Message& message, int size) {
   if constexpr (std::is_same_v<Message, Revoke>)
     return message.status > 0 && (message.culprit == -1 || exists(message.culprit));
   if constexpr (std::is_same_v<Message, GiveUp>) return message.status > 0;
-  if constexpr (std::is_same_v<Message, Answer>) return exists(message.culprit);
+  if constexpr (std::is_same_v<Message, StallReply>) return exists(message.culprit);
   if constexpr (std::is_same_v<Message, Vote>) return std::ranges::all_of(message.decided, exists);
   if constexpr (std::is_same_v<Message, Decision>) return std::ranges::all_of(message.survivors, exists);
   return true;

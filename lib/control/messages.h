@@ -32,7 +32,7 @@ struct DialMe {
 // Keeps a frame within its limit.
 inline constexpr size_t kLongestText = 4096;
 
-// These three choose a pair's path: see Linker.
+// These three choose a pair's path: see ConnectionManager.
 struct Try {
   uint32_t option, round;
   auto fields() { return std::tie(option, round); }
@@ -79,9 +79,11 @@ struct Alive {
 struct Revoke {
   uint64_t communicator;
   int32_t status;
-  int32_t culprit;  // the rank that missed a deadline, or -1
+  int32_t culprit;  // or -1
   std::string cause;
-  auto fields() { return std::tie(communicator, status, culprit, cause); }
+  uint32_t number = 0;  // of the collective in which ranks differ, or 0
+  uint16_t call = 0;    // of its signature
+  auto fields() { return std::tie(communicator, status, culprit, cause, number, call); }
 };
 // Asks for Fenced once the peer has stopped using the asker's memory for a communicator that has been revoked.
 struct Fence {
@@ -96,14 +98,14 @@ struct Fenced {
 // ---- The stall inquiry ----
 
 // "I am waiting for you in this call."
-struct Inquiry {
+struct StallQuery {
   uint64_t communicator, question, shape;
   uint32_t number;  // a collective's sequence, or a message's tag
   uint16_t call;
   uint8_t role;
   auto fields() { return std::tie(communicator, question, shape, number, call, role); }
 };
-struct Answer {
+struct StallReply {
   uint64_t question;
   int32_t culprit;
   std::string what;      // the culprit is doing
@@ -130,7 +132,7 @@ struct Decision {
   auto fields() { return std::tie(communicator, survivors); }
 };
 
-using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, Inquiry, Answer, Poll, Vote, Decision, Probe,
+using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Decision, Probe,
                          Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
 
 std::string encode(Any message);

@@ -4,13 +4,13 @@
 
 #include <stdbool.h>
 
-#include "lib/memory/heap_hooks.h"
+#include "lib/heap/heap_hooks.h"
 
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
 
 extern struct HeapHooks hooks __attribute__((visibility("hidden")));
 
-static inline bool is_ours(const void* data) { return __builtin_expect(in_heap_atlas(LOAD(hooks.atlas), data), 0); }
+static inline bool is_ours(const void* data) { return __builtin_expect(in_page_map(LOAD(hooks.page_map), data), 0); }
 
 /* clang-format off */
 #define HIDDEN_FUNCTIONS(F)                                                                                        \

@@ -2,10 +2,9 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <bit>
 #include <map>
-
-#include "lib/memory/heap.h"
 
 namespace tutti::core {
 namespace {
@@ -16,7 +15,7 @@ SizedStart sized_start(std::span<std::byte> memory) {
   return {std::bit_floor(memory.size()), reinterpret_cast<uintptr_t>(memory.data())};
 }
 
-struct Table {
+struct RegionTable {
   std::mutex mutex;
   std::map<const std::byte*, std::shared_ptr<Region>> allocated;  // these cannot overlap
   std::multimap<SizedStart, std::shared_ptr<Region>> registered;  // these can
@@ -24,11 +23,11 @@ struct Table {
 };
 
 // Never destroyed, so that memory can be freed from the destructor of a static object.
-Table& table() {
-  static Table* const instance = [] {
+RegionTable& table() {
+  static RegionTable* const instance = [] {
     const auto unlock = [] { table().mutex.unlock(); };
     pthread_atfork([] { table().mutex.lock(); }, unlock, unlock);
-    return new Table;
+    return new RegionTable;
   }();
   return *instance;
 }
@@ -40,7 +39,7 @@ bool holds(const Region& region, const std::byte* data, size_t bytes) {
 
 }  // namespace
 
-Region::Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment)
+Region::Region(std::span<std::byte> memory, std::shared_ptr<SharedPages> segment)
     : segment_(std::move(segment)), memory_(memory) {
   ++segment_->regions;
 }
@@ -58,6 +57,11 @@ std::shared_ptr<void> Region::pin(const void* device, const std::function<std::s
   return pins_.emplace_back(device, make()).second;
 }
 
+bool Region::has_pin(const void* device) const {
+  const std::lock_guard lock(mutex_);
+  return pins_generation_ == generation() && std::ranges::count(pins_, device, &decltype(pins_)::value_type::first);
+}
+
 void Region::unpin(const void* device) {
   const std::lock_guard lock(mutex_);
   std::erase_if(pins_, [&](const auto& entry) { return entry.first == device; });
@@ -65,13 +69,13 @@ void Region::unpin(const void* device) {
 
 void Region::withdraw(std::span<std::byte> part) {
   if (!segment_) return;
-  Heap::get().withdraw(*segment_, widened(part, page_size()));
+  region_source.load()->withdraw(*segment_, part);
   const std::lock_guard lock(mutex_);
   pins_.clear();
 }
 
 void add_region(std::shared_ptr<Region> region) {
-  Table& all = table();
+  RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   const Region* handle = region.get();
   if (handle->allocated())
@@ -82,8 +86,8 @@ void add_region(std::shared_ptr<Region> region) {
 }
 
 bool remove_region(const Region* region) {
-  decltype(Table::registered)::node_type removed;  // outlives the lock
-  Table& all = table();
+  decltype(RegionTable::registered)::node_type removed;  // outlives the lock
+  RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   const auto handle = all.handles.extract(region);
   if (handle) removed = all.registered.extract(handle.mapped());
@@ -92,8 +96,8 @@ bool remove_region(const Region* region) {
 }
 
 bool remove_allocation(const void* data) {
-  decltype(Table::allocated)::node_type removed;  // outlives the lock, as freeing takes others
-  Table& all = table();
+  decltype(RegionTable::allocated)::node_type removed;  // outlives the lock, as freeing takes others
+  RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   removed = all.allocated.extract(static_cast<const std::byte*>(data));
   ++region_table_version;
@@ -102,8 +106,8 @@ bool remove_allocation(const void* data) {
 
 std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
   const auto* start = static_cast<const std::byte*>(data);
-  if (Heap* heap = Heap::owner_of(data)) return heap->region_for({const_cast<std::byte*>(start), bytes});
-  Table& all = table();
+  if (RegionSource* heap = region_source; heap && heap->holds(data)) return heap->region_for({const_cast<std::byte*>(start), bytes});
+  RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   if (auto at = all.allocated.upper_bound(start); at != all.allocated.begin() && holds(*(--at)->second, start, bytes))
     return at->second;
@@ -119,9 +123,9 @@ std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
 }
 
 void unpin_regions(const void* device) {
-  if (Heap* heap = Heap::existing())
+  if (RegionSource* heap = region_source)
     for (const auto& region : heap->regions()) region->unpin(device);
-  Table& all = table();
+  RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   for (const auto& entry : all.allocated) entry.second->unpin(device);
   for (const auto& entry : all.registered) entry.second->unpin(device);

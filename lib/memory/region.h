@@ -12,14 +12,28 @@
 #include <vector>
 
 #include "lib/memory/arena.h"
-#include "lib/memory/heap_segment.h"
 
 namespace tutti::core {
+
+// Pages that Tutti has mapped, and the host's other ranks may.
+class SharedPages {
+ public:
+  virtual std::span<std::byte> whole() const = 0;
+  // Where peers find them; of size 0 unless all of `part` is shared.
+  virtual ArenaRange range_for(std::span<std::byte> part) const = 0;
+  // Changes when any of these pages is taken from peers that may be using it.
+  virtual size_t generation(std::span<std::byte> part) const = 0;
+
+  std::atomic<unsigned> regions{0};  // that lie in them
+
+ protected:
+  ~SharedPages() = default;
+};
 
 class Region {
  public:
   explicit Region(std::span<std::byte> memory) : memory_(memory) {}  // the caller's own
-  Region(std::span<std::byte> memory, std::shared_ptr<HeapSegment> segment);
+  Region(std::span<std::byte> memory, std::shared_ptr<SharedPages> segment);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
   ~Region();
@@ -35,6 +49,7 @@ class Region {
 
   // What `device` made of this region, calling `make` on first use. A null result is remembered too.
   std::shared_ptr<void> pin(const void* device, const std::function<std::shared_ptr<void>()>& make);
+  bool has_pin(const void* device) const;  // pin() would not call `make`
   void unpin(const void* device);
 
   // Moves at least `part` of a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls
@@ -43,12 +58,27 @@ class Region {
   size_t generation() const { return segment_ ? segment_->generation(memory_) : 0; }
 
  private:
-  std::shared_ptr<HeapSegment> segment_;
+  std::shared_ptr<SharedPages> segment_;
   std::span<std::byte> memory_;
   mutable std::mutex mutex_;
   std::vector<std::pair<const void*, std::shared_ptr<void>>> pins_;
   size_t pins_generation_ = 0;
 };
+
+// The heap, which makes regions of its blocks when they are first used.
+class RegionSource {
+ public:
+  virtual bool holds(const void* address) const = 0;
+  // A region around `memory`, or null if that is not all shared and in one block. It spans little more than calls have
+  // used, since pinning a page makes the kernel allocate it.
+  virtual std::shared_ptr<Region> region_for(std::span<std::byte> memory) = 0;
+  virtual std::vector<std::shared_ptr<Region>> regions() = 0;
+  virtual void withdraw(SharedPages& segment, std::span<std::byte> pages) = 0;
+
+ protected:
+  ~RegionSource() = default;
+};
+inline std::atomic<RegionSource*> region_source{nullptr};
 
 void add_region(std::shared_ptr<Region> region);
 // False if there is no such region.

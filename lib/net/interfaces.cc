@@ -14,7 +14,7 @@
 #include <set>
 
 #include "lib/base/error.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 
 namespace tutti::core {
 namespace {
@@ -180,10 +180,10 @@ IpAddress interface_address(const std::string& name) {
 
 IpAddress default_address() { return interfaces().front().address; }
 
-Routes routes_to(const Descriptor& listener, const std::string& interface) {
+AddressList routes_to(const Descriptor& listener, const std::string& interface) {
   const uint16_t port = local_address(listener).port;
   if (!interface.empty()) return {interface_address(interface).with_port(port)};
-  Routes routes{};
+  AddressList routes{};
   size_t count = 0;
   std::set<std::pair<std::string, int>> seen;
   for (const ListedAddress& one : interfaces())

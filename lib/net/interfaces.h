@@ -42,8 +42,8 @@ IpAddress interface_address(const std::string& name);
 // The default route's interface, else the first that has a carrier.
 IpAddress default_address();
 // Where others might reach a socket from listen_anywhere, the likeliest first: on `interface`, unless that is empty.
-using Routes = std::array<IpAddress, 8>;
-Routes routes_to(const Descriptor& listener, const std::string& interface);
+using AddressList = std::array<IpAddress, 8>;
+AddressList routes_to(const Descriptor& listener, const std::string& interface);
 IpAddress loopback_address();
 
 }  // namespace tutti::core

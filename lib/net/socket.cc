@@ -196,6 +196,11 @@ bool has_lost_its_peer(const Descriptor& socket, Duration silence) {
          (std::max(state.tcpi_retransmits, state.tcpi_probes) >= kTries && silence_in(state) > silence);
 }
 
+uint64_t bytes_exchanged(const Descriptor& socket) {
+  const tcp_info state = state_of(socket);
+  return state.tcpi_bytes_acked + state.tcpi_bytes_received;
+}
+
 Duration least_round_trip(const Descriptor& socket) {
   const uint32_t microseconds = state_of(socket).tcpi_min_rtt;
   return microseconds == UINT32_MAX ? 0us : microseconds * 1us;

@@ -71,6 +71,7 @@ std::optional<Duration> silence_while_sending(const Descriptor& socket);
 // Whether a TCP connection has ended, or has been trying for this long to reach a host that does not answer. A peer
 // that merely does not read still answers.
 bool has_lost_its_peer(const Descriptor& socket, Duration silence);
+uint64_t bytes_exchanged(const Descriptor& socket);   // received, and sent and acknowledged
 Duration least_round_trip(const Descriptor& socket);  // 0 if unknown
 
 // poll(), for which a signal is only an early return.

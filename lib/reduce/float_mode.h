@@ -62,7 +62,7 @@ class FloatMode {
     LongDoubleScope& operator=(const LongDoubleScope&) = delete;
     ~LongDoubleScope() {
       if (wanted_ == saved_) return;
-      if (~saved_ & kX87TrapsOff) __builtin_ia32_fnclex();  // or what was masked would trap later
+      if (~saved_ & kX87TrapsOff) asm volatile("fnclex");  // or what was masked would trap later
       _FPU_SETCW(saved_);
     }
 

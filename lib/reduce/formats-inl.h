@@ -111,7 +111,7 @@ HWY_INLINE auto pack(D /*d*/, V bits) {
 }
 
 // bfloat16: the high half of a float32.
-struct Brain {
+struct Bfloat16 {
   using Stored = uint16_t;
   using Bits = Encoding<int16_t, 7>;
   using Tag = hn::ScalableTag<Stored>;
@@ -131,7 +131,7 @@ struct Brain {
   template <class Op, class D, class V>
   static HWY_INLINE V combine(D d, V a, V b) {
     if constexpr (hn::MaxLanes(D()) == 1) {
-      return through_float<Brain, Op>(d, a, b);
+      return through_float<Bfloat16, Op>(d, a, b);
     } else {
       const hn::Repartition<uint32_t, D> u;
       const hn::Repartition<float, D> f;

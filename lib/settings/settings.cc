@@ -3,7 +3,8 @@
 #include <bit>
 #include <charconv>
 
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
+#include "lib/transport/table.h"
 
 namespace tutti::core {
 namespace {
@@ -90,7 +91,24 @@ std::optional<int> parse_partition(Value value) {
 
 constexpr const char* kDuration = "a time such as 500ms, 30s, 10m or 2h, or off";
 constexpr const char* kSwitch = "0 or 1";
-constexpr std::array kTransports{"auto", "shm", "verbs", "tcp"};
+constexpr const char* kSwitchOrFile = "0, 1 or a file";
+constexpr const char* kLevels = "error, warn, info or debug";
+
+const char* transport_forms() {
+  static const auto* const forms = [] {
+    auto* list = new std::string("auto");
+    for (const TransportRow& row : all_transports())
+      *list += text(&row == &all_transports().back() ? " or " : ", ", row.traits.name);
+    return list;
+  }();
+  return forms->c_str();
+}
+
+bool parse_transport(Settings& settings, Value value) {
+  for (const TransportRow& row : all_transports())
+    if (row.traits.name == lower(value)) settings.transport = &row;
+  return settings.transport || lower(value) == "auto";
+}
 
 void apply(Settings& settings, Value entry, const char* source) {
   const size_t equals = entry.find('=');
@@ -106,6 +124,22 @@ void apply(Settings& settings, Value entry, const char* source) {
     settings.given[name] = {value, source};
 }
 
+Settings collect(const char* const* environment, Value overrides) {
+  Settings settings;
+  for (; environment && *environment; ++environment)
+    if (const Value entry = *environment; entry.starts_with("TUTTI_") && entry.find('=') != Value::npos)
+      apply(settings, entry, "environment");
+  for (const Value entry : split(overrides, ';')) apply(settings, entry, "options");
+  return settings;
+}
+
+void parse_given(Settings& settings, const Setting& setting) {
+  const auto given = settings.given.find(setting.name);
+  if (given != settings.given.end() && !setting.parse(settings, given->second.value))
+    fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms,
+         hidden_cause(given->second.value));
+}
+
 }  // namespace
 
 std::span<const Setting> all_settings() {
@@ -118,13 +152,10 @@ std::span<const Setting> all_settings() {
               "Where rank 0 listens for the others at the start.", any_text<&Settings::rendezvous>},
       Setting{"TUTTI_SECRET", "any text", "none", "Admits ranks to the rendezvous, and tells one job from another.",
               any_text<&Settings::secret>},
-      Setting{"TUTTI_TRANSPORT", "auto, shm, verbs or tcp", "auto",
+      Setting{"TUTTI_TRANSPORT", transport_forms(), "auto",
               "auto is shared memory on a host, and verbs or else TCP between hosts. A named one serves every pair and "
               "never falls back.",
-              [](Settings& s, Value v) {
-                return store(s.transport, one_of(v, {"auto", "shm", "verbs", "tcp"}));
-              },
-              [](const Settings& s) { return text(kTransports.at(static_cast<size_t>(s.transport))); }},
+              parse_transport, [](const Settings& s) { return text(s.transport ? s.transport->traits.name : "auto"); }},
       Setting{"TUTTI_INTERFACE", "the name of a network interface", "one that reaches rank 0; for data, the fastest",
               "Carries TCP data and the control plane between hosts.", any_text<&Settings::interface>},
       Setting{"TUTTI_HOST_ID", "any text", "none",
@@ -172,13 +203,13 @@ std::span<const Setting> all_settings() {
               [](Settings& s, Value v) { return store(s.heap_limit, parse_size(v)); }},
       Setting{"TUTTI_TUNING", "a file from tutti-bench tune", "built-in costs",
               "The cost model's parameters. Every rank must read the same values.", parse_tuning_file},
-      Setting{"TUTTI_LOG", "error, warn, info or debug", "warn", "What goes to stderr.",
+      Setting{"TUTTI_LOG", kLevels, "warn", "What goes to stderr.",
               [](Settings& s, Value v) {
                 return store(s.log, one_of(v, {"error", "warn", "info", "debug"}));
               }},
       Setting{"TUTTI_TRACE", "a file, 1 for tutti-trace.json, or 0", "0",
               "Adds a timeline of calls and chunks to this file, for Perfetto.", parse_trace},
-      Setting{"TUTTI_REPORT", "0, 1 or a file", "0",
+      Setting{"TUTTI_REPORT", kSwitchOrFile, "0",
               "The MPI preload ends with a report of its collectives, on stderr or as JSON.", read_by_preload},
       Setting{"TUTTI_MPI_PASS", "all, or collectives such as bcast,gatherv", "none",
               "The MPI preload leaves these calls to MPI.", read_by_preload},
@@ -221,18 +252,21 @@ std::span<const Setting> all_settings() {
 }
 
 Settings read_settings(const char* const* environment, std::string_view overrides) {
-  Settings settings;
-  for (; environment && *environment; ++environment)
-    if (const Value entry = *environment; entry.starts_with("TUTTI_") && entry.find('=') != Value::npos)
-      apply(settings, entry, "environment");
-  for (const Value entry : split(overrides, ';')) apply(settings, entry, "options");
-  for (const Setting& setting : all_settings()) {
-    const auto given = settings.given.find(setting.name);
-    if (given != settings.given.end() && !setting.parse(settings, given->second.value))
-      fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms,
-           hidden_cause(given->second.value));
-  }
+  Settings settings = collect(environment, overrides);
+  for (const Setting& setting : all_settings()) parse_given(settings, setting);
   return settings;
+}
+
+std::string spell_setting(const char* const* environment, const std::string& name) {
+  const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
+  if (setting == all_settings().end()) fail(TUTTI_ERR_ARGUMENT, name, " is not a setting");
+  Settings settings = collect(environment, "");
+  parse_given(settings, *setting);
+  const std::string value = settings.given[name].value;
+  const Value forms = setting->forms;
+  if (const auto on = parse_switch(value); on && (forms == kSwitch || forms == kSwitchOrFile)) return text(*on);
+  if (const auto time = parse_duration(value); time && forms == kDuration) return text(*time / 1ms);
+  return forms == kLevels ? lower(value) : value;
 }
 
 }  // namespace tutti::core

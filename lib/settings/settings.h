@@ -11,18 +11,18 @@
 #include "collectives/select.h"
 #include "lib/base/clock.h"
 #include "lib/base/log.h"
-#include "lib/settings/verbs.h"
+#include "lib/transport/verbs/settings.h"
 
 namespace tutti::core {
 
 inline constexpr int kMostRanks = 1 << 24;  // a header gives the root 24 bits
 
-enum class TransportChoice { automatic, shm, verbs, tcp };
+struct TransportRow;
 
 struct Settings {
   std::optional<int> rank, size;
   std::string rendezvous, secret, host_id, interface, tuning, trace;
-  TransportChoice transport = TransportChoice::automatic;
+  const TransportRow* transport = nullptr;  // unless one is named, each pair of ranks gets its best
   Duration timeout = 30min, stall_warning = 60s, keepalive = 10s;
   bool progress_thread = false;
   std::optional<bool> gpu_buffers, attach;
@@ -55,5 +55,7 @@ std::span<const Setting> all_settings();
 // Reads "NAME=value" entries: the environment's, and over them those of `overrides`, which semicolons separate. An
 // empty value counts as none. Throws TUTTI_ERR_SETTING with the accepted forms.
 Settings read_settings(const char* const* environment, std::string_view overrides);
+// For tutti_setting. What is wrong with other settings does not matter.
+std::string spell_setting(const char* const* environment, const std::string& name);
 
 }  // namespace tutti::core

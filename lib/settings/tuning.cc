@@ -11,7 +11,7 @@
 
 #include "lib/base/descriptor.h"
 #include "lib/base/error.h"
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 
 namespace tutti::core {
 namespace {

@@ -7,7 +7,7 @@
 
 namespace tutti::core {
 
-enum class Kind : uint8_t {
+enum class MessageKind : uint8_t {
   // Of the call numbered `sequence`:
   data,             // one block of a transfer
   fragment,         // part of one, if it is too large for a message
@@ -24,21 +24,21 @@ enum class Kind : uint8_t {
   // Of a communicator that the sender destroys:
   final_ack,  // `sequence` is the number of the last alltoallv in which it received a part from this rank
   // Of the link:
-  placed,   // `sequence` more blocks are in the window that was granted under the ticket `transfer`
+  put,   // `sequence` more blocks are in the window that was granted under the window id `transfer`
   carried,  // the next block for that window, which the link could not write there
   refund,   // `shape` bytes of the eager budget numbered `transfer` are free again
 };
 
 // A link reads `bytes`, owns `link_word`, and carries the rest.
 struct Header {
-  uint64_t stream;  // the communicator
+  uint64_t context_id;  // the communicator
   uint64_t shape;   // with `call`, the signature of the call
   uint32_t sequence;
   uint16_t call;
   uint16_t transfer;
   uint32_t bytes : 23;   // enough for the largest chunk
   uint32_t charged : 1;  // to the sender's eager budget, until the receiver refunds it
-  Kind kind;
+  MessageKind kind;
   uint32_t link_word;
 };
 static_assert(sizeof(Header) == 32);
@@ -52,23 +52,23 @@ struct Window {
   std::array<uint32_t, 4> keys;
 };
 
-inline constexpr unsigned kTickets = 1024;  // grants open at once on a link
+inline constexpr unsigned kWindowIds = 1024;  // grants open at once on a link
 
 struct Grant {
   Window window;
-  uint16_t transfer, ticket;
+  uint16_t transfer, window_id;
   uint32_t epoch;  // of the link that the window's keys are for
 };
 
 static_assert(sizeof(Window) < sizeof(Grant), "an offer's size tells how many Grants it has");
 
-struct Placed {
-  uint16_t ticket, blocks;
+struct PutCount {
+  uint16_t window_id, blocks;
 };
 
 struct Credit {
   uint32_t consumed;  // blocks of the transfer
-  Placed placed;      // of the reply to them, in place of a message of its own
+  PutCount put;      // of the reply to them, in place of a message of its own
 };
 
 struct Announcement {

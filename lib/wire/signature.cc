@@ -71,6 +71,12 @@ const char* Signature::name() const {
   return call % 16U < plan::kCollectiveNames.size() ? plan::kCollectiveNames.at(call % 16) : "unknown";
 }
 
+const char* Signature::form_name() const {
+  for (const char* form : {"allgatherv", "alltoallv", "gatherv", "reduce_scatterv", "scatterv"})
+    if (call & kVaried && std::string_view(form).starts_with(name())) return form;
+  return name();
+}
+
 std::string Signature::describe() const {
   using enum plan::Collective;
   const plan::Call fields{.kind = static_cast<plan::Collective>(call % 16)};

@@ -29,6 +29,7 @@ struct Signature {
   bool sparse() const;
 
   const char* name() const;      // "allreduce"
+  const char* form_name() const;  // "allgatherv"
   std::string describe() const;  // "allreduce(1000 x float32, sum)"
 };
 

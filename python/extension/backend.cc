@@ -5,7 +5,7 @@
 #include <numeric>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "python/extension/meeting.h"
+#include "python/extension/store_bootstrap.h"
 #include "python/extension/memory.h"
 
 namespace tutti::pytorch {
@@ -30,7 +30,7 @@ Backend::Backend(Comm comm, int rank, int size, Store store, const Options& opti
     : c10d::Backend(rank, size),
       options_(c10::make_intrusive<Options>("tutti", options.timeout)),
       identity_(draw_nonce()),
-      group_(comm ? std::make_shared<Group>(std::move(comm), options.timeout) : nullptr),
+      group_(comm ? std::make_shared<WorkQueue>(std::move(comm), options.timeout) : nullptr),
       store_(std::move(store)) {
   options_->global_ranks_in_group = options.global_ranks_in_group;
   init();
@@ -62,16 +62,16 @@ void Backend::abort() {
   if (const auto group = group_or_null()) group->abort();
 }
 
-std::shared_ptr<Group> Backend::group_or_null() const {
+std::shared_ptr<WorkQueue> Backend::group_or_null() const {
   const std::lock_guard lock(mutex_);
   return group_;
 }
 
-std::shared_ptr<Group> Backend::group() const {
+std::shared_ptr<WorkQueue> Backend::group() const {
   auto group = group_or_null();
   TORCH_CHECK_WITH(DistBackendError, group, "tutti: the process group has no members until it is reconfigured");
   // Python may assign to the options.
-  if (options_->timeout != group->deadline.of_group()) group->deadline.set_of_group(options_->timeout);
+  group->set_timeout(options_->timeout);
   return group;
 }
 
@@ -79,7 +79,7 @@ Comm Backend::comm() const { return group_or_null() ? group()->comm() : nullptr;
 
 void Backend::setTimeout(Timeout timeout) {
   options_->timeout = timeout;
-  if (const auto group = group_or_null()) group->deadline.set_of_group(timeout);
+  if (const auto group = group_or_null()) group->set_timeout(timeout);
 }
 
 void Backend::setGroupUid(const std::string& name) {
@@ -157,7 +157,7 @@ Backend::Handle Backend::reconfigure(const c10d::ReconfigureOptions& options) {
   c10d::PrefixStore store(c10::str("reconfigure/", options.uuid), store_);
   lock.unlock();
   auto group =
-      std::make_shared<Group>(meet(store, rank, size, options.timeout.value_or(options_->timeout)), options_->timeout);
+      std::make_shared<WorkQueue>(meet(store, rank, size, options.timeout.value_or(options_->timeout)), options_->timeout);
   lock.lock();
   group.swap(group_);
   rank_ = rank, size_ = size, collectives_ = 0;

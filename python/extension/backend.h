@@ -5,7 +5,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "python/extension/group.h"
+#include "python/extension/work_queue.h"
 
 namespace tutti::pytorch {
 
@@ -101,16 +101,16 @@ class Backend : public c10d::Backend {
   Handle collective(Summary summary, bool async, Describe describe);
   template <class Describe>
   Handle message(c10d::OpType type, const char* title, Tensors& tensors, int tag, Describe describe);
-  Handle submit(const std::shared_ptr<Group>& group, std::shared_ptr<Call> call, const Summary& summary);
-  std::shared_ptr<Group> group_or_null() const;
-  std::shared_ptr<Group> group() const;
+  Handle submit(const std::shared_ptr<WorkQueue>& group, std::shared_ptr<TensorCall> call, const Summary& summary);
+  std::shared_ptr<WorkQueue> group_or_null() const;
+  std::shared_ptr<WorkQueue> group() const;
   c10::intrusive_ptr<Backend> part(const std::vector<int>& ranks, Store store, const Options& options) const;
   void close(bool hurried);
 
   const SharedOptions options_;
   const uint64_t identity_;
   mutable std::mutex mutex_;
-  std::shared_ptr<Group> group_;  // under the mutex
+  std::shared_ptr<WorkQueue> group_;  // under the mutex
   Store store_;                   // likewise
   std::atomic<uint64_t> collectives_{0};
 };

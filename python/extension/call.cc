@@ -36,30 +36,36 @@ std::byte* common_base(at::TensorList tensors, at::TensorList others) {
 
 }  // namespace
 
-Flat Call::hold(const at::Tensor& flat) {
+Flat TensorCall::hold(const at::Tensor& flat) {
   gpu_.note(flat);
   return flat_of(held_.emplace_back(flat));
 }
 
-void Call::add(Start start) {
-  if (!gpu_) return unstarted_.push_back(std::move(start));
-  gpu_.follow_current_stream();
-  Start ordered = [this, start = std::move(start)](tutti_comm* comm, tutti_request** request) {
-    return gpu_.start(comm, [&] { return start(comm, request); });
-  };
-  if (!blocking_) return unstarted_.push_back(std::move(ordered));
-  tutti_request* request = nullptr;
-  check(ordered(comm_.get(), &request));
-  check(tutti_wait(requests_.emplace_back(request, tutti_request_free).get()));
+void TensorCall::add(Prepare prepare) {
+  if (gpu_) gpu_.follow_current_stream();
+  if (!gpu_ || !blocking_) return unstarted_.push_back(std::move(prepare));
+  check(start_one(comm_.get(), prepare));
+  check(tutti_wait(requests_.back().get()));
 }
 
-Flat Call::read(const at::Tensor& tensor) { return is_flat(tensor) ? hold(tensor) : read({tensor}, tensor); }
+tutti_status TensorCall::start_one(tutti_comm* comm, const Prepare& prepare) {
+  tutti_request* made = nullptr;
+  tutti_status status = prepare(comm, &made);
+  Request request(made, tutti_request_free);
+  if (status == TUTTI_OK && timeout_ms_) status = tutti_request_set_timeout(made, timeout_ms_);
+  if (status == TUTTI_OK && gpu_) status = tutti_request_set_stream(made, gpu_.native_stream());
+  if (status == TUTTI_OK) status = tutti_start(made);
+  if (status == TUTTI_OK) requests_.push_back(std::move(request));
+  return status;
+}
 
-Flat Call::expose(const at::Tensor& tensor, bool filled) {
+Flat TensorCall::read(const at::Tensor& tensor) { return is_flat(tensor) ? hold(tensor) : read({tensor}, tensor); }
+
+Flat TensorCall::expose(const at::Tensor& tensor, bool filled) {
   return is_flat(tensor) ? hold(tensor) : pack({tensor}, tensor, filled, true);
 }
 
-Flat Call::pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered) {
+Flat TensorCall::pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered) {
   const Unrecorded unrecorded;
   require_dense(like);
   int64_t total = 0;
@@ -78,7 +84,7 @@ Flat Call::pack(at::TensorList tensors, const at::Tensor& like, bool filled, boo
   return hold(buffer);
 }
 
-Parts Call::spread(at::TensorList tensors, at::TensorList others, bool written) {
+Parts TensorCall::spread(at::TensorList tensors, at::TensorList others, bool written) {
   for (const at::Tensor& tensor : tensors) require_one_type(others[0], tensor);
   std::byte* const base = common_base(tensors, others);
   const size_t* counts = keep(c10::fmap(tensors, count_of));
@@ -90,7 +96,7 @@ Parts Call::spread(at::TensorList tensors, at::TensorList others, bool written) 
   return {base, counts, keep(c10::fmap(tensors, offset))};
 }
 
-Flat Call::apart(Flat in, Flat out) {
+Flat TensorCall::apart(Flat in, Flat out) {
   if (!in.overlaps(out)) return in;
   const auto is_input = [&](const at::Tensor& held) {
     return held.data_ptr() == in.data && held.nbytes() == in.bytes();
@@ -99,49 +105,55 @@ Flat Call::apart(Flat in, Flat out) {
   return {read({input}, input).data, in.count, in.dtype};
 }
 
-void Call::copy_afterwards(const at::Tensor& to, const at::Tensor& from) {
+void TensorCall::copy_afterwards(const at::Tensor& to, const at::Tensor& from) {
   if (!to.is_sparse()) require_dense(to), require_writable(to);
   gpu_.note(to);
   deliveries_.push_back({to, from});
 }
 
-tutti_op Call::op(const c10d::ReduceOp& op, const at::Tensor& tensor) {
+tutti_op TensorCall::op(const c10d::ReduceOp& op, const at::Tensor& tensor) {
   Op found = op_for(op, tensor);
   op_ = std::move(found.owner);
   return found.id;
 }
 
-void Call::receive(Flat into, int source, int tag) {
-  run(tutti_recv_bytes, tutti_irecv_bytes, into.data, into.bytes(), source, tag, &envelope_);
+void TensorCall::receive(Flat into, int source, int tag) {
+  run(tutti_recv_bytes, tutti_recv_bytes_init, into.data, into.bytes(), source, tag, &envelope_);
 }
 
-void Call::then(std::function<void(Call&)> describe) { sequel_ = std::move(describe); }
+void TensorCall::then(std::function<void(TensorCall&)> describe) { sequel_ = std::move(describe); }
 
-std::exception_ptr Call::start(std::atomic<uint64_t>& sequels) {
+std::exception_ptr TensorCall::start(std::atomic<uint64_t>& sequels, Timeout timeout) {
+  timeout_ms_ = std::max<int64_t>(timeout.count(), 0);
   const Comm comm = std::move(comm_);
   tutti_status status = TUTTI_OK;
   try {
     if (sequel_ && !sequel_comm_) sequel_comm_ = duplicate(comm, ++sequels);
-    for (const auto& start_one : std::exchange(unstarted_, {})) {
-      tutti_request* request = nullptr;
-      if ((status = start_one(comm.get(), &request))) std::rethrow_exception(error_of(status));
-      requests_.emplace_back(request, tutti_request_free);
-    }
+    for (const Prepare& prepare : std::exchange(unstarted_, {}))
+      if ((status = start_one(comm.get(), prepare))) std::rethrow_exception(error_of(status));
   } catch (...) {
     start_error_ = std::current_exception();
   }
   return status == TUTTI_ERR_ARGUMENT && requests_.empty() ? start_error_ : nullptr;
 }
 
-bool Call::ended(bool block) const {
+bool TensorCall::ended(Until end) const {
   return std::ranges::all_of(requests_, [&](const Request& request) {
     int done = 1;
-    block ? tutti_wait(request.get()) : tutti_test(request.get(), &done);
+    if (end == Until::max()) {
+      tutti_wait(request.get());
+    } else if (const Timeout left = std::chrono::ceil<Timeout>(end - Until::clock::now()); left <= Timeout::zero()) {
+      tutti_test(request.get(), &done);
+    } else {
+      tutti_request_set_timeout(request.get(), TUTTI_NO_TIMEOUT);
+      tutti_wait_for(request.get(), left.count(), &done);
+      tutti_request_set_timeout(request.get(), timeout_ms_);
+    }
     return done != 0;
   });
 }
 
-std::shared_ptr<Call> Call::deliver() {
+std::shared_ptr<TensorCall> TensorCall::deliver() {
   for (const Request& request : requests_)
     if (const auto error = error_of(tutti_wait(request.get()))) std::rethrow_exception(error);
   if (start_error_) std::rethrow_exception(start_error_);
@@ -152,13 +164,13 @@ std::shared_ptr<Call> Call::deliver() {
   };
   gpu_ ? gpu_.finish(fill_outputs) : fill_outputs();
   if (!sequel_) return nullptr;
-  auto next = std::make_shared<Call>(sequel_comm_, false);
+  auto next = std::make_shared<TensorCall>(sequel_comm_, false);
   next->sequel_comm_ = sequel_comm_;
   sequel_(*next);
   return next;
 }
 
-void Call::abort_sequel() const {
+void TensorCall::abort_sequel() const {
   if (sequel_comm_) tutti_abort(sequel_comm_.get());
 }
 

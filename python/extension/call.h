@@ -19,9 +19,9 @@ struct Parts {
   const size_t *counts = nullptr, *offsets = nullptr;
 };
 
-class Call {
+class TensorCall {
  public:
-  Call(Comm comm, bool blocking)
+  TensorCall(Comm comm, bool blocking)
       : rank(tutti_rank(comm.get())), size(tutti_size(comm.get())), comm_(std::move(comm)), blocking_(blocking) {}
 
   Flat read(const at::Tensor& tensor);
@@ -43,25 +43,25 @@ class Call {
   tutti_op op(const c10d::ReduceOp& op, const at::Tensor& tensor);
 
   // Makes a call of Tutti's, in one form or the other.
-  template <class Blocking, class Nonblocking, class... Arguments>
-  void run(Blocking blocking, Nonblocking nonblocking, Arguments... arguments) {
+  template <class Blocking, class Persistent, class... Arguments>
+  void run(Blocking blocking, Persistent persistent, Arguments... arguments) {
     if (blocking_ && !gpu_) return check(blocking(comm_.get(), arguments...));
-    add([=](tutti_comm* comm, tutti_request** request) { return nonblocking(comm, arguments..., request); });
+    add([=](tutti_comm* comm, tutti_request** request) { return persistent(comm, arguments..., request); });
   }
   void receive(Flat into, int source, int tag);
   // What is to follow once this has been delivered. Ranks come to that at different times, so it has a communicator of
   // its own. Not for a blocking call.
-  void then(std::function<void(Call& next)> describe);
+  void then(std::function<void(TensorCall& next)> describe);
 
   // Afterwards the call no longer holds its group's communicator. Gives the error if it was refused untouched.
-  // `sequels` counts the group's calls that have had one.
-  std::exception_ptr start(std::atomic<uint64_t>& sequels);
+  // `sequels` counts the group's calls that have had one. A positive `timeout` wins over the group's.
+  std::exception_ptr start(std::atomic<uint64_t>& sequels, Timeout timeout);
   using Request = std::unique_ptr<tutti_request, decltype(&tutti_request_free)>;
   const std::vector<Request>& requests() const { return requests_; }
-  // Whether every request has ended, after waiting for them if `block`.
-  bool ended(bool block) const;
+  // Whether every request has ended, after waiting for them until then. Such a limit wins over their deadline.
+  bool ended(Until end) const;
   // Once it has ended: throws if it failed, or else fills the outputs, and gives the call that follows or null.
-  std::shared_ptr<Call> deliver();
+  std::shared_ptr<TensorCall> deliver();
   int source() const { return envelope_.source; }
   // Fails what was to follow, on every rank.
   void abort_sequel() const;
@@ -70,9 +70,10 @@ class Call {
   std::atomic_flag claimed;  // by the thread that delivers it
 
  private:
-  using Start = std::function<tutti_status(tutti_comm*, tutti_request**)>;
+  using Prepare = std::function<tutti_status(tutti_comm*, tutti_request**)>;
 
-  void add(Start start);
+  void add(Prepare prepare);
+  tutti_status start_one(tutti_comm* comm, const Prepare& prepare);
   Flat hold(const at::Tensor& flat);
   Flat expose(const at::Tensor& tensor, bool filled);
   Flat pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered);
@@ -90,8 +91,9 @@ class Call {
   std::shared_ptr<const tutti_op> op_;
   tutti_envelope envelope_{-1, 0, 0};
   std::vector<Delivery> deliveries_;
-  std::function<void(Call&)> sequel_;
-  std::vector<Start> unstarted_;
+  std::function<void(TensorCall&)> sequel_;
+  int64_t timeout_ms_ = 0;
+  std::vector<Prepare> unstarted_;
   std::exception_ptr start_error_;
   std::vector<Request> requests_;  // last, so that they end before their buffers go
 };

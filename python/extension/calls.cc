@@ -65,40 +65,40 @@ Backend::Tensors flattened(const Backend::Lists& lists) {
   return all;
 }
 
-void allreduce_flat(Call& call, Flat all, tutti_op op) {
-  call.run(tutti_allreduce, tutti_iallreduce, all.data, all.data, all.count, all.dtype, op);
+void allreduce_flat(TensorCall& call, Flat all, tutti_op op) {
+  call.run(tutti_allreduce, tutti_allreduce_init, all.data, all.data, all.count, all.dtype, op);
 }
 
 // Every rank must choose the same form, so only sizes that all of them know have a say.
-void allgather_list(Call& call, at::TensorList outputs, const at::Tensor& input) {
+void allgather_list(TensorCall& call, at::TensorList outputs, const at::Tensor& input) {
   require_length(outputs.size(), call.size);
   require_parts(outputs[call.rank], 1, input);
   const Flat in = call.read(input);
   if (all_equal(outputs) && in.bytes() < kLargePart)
-    return call.run(tutti_allgather, tutti_iallgather, in.data, call.write(outputs, input).data, in.count, in.dtype);
+    return call.run(tutti_allgather, tutti_allgather_init, in.data, call.write(outputs, input).data, in.count, in.dtype);
   const Parts out = call.write_parts(outputs, input);
-  call.run(tutti_allgatherv, tutti_iallgatherv, in.data, out.data, out.counts, out.offsets, in.dtype);
+  call.run(tutti_allgatherv, tutti_allgatherv_init, in.data, out.data, out.counts, out.offsets, in.dtype);
 }
 
-void allgather_tensor(Call& call, const at::Tensor& output, const at::Tensor& input) {
+void allgather_tensor(TensorCall& call, const at::Tensor& output, const at::Tensor& input) {
   require_parts(output, call.size, input);
   Flat in = call.read(input);
   const Flat out = call.write(output);
   if (in.data != out.data + call.rank * in.bytes()) in = call.apart(in, out);
-  call.run(tutti_allgather, tutti_iallgather, in.data, out.data, in.count, in.dtype);
+  call.run(tutti_allgather, tutti_allgather_init, in.data, out.data, in.count, in.dtype);
 }
 
-void reduce_scatter_tensor(Call& call, const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op) {
+void reduce_scatter_tensor(TensorCall& call, const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op) {
   require_parts(input, call.size, output);
   Flat in = call.read(input);
   const Flat out = call.write(output);
   if (out.data != in.data + call.rank * out.bytes()) in = call.apart(in, out);
-  call.run(tutti_reduce_scatter, tutti_ireduce_scatter, in.data, out.data, out.count, in.dtype, call.op(op, input));
+  call.run(tutti_reduce_scatter, tutti_reduce_scatter_init, in.data, out.data, out.count, in.dtype, call.op(op, input));
 }
 
 }  // namespace
 
-Handle Backend::submit(const std::shared_ptr<Group>& group, std::shared_ptr<Call> call, const Summary& summary) {
+Handle Backend::submit(const std::shared_ptr<WorkQueue>& group, std::shared_ptr<TensorCall> call, const Summary& summary) {
   auto work = c10::make_intrusive<Work>(group, std::move(call), summary, at::hasCallbacks());
   if (const Recorder record = recorder; record && !work->is_message()) record(*this, summary, *work);
   group->submit(work);
@@ -110,13 +110,13 @@ Handle Backend::collective(Summary summary, bool async, Describe describe) {
   auto group = this->group();
   const bool plain = summary.timeout.count() <= 0 && summary.type != OpType::_ALLREDUCE_SPARSE;
   if (!async && plain && group->quiet() && !recorder && !at::hasCallbacks()) {
-    Call call(group->comm(), true);
+    TensorCall call(group->comm(), true);
     describe(call);
     call.deliver();
     summary.sequence = ++collectives_;
     return c10::make_intrusive<FinishedWork>(rank_, summary);
   }
-  auto call = std::make_shared<Call>(group->comm(), false);
+  auto call = std::make_shared<TensorCall>(group->comm(), false);
   describe(*call);
   summary.sequence = ++collectives_;
   Handle work = submit(group, std::move(call), summary);
@@ -128,24 +128,24 @@ template <class Describe>
 Handle Backend::message(OpType type, const char* title, Tensors& tensors, int tag, Describe describe) {
   TORCH_CHECK_VALUE(tag >= 0, "tutti: the tag is ", tag, "; it must be 0 or more");
   auto group = this->group();
-  auto call = std::make_shared<Call>(group->comm(), false);
+  auto call = std::make_shared<TensorCall>(group->comm(), false);
   describe(*call, only(tensors));
   return submit(group, std::move(call), {type, title, tensors, tensors, kNoTimeout, collectives_});
 }
 
 Handle Backend::barrier(const c10d::BarrierOptions& options) {
   return collective({OpType::BARRIER, "tutti:barrier", {}, {}, options.timeout}, options.asyncOp,
-                    [](Call& call) { call.run(tutti_barrier, tutti_ibarrier); });
+                    [](TensorCall& call) { call.run(tutti_barrier, tutti_barrier_init); });
 }
 
 // Rank 0 hears from the others and then answers them, on a communicator of its own, so the group outlives a failure.
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool name_all) {
   const Timeout limit = options.timeout.count() < 0 ? options_->timeout : std::max(options.timeout, Timeout(1));
-  const auto side = std::make_shared<Group>(duplicate(group()->comm()), options_->timeout);
+  const auto side = std::make_shared<WorkQueue>(duplicate(group()->comm()), options_->timeout);
   const auto leave = c10::make_scope_exit([&] { side->close(true); });
   const auto signal = [&](OpType type, int peer) {
-    auto call = std::make_shared<Call>(side->comm(), false);
-    type == OpType::SEND ? call->run(tutti_send_bytes, tutti_isend_bytes, nullptr, 0, peer, 0)
+    auto call = std::make_shared<TensorCall>(side->comm(), false);
+    type == OpType::SEND ? call->run(tutti_send_bytes, tutti_send_bytes_init, nullptr, 0, peer, 0)
                          : call->receive({}, peer, 0);
     return submit(side, std::move(call), {type, "tutti:monitored_barrier", {}, {}});
   };
@@ -178,12 +178,12 @@ Handle Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& option
   TORCH_CHECK_VALUE(options.rootTensor >= 0 && options.rootTensor < std::ssize(tensors), "tutti: the root tensor is ",
                     options.rootTensor, ", but the list has ", tensors.size());
   const Summary summary{OpType::BROADCAST, "tutti:broadcast", tensors, tensors, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const at::Tensor& tensor = tensors[options.rootTensor];
     const Flat all = options.rootRank == rank_ ? call.read(tensor) : call.write(tensor);
     for (const at::Tensor& other : tensors)
       if (&other != &tensor) call.copy_afterwards(other, tensor);
-    call.run(tutti_broadcast, tutti_ibroadcast, all.data, all.count, all.dtype, options.rootRank);
+    call.run(tutti_broadcast, tutti_broadcast_init, all.data, all.count, all.dtype, options.rootRank);
   });
 }
 
@@ -191,7 +191,7 @@ Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& option
   require_alike(tensors);
   if (tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
   const Summary summary{OpType::ALLREDUCE, "tutti:all_reduce", tensors, tensors, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const tutti_op op = call.op(options.reduceOp, tensors[0]);
     if (tensors.size() == 1) return allreduce_flat(call, call.update(tensors[0]), op);
     const Unrecorded unrecorded;
@@ -209,13 +209,13 @@ Handle Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions&
                     "tutti: a tensor of a sparse sum is not sparse");
   TORCH_CHECK_VALUE(options.reduceOp.op_ == c10d::ReduceOp::SUM, "tutti: sparse tensors can only be summed");
   const Summary summary{OpType::_ALLREDUCE_SPARSE, "tutti:sparse_all_reduce", tensors, tensors, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) { sum_sparse(call, tensors); });
+  return collective(summary, options.asyncOp, [&](TensorCall& call) { sum_sparse(call, tensors); });
 }
 
 // Tensors of one type travel as one, which is also right if some of them overlap.
 Handle Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {
   const Summary summary{OpType::ALLREDUCE_COALESCED, "tutti:all_reduce_coalesced", tensors, tensors, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     std::map<at::ScalarType, Tensors> by_type;
     for (const at::Tensor& tensor : tensors) by_type[tensor.scalar_type()].push_back(tensor);
     for (const auto& [type, some] : by_type)
@@ -226,10 +226,10 @@ Handle Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoale
 
 Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   const Summary summary{OpType::REDUCE, "tutti:reduce", tensors, tensors, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const at::Tensor& tensor = only(tensors);
     const Flat all = options.rootRank == rank_ ? call.update(tensor) : call.read(tensor);
-    call.run(tutti_reduce, tutti_ireduce, all.data, all.data, all.count, all.dtype, call.op(options.reduceOp, tensor),
+    call.run(tutti_reduce, tutti_reduce_init, all.data, all.data, all.count, all.dtype, call.op(options.reduceOp, tensor),
              options.rootRank);
   });
 }
@@ -240,13 +240,13 @@ Handle Backend::allgather(Lists& outputs, Tensors& inputs, const c10d::Allgather
   require_length(outputs.size(), inputs.size());
   const Tensors results = flattened(outputs);
   const Summary summary{OpType::ALLGATHER, "tutti:all_gather", inputs, results, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     if (inputs.size() == 1) return allgather_list(call, outputs[0], inputs[0]);
     for (const Tensors& list : outputs) require_equal_parts(list, inputs.size() * size_, inputs[0]);
     const Flat in = call.read(inputs, inputs[0]), out = call.write(outputs[0], inputs[0]);
     for (size_t index = outputs[0].size(); index < results.size(); ++index)
       call.copy_afterwards(results[index], results[index % outputs[0].size()]);
-    call.run(tutti_allgather, tutti_iallgather, in.data, out.data, in.count, in.dtype);
+    call.run(tutti_allgather, tutti_allgather_init, in.data, out.data, in.count, in.dtype);
   });
 }
 
@@ -255,7 +255,7 @@ Handle Backend::allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d:
   for (const Tensors& list : outputs) require_length(list.size(), inputs.size());
   const Tensors results = flattened(outputs);
   const Summary summary{OpType::ALLGATHER_COALESCED, "tutti:all_gather_coalesced", inputs, results, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     for (size_t index = 0; index < inputs.size(); ++index)
       allgather_list(call, c10::fmap(outputs, [&](const Tensors& list) { return list[index]; }), inputs[index]);
   });
@@ -263,29 +263,29 @@ Handle Backend::allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d:
 
 Handle Backend::_allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) {
   const Summary summary{OpType::_ALLGATHER_BASE, "tutti:_all_gather_base", input, output, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) { allgather_tensor(call, output, input); });
+  return collective(summary, options.asyncOp, [&](TensorCall& call) { allgather_tensor(call, output, input); });
 }
 
 Handle Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::AllgatherOptions& options) {
   require_length(outputs.size(), inputs.size());
   const Summary summary{OpType::COALESCED, "tutti:all_gather_into_tensor_coalesced", inputs, outputs, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     for (size_t index = 0; index < inputs.size(); ++index) allgather_tensor(call, outputs[index], inputs[index]);
   });
 }
 
 Handle Backend::reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) {
   const Summary summary{OpType::REDUCE_SCATTER, "tutti:reduce_scatter", only(inputs), outputs, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const at::Tensor& output = only(outputs);
     require_length(inputs[0].size(), size_);
     require_parts(inputs[0][rank_], 1, output);
     const Flat in = call.read(inputs[0], output), out = call.write(output);
     const tutti_op op = call.op(options.reduceOp, output);
     if (all_equal(inputs[0]))
-      return call.run(tutti_reduce_scatter, tutti_ireduce_scatter, in.data, out.data, out.count, in.dtype, op);
-    call.run(tutti_reduce_scatterv, tutti_ireduce_scatterv, in.data, out.data,
+      return call.run(tutti_reduce_scatter, tutti_reduce_scatter_init, in.data, out.data, out.count, in.dtype, op);
+    call.run(tutti_reduce_scatterv, tutti_reduce_scatterv_init, in.data, out.data,
              call.keep(c10::fmap(inputs[0], count_of)), in.dtype, op);
   });
 }
@@ -293,14 +293,14 @@ Handle Backend::reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::Redu
 Handle Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& options) {
   const Summary summary{OpType::_REDUCE_SCATTER_BASE, "tutti:_reduce_scatter_base", input, output, options.timeout};
   return collective(summary, options.asyncOp,
-                    [&](Call& call) { reduce_scatter_tensor(call, output, input, options.reduceOp); });
+                    [&](TensorCall& call) { reduce_scatter_tensor(call, output, input, options.reduceOp); });
 }
 
 Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                 const c10d::ReduceScatterOptions& options) {
   require_length(outputs.size(), inputs.size());
   const Summary summary{OpType::COALESCED, "tutti:reduce_scatter_tensor_coalesced", inputs, outputs, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     for (size_t index = 0; index < inputs.size(); ++index)
       reduce_scatter_tensor(call, outputs[index], inputs[index], options.reduceOp);
   });
@@ -309,26 +309,26 @@ Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& input
 Handle Backend::gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
   const bool root = options.rootRank == rank_;
   const at::TensorList parts = root ? at::TensorList(only(outputs)) : at::TensorList();
-  return collective({OpType::GATHER, "tutti:gather", inputs, parts, options.timeout}, options.asyncOp, [&](Call& call) {
+  return collective({OpType::GATHER, "tutti:gather", inputs, parts, options.timeout}, options.asyncOp, [&](TensorCall& call) {
     if (root) require_equal_parts(parts, size_, only(inputs));
     const Flat in = call.read(only(inputs));
     if (in.bytes() < kLargePart) {
       const Flat out = root ? call.write(parts, inputs[0]) : Flat{};
-      return call.run(tutti_gather, tutti_igather, in.data, out.data, in.count, in.dtype, options.rootRank);
+      return call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
     }
     const Parts out = root ? call.write_parts(parts, inputs) : Parts{};
-    call.run(tutti_gatherv, tutti_igatherv, in.data, in.count, out.data, out.counts, out.offsets, in.dtype,
+    call.run(tutti_gatherv, tutti_gatherv_init, in.data, in.count, out.data, out.counts, out.offsets, in.dtype,
              options.rootRank);
   });
 }
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
 Handle Backend::gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {
-  return collective({OpType::GATHER, "tutti:gather", input, output, options.timeout}, options.asyncOp, [&](Call& call) {
+  return collective({OpType::GATHER, "tutti:gather", input, output, options.timeout}, options.asyncOp, [&](TensorCall& call) {
     const bool root = options.rootRank == rank_;
     if (root) require_parts(output, size_, input);
     const Flat out = root ? call.write(output) : Flat{}, in = call.apart(call.read(input), out);
-    call.run(tutti_gather, tutti_igather, in.data, out.data, in.count, in.dtype, options.rootRank);
+    call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
   });
 }
 #endif
@@ -337,15 +337,15 @@ Handle Backend::scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOpti
   const bool root = options.rootRank == rank_;
   const at::TensorList parts = root ? at::TensorList(only(inputs)) : at::TensorList();
   const Summary summary{OpType::SCATTER, "tutti:scatter", parts, outputs, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     if (root) require_equal_parts(parts, size_, only(outputs));
     const Flat out = call.write(only(outputs));
     if (out.bytes() < kLargePart) {
       const Flat in = root ? call.read(parts, outputs[0]) : Flat{};
-      return call.run(tutti_scatter, tutti_iscatter, in.data, out.data, out.count, out.dtype, options.rootRank);
+      return call.run(tutti_scatter, tutti_scatter_init, in.data, out.data, out.count, out.dtype, options.rootRank);
     }
     const Parts in = root ? call.read_parts(parts, outputs) : Parts{};
-    call.run(tutti_scatterv, tutti_iscatterv, in.data, in.counts, in.offsets, out.data, out.count, out.dtype,
+    call.run(tutti_scatterv, tutti_scatterv_init, in.data, in.counts, in.offsets, out.data, out.count, out.dtype,
              options.rootRank);
   });
 }
@@ -355,9 +355,9 @@ Handle Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAll
   require_length(inputs.size(), size_);
   require_length(outputs.size(), size_);
   const Summary summary{OpType::ALLTOALL, "tutti:all_to_all", inputs, outputs, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const Parts in = call.read_parts(inputs, outputs), out = call.write_parts(outputs, inputs);
-    call.run(tutti_alltoallv, tutti_ialltoallv, in.data, in.counts, in.offsets, out.data, out.counts, out.offsets,
+    call.run(tutti_alltoallv, tutti_alltoallv_init, in.data, in.counts, in.offsets, out.data, out.counts, out.offsets,
              dtype_for(inputs[0]));
   });
 }
@@ -366,17 +366,17 @@ Handle Backend::alltoall_base(at::Tensor& output, at::Tensor& input, std::vector
                               std::vector<int64_t>& input_rows, const c10d::AllToAllOptions& options) {
   require_one_type(input, output);
   const Summary summary{OpType::ALLTOALL_BASE, "tutti:all_to_all", input, output, options.timeout};
-  return collective(summary, options.asyncOp, [&](Call& call) {
+  return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const Flat out = call.write(output), in = call.apart(call.read(input), out);
-    call.run(tutti_alltoallv, tutti_ialltoallv, in.data, call.keep(split_counts(input, input_rows, size_)), nullptr,
+    call.run(tutti_alltoallv, tutti_alltoallv_init, in.data, call.keep(split_counts(input, input_rows, size_)), nullptr,
              out.data, call.keep(split_counts(output, output_rows, size_)), nullptr, in.dtype);
   });
 }
 
 Handle Backend::send(Tensors& tensors, int peer, int tag) {
-  return message(OpType::SEND, "tutti:send", tensors, tag, [&](Call& call, const at::Tensor& tensor) {
+  return message(OpType::SEND, "tutti:send", tensors, tag, [&](TensorCall& call, const at::Tensor& tensor) {
     const Flat in = call.read(tensor);
-    call.run(tutti_send_bytes, tutti_isend_bytes, in.data, in.bytes(), peer, tag);
+    call.run(tutti_send_bytes, tutti_send_bytes_init, in.data, in.bytes(), peer, tag);
   });
 }
 
@@ -384,11 +384,11 @@ Handle Backend::send(Tensors& tensors, int peer, int tag) {
 Handle Backend::recv(Tensors& tensors, int peer, int tag) {
   TORCH_CHECK_VALUE(peer >= 0, "tutti: the source is ", peer, ", but the ranks are 0 to ", size_ - 1);
   return message(OpType::RECV, "tutti:recv", tensors, tag,
-                 [&](Call& call, const at::Tensor& tensor) { call.receive(call.update(tensor), peer, tag); });
+                 [&](TensorCall& call, const at::Tensor& tensor) { call.receive(call.update(tensor), peer, tag); });
 }
 
 Handle Backend::recvAnysource(Tensors& tensors, int tag) {
-  return message(OpType::RECVANYSOURCE, "tutti:recvAnySource", tensors, tag, [&](Call& call, const at::Tensor& tensor) {
+  return message(OpType::RECVANYSOURCE, "tutti:recvAnySource", tensors, tag, [&](TensorCall& call, const at::Tensor& tensor) {
     call.receive(call.update(tensor), TUTTI_ANY_SOURCE, tag);
   });
 }

@@ -4,12 +4,16 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "python/extension/errors.h"
-#include "python/extension/meeting.h"
+#include "python/extension/store_bootstrap.h"
 
 namespace tutti::pytorch {
 namespace {
 
-bool environment_has_timeout() { return std::getenv("TUTTI_TIMEOUT") != nullptr; }
+// A bad value counts, so that tutti_init gets to refuse it.
+bool environment_has_timeout() {
+  std::array<char, 32> value{};
+  return tutti_setting("TUTTI_TIMEOUT", value.data(), value.size()) != TUTTI_OK || value[0];
+}
 
 int64_t deadline_ms(Timeout timeout) { return timeout.count() > 0 ? timeout.count() : TUTTI_NO_TIMEOUT; }
 
@@ -36,15 +40,15 @@ Comm made_by(Make make) {
 }  // namespace
 
 Comm meet(c10d::Store& store, int rank, int size, Timeout timeout) {
-  Meeting meeting(store, rank, size, timeout);
+  StoreBootstrap bootstrap(store, rank, size, timeout);
   tutti_options options = options_for(timeout);
   options.rank = rank;
   options.size = size;
-  options.allgather = Meeting::allgather;
-  options.allgather_context = &meeting;
+  options.allgather = StoreBootstrap::allgather;
+  options.allgather_context = &bootstrap;
   return made_by([&](tutti_comm** made) {
     const tutti_status status = tutti_init(&options, made);
-    meeting.throw_if_failed();
+    bootstrap.throw_if_failed();
     return status;
   });
 }

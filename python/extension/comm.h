@@ -13,6 +13,14 @@ namespace tutti::pytorch {
 using Comm = std::shared_ptr<tutti_comm>;
 // As PyTorch means it: none unless it is positive.
 using Timeout = std::chrono::milliseconds;
+using Until = std::chrono::steady_clock::time_point;
+
+inline constexpr Timeout kCtrlCPeriod{100};
+
+inline Until until(Timeout limit) {
+  const bool none = limit <= Timeout::zero() || limit > std::chrono::years(100);
+  return none ? Until::max() : Until::clock::now() + limit;
+}
 
 // A context of its own, with the store carrying the ranks' introductions.
 Comm meet(c10d::Store& store, int rank, int size, Timeout timeout);

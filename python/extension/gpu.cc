@@ -4,13 +4,11 @@
 #include <c10/core/StreamGuard.h>
 #include <dlfcn.h>
 
-#include <mutex>
-
 namespace tutti::pytorch {
 namespace {
 
 // From PyTorch's stable C interface, which is the one way to a cudaStream_t that needs no header of CUDA's.
-void* native_stream(c10::Stream stream) {
+void* cuda_stream_of(c10::Stream stream) {
   using Current = int32_t(int32_t device, void** stream);
   static void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
   static auto* const current =
@@ -27,7 +25,7 @@ void* native_stream(c10::Stream stream) {
 void GpuOrder::note(c10::Device device) {
   if (!stream_) {
     stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
-    native_ = native_stream(*stream_);
+    native_ = cuda_stream_of(*stream_);
   }
   TORCH_CHECK_VALUE(device == stream_->device(), "tutti: the tensors of one call are on ", stream_->device(), " and ",
                     device, "; give each rank one GPU");
@@ -37,14 +35,6 @@ void GpuOrder::follow_current_stream() const {
   c10::Event event(stream_->device_type());
   event.record(c10::impl::VirtualGuardImpl(stream_->device_type()).getStream(stream_->device()));
   event.block(*stream_);
-}
-
-// The stream is the communicator's, and a group's own thread may start a call while the program starts another.
-tutti_status GpuOrder::start(tutti_comm* comm, const std::function<tutti_status()>& start_call) const {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  const tutti_status status = tutti_set_stream(comm, native_);
-  return status == TUTTI_OK ? start_call() : status;
 }
 
 void GpuOrder::finish(const std::function<void()>& fill_outputs) const {

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <tutti/tutti.h>
 
 #include <functional>
 
@@ -24,7 +23,7 @@ class GpuOrder {
   // On the program's thread, once the inputs have been given to the current stream.
   void follow_current_stream() const;
   // These may be on any thread.
-  tutti_status start(tutti_comm* comm, const std::function<tutti_status()>& start_call) const;
+  void* native_stream() const { return native_; }
   void finish(const std::function<void()>& fill_outputs) const;
 
  private:

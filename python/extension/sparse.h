@@ -6,6 +6,6 @@
 namespace tutti::pytorch {
 
 // Replaces COO tensors with the coalesced sum of those of all ranks. The sizes travel first, and then the data.
-void sum_sparse(Call& call, at::TensorList tensors);
+void sum_sparse(TensorCall& call, at::TensorList tensors);
 
 }  // namespace tutti::pytorch

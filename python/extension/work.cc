@@ -2,24 +2,13 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "python/extension/group.h"
+#include "python/extension/work_queue.h"
 
 namespace tutti::pytorch {
 
 using namespace std::chrono_literals;
-
-bool nap(std::chrono::steady_clock::time_point start, Timeout limit) {
-  const auto waited = std::chrono::steady_clock::now() - start;
-  if (limit > 0ms && std::chrono::floor<Timeout>(waited) >= limit) return false;
-  if (waited < 100us)
-    std::this_thread::yield();
-  else
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 8, 1ms));
-  return true;
-}
 
 FinishedWork::FinishedWork(int rank, const Summary& summary, const char* profiling_title)
     : c10d::Work(rank, summary.type, profiling_title,
@@ -38,43 +27,51 @@ Future FinishedWork::getFuture() {
   return future;
 }
 
-Work::Work(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary, bool profiled)
+Work::Work(std::shared_ptr<WorkQueue> group, std::shared_ptr<TensorCall> call, const Summary& summary, bool profiled)
     : FinishedWork(call->rank, summary, profiled ? summary.title : nullptr),
       timeout(summary.timeout),
       group_(std::move(group)),
       call_(std::move(call)) {}
 
-std::shared_ptr<Call> Work::call() const {
+std::shared_ptr<TensorCall> Work::call() const {
   const std::lock_guard lock(mutex_);
   return call_;
 }
 
 std::exception_ptr Work::start() {
   const auto first = call();
-  std::exception_ptr refusal = first->start(group_->sequels);
+  std::exception_ptr refusal = first->start(group_->sequels, timeout);
   started_ = true;
+  note_change();
   group_->watch(number, *first);
   return refusal;
 }
 
-bool Work::settle(bool block) {
+void Work::note_change() {
+  const std::lock_guard lock(mutex_);
+  ++changes_;
+  cv_.notify_all();
+}
+
+bool Work::settle(Until end) {
   if (!started_) return false;
+  const bool block = end == Until::max();
   waiters_ += block;
   const auto leaving = c10::make_scope_exit([&] { waiters_ -= block; });
   while (const auto running = call()) {
-    if (!running->ended(block) || running->claimed.test_and_set()) return false;
+    if (!running->ended(end) || running->claimed.test_and_set()) return false;
     conclude(*running);
   }
   return *settled_;
 }
 
 // No mutex is held around tensors, since freeing one may take the GIL.
-void Work::conclude(Call& call) {
-  std::shared_ptr<Call> next;
+void Work::conclude(TensorCall& call) {
+  std::shared_ptr<TensorCall> next;
   std::exception_ptr error;
   try {
     next = call.deliver();
-    if (next) next->start(group_->sequels);
+    if (next) next->start(group_->sequels, timeout);
   } catch (...) {
     error = std::current_exception();
     call.abort_sequel();
@@ -83,33 +80,31 @@ void Work::conclude(Call& call) {
   std::unique_lock lock(mutex_);
   call_ = next;
   lock.unlock();
+  const auto afterwards = c10::make_scope_exit([&] { note_change(); });
   if (next) return group_->watch(number, *next);
   finish(error);
   group_->note_settled(number, *settled_);
 }
 
 // Testing a message would start its deadline, and one that nobody waits for may be idle for good reason.
-bool Work::isCompleted() { return is_message() ? settled_->load() : settle(false); }
+bool Work::isCompleted() { return is_message() ? settled_->load() : settle({}); }
 
-// Tutti's own wait cannot be left while the call goes on, so a wait with a limit polls.
 void Work::await(Timeout limit) {
   const bool in_callback = group_->on_own_thread();
   if (in_callback) group_->start_up_to(number);
-  for (const auto start = std::chrono::steady_clock::now(); !settle(limit <= 0ms) || (future_due_ && !in_callback);) {
-    TORCH_CHECK_WITH(DistBackendError, nap(start, limit), "tutti: timed out after ", limit.count(),
-                     " ms of waiting for ", c10d::opTypeToString(opType_), " (the timeout has passed)");
+  for (const Until end = until(limit);;) {
+    const unsigned seen = changes_;
+    if (settle(end) && (!future_due_ || in_callback)) return;
     if (run_signal_handlers()) return abort();
+    TORCH_CHECK_WITH(DistBackendError, Until::clock::now() < end, "tutti: timed out after ", limit.count(),
+                     " ms of waiting for ", c10d::opTypeToString(opType_), " (the timeout has passed)");
+    std::unique_lock lock(mutex_);
+    cv_.wait_until(lock, std::min(end, until(kCtrlCPeriod)), [&] { return changes_ != seen; });
   }
 }
 
 bool Work::wait(Timeout limit) {
-  if (limit > 0ms) {
-    const Deadline::Extension extension(group_->deadline, limit);
-    await(limit);
-  } else {
-    // Tutti's own deadline says more, since it names the late rank.
-    await(timeout > 0ms && group_->deadline.current() != timeout ? timeout : kNoTimeout);
-  }
+  await(limit);
   check(TUTTI_OK);
   if (const auto error = exception()) std::rethrow_exception(error);
   return FinishedWork::wait(limit);
@@ -148,6 +143,7 @@ void Work::complete_future() {
   else
     future_->markCompleted(FinishedWork::result());
   future_due_ = false;
+  note_change();
 }
 
 }  // namespace tutti::pytorch

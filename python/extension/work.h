@@ -8,7 +8,7 @@
 
 namespace tutti::pytorch {
 
-class Group;
+class WorkQueue;
 
 // What a call is, apart from its data.
 struct Summary {
@@ -40,7 +40,7 @@ class FinishedWork : public c10d::Work {
 // group's thread to complete.
 class Work final : public FinishedWork {
  public:
-  Work(std::shared_ptr<Group> group, std::shared_ptr<Call> call, const Summary& summary, bool profiled);
+  Work(std::shared_ptr<WorkQueue> group, std::shared_ptr<TensorCall> call, const Summary& summary, bool profiled);
 
   bool isCompleted() override;
   bool wait(Timeout limit) override;
@@ -57,8 +57,8 @@ class Work final : public FinishedWork {
   bool awaited() const { return waiters_ != 0; }  // by a thread that will settle it
   // Gives the error if the call was refused untouched.
   std::exception_ptr start();
-  // Whether it is settled, after waiting for its requests if `block`.
-  bool settle(bool block);
+  // Whether it is settled, after waiting for its requests until then.
+  bool settle(Until end);
   void complete_future();
   void abort_sequel() const;
 
@@ -66,20 +66,19 @@ class Work final : public FinishedWork {
   uint64_t number = 0;  // among the group's works
 
  private:
-  std::shared_ptr<Call> call() const;  // null once it is settled
-  void conclude(Call& call);
+  std::shared_ptr<TensorCall> call() const;  // null once it is settled
+  void conclude(TensorCall& call);
   void await(Timeout limit);
+  void note_change();
 
-  const std::shared_ptr<Group> group_;
-  std::shared_ptr<Call> call_;  // under the mutex
+  const std::shared_ptr<WorkQueue> group_;
+  std::shared_ptr<TensorCall> call_;  // under the mutex
   Future future_;               // likewise; made when it is asked for
   const std::shared_ptr<std::atomic<bool>> settled_ = std::make_shared<std::atomic<bool>>(false);
   std::atomic<bool> started_{false}, future_due_{false};
   std::atomic_flag completing_future_;
+  std::atomic<unsigned> changes_{0};  // by other threads: it has started, moved on, settled or completed its future
   std::atomic<int> waiters_{0}, source_{-1};
 };
-
-// One nap of a wait that began at `start`. False once the wait has lasted `limit`, if that is positive.
-bool nap(std::chrono::steady_clock::time_point start, Timeout limit);
 
 }  // namespace tutti::pytorch

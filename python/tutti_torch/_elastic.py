@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from . import _C
-from ._groups import backend_of
+from ._lookup import backend_of
 
 _A_MOMENT = timedelta(milliseconds=50)
 

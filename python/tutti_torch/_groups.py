@@ -9,15 +9,7 @@ import torch
 import torch.distributed as dist
 
 from . import _C, _recorder, _views
-
-CPU = torch.device("cpu")
-
-
-def backend_of(group: dist.ProcessGroup) -> _C.Backend | None:
-    """Tutti's part of a group, if it has one."""
-    backend = group._get_backend(CPU) if CPU in group._device_types else None
-    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-    return backend if isinstance(backend, _C.Backend) else None
+from ._lookup import backend_of
 
 
 def _communicator(group: Any, options: Any, timeout: timedelta) -> _C.Comm | None:

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ._lookup import backend_of
+
 _FLAGS = ("Conjugate", "Negative", "ZeroTensor")
 
 
 def _kernel(op: Any, flag: str, group_index: int) -> Callable[..., Any]:
-    from ._groups import backend_of
-
     usual = torch.library.get_kernel(op, flag)
 
     def kernel(keys: Any, *arguments: Any, **named: Any) -> Any:

@@ -35,12 +35,12 @@ class Rank final : Routes, Transport {
   Counters counters;
   Recycler memory;
   List<Task> ready;
-  Groups groups{roster, [](const Group& /*group*/) {}};
+  Groups groups{roster, [](const MemberGroup& /*group*/) {}};
   Peers peers;
   Inbox inbox{groups, memory, counters};
   const Network network{peers, inbox, counters};
-  Group group;
-  Stream& stream;
+  MemberGroup group;
+  MatchContext& stream;
 
  private:
   static std::vector<int> everyone(int size) {

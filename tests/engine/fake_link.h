@@ -8,16 +8,16 @@
 #include <random>
 
 #include "lib/memory/mapped_ranges.h"
-#include "lib/transport/link.h"
+#include "lib/transport/transport.h"
 
 namespace fake {
 
 using namespace tutti::core;
 
 inline constexpr size_t kChunk = 1024;
-inline constexpr LinkTraits kMapping{"mapping", 2, 1, 2 * kChunk, true, false};
-inline constexpr LinkTraits kWriting{"writing", 4, 2, 2 * kChunk, false, false};
-inline constexpr LinkTraits kGrowing{"growing", 2, 1, SIZE_MAX, false, true};
+inline constexpr LinkTraits kMapping{"mapping", 2, 1, RemoteAccess::mapped, 2 * kChunk, true};
+inline constexpr LinkTraits kWriting{"writing", 4, 2, RemoteAccess::put, 2 * kChunk};
+inline constexpr LinkTraits kGrowing{.name = "growing", .depth = 2, .grows = true};
 
 // One direction between two ranks.
 struct Wire {
@@ -32,10 +32,13 @@ struct Wire {
   size_t size() const { return queued.size() + under_way.size() + lent.size(); }
 };
 
-class FakeLink final : public Link {
+class FakeLink final : public Link, PutWindows, Mappings {
  public:
   FakeLink(const LinkTraits& traits, Wire& in, Wire& out, std::mt19937& random)
-      : traits_(traits), in_(in), out_(out), random_(random), reluctance_(1 + random() % 6) {}
+      : traits_(traits), in_(in), out_(out), random_(random), reluctance_(1 + random() % 6) {
+    if (traits.access == RemoteAccess::put) windows_ = this;
+    if (traits.access == RemoteAccess::mapped) mappings_ = this;
+  }
 
   bool establish() override { return obliges(); }
 
@@ -51,18 +54,19 @@ class FakeLink final : public Link {
     if (!region) return Link::send_from(header, room, payload, region);
     queue({header, std::move(room_), {payload, header.bytes}});
   }
+  std::function<void()> pinning(Region& /*region*/) override { return {}; }
   Writable reserve_write(size_t /*bytes*/, Region& /*region*/) override {
     return reserve(0, nullptr) ? Writable::now : Writable::later;
   }
   void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& /*region*/,
-             uint16_t ticket) override {
-    queue({{.sequence = 1, .transfer = ticket, .kind = Kind::placed},
+             uint16_t window_id) override {
+    queue({{.sequence = 1, .transfer = window_id, .kind = MessageKind::put},
            {},
            block,
            std::bit_cast<std::byte*>(window.address) + offset});
   }
   void flush() override {
-    for (; !out_.queued.empty() && (traits_.maps || obliges()); out_.queued.pop_front(), ++settled_) {
+    for (; !out_.queued.empty() && (mappings_ || obliges()); out_.queued.pop_front(), ++settled_) {
       Wire::Message& message = out_.queued.front();
       std::ranges::copy(message.unread, message.window ? message.window : message.payload.data());
       out_.under_way.push_back(std::move(message));
@@ -83,16 +87,17 @@ class FakeLink final : public Link {
   bool congested() const override { return in_.lent.size() > capacity() / 2; }
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override {
-    const std::byte* origin = traits_.maps ? region.memory().data() : nullptr;
+    const std::byte* origin = mappings_ ? region.memory().data() : nullptr;
     window = {std::bit_cast<uintptr_t>(memory.data()) - std::bit_cast<uintptr_t>(origin), memory.size(),
               std::bit_cast<decltype(window.keys)>(region.shared())};
-    return true;
+    return !mappings_ || region.shared().bytes != 0;
   }
   std::byte* map(const Window& window, std::shared_ptr<Mapping>& holder) override {
     holder = mapped_.find_or_map(arena_descriptor(), std::bit_cast<ArenaRange>(window.keys));
     return holder->data() + window.address;
   }
 
+  void allow_attaching() override {}
   bool attach(std::span<const std::byte> memory, Window& window) override {
     window = {std::bit_cast<uintptr_t>(memory.data()), memory.size()};
     return true;

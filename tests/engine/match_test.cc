@@ -72,16 +72,16 @@ void send_to_rank_0(Job& job, int from, uint32_t call, int value, Signature sign
   Peer& peer = sender.peers[0];
   sender.peers.connect(peer);
   ASSERT_TRUE(job.run([&] { return peer.link != nullptr; }));
-  peer.note({sender.group.id, signature.shape, Stream::kFirstSequence + call, signature.call}, as_payload(value));
+  peer.send_control({sender.group.id, signature.shape, MatchContext::kFirstSequence + call, signature.call}, as_payload(value));
 }
 
 // The calls cross the wrap of their numbers, and far more arrives early than a link can hold.
-TEST(Stream, GivesEachCallItsArrivalsInOrderWhetherTheyCameBeforeOrAfterIt) {
+TEST(MatchContext, GivesEachCallItsArrivalsInOrderWhetherTheyCameBeforeOrAfterIt) {
   constexpr int kCalls = 30;
   for (unsigned seed = 0; seed < 60; ++seed) {
     std::array<Listener, kCalls> listeners, expected;
     Job job(4, seed % 2 ? kWriting : kGrowing, seed);
-    Stream& stream = job.ranks[0].stream;
+    MatchContext& stream = job.ranks[0].stream;
     for (int value = 0, started = 0; started < kCalls; ++value) {
       const int from = 1 + static_cast<int>(job.random() % 3), call = static_cast<int>(job.random() % kCalls);
       send_to_rank_0(job, from, call, value);
@@ -96,7 +96,7 @@ TEST(Stream, GivesEachCallItsArrivalsInOrderWhetherTheyCameBeforeOrAfterIt) {
   }
 }
 
-TEST(Stream, FailsItsGroupOnAnArrivalOfAnotherCall) {
+TEST(MatchContext, FailsItsGroupOnAnArrivalOfAnotherCall) {
   for (const bool early : {false, true}) {
     Listener listener;
     Job job(2, kMapping, 1);

@@ -22,10 +22,10 @@ void PrintTo(const Route& route, std::ostream* out) { *out << route.way; }
 Transfers one_transfer(const Route& route, int rank, uint32_t blocks) {
   const bool sends = rank == 0, whole = route.block <= kChunk;
   const Signature signature = Signature::of({.count = 1, .kind = tutti::plan::Collective::broadcast}, 1);
-  Transfers plan{.signature = signature, .contacts = {{1 - rank}}, .max_payload = kChunk, .bulk = true};
-  plan.must_settle = !route.link.maps;
-  plan.contacts[0].must_clear = !sends;
-  (sends ? plan.contacts[0].sends : plan.contacts[0].receives) = {0};
+  Transfers plan{.signature = signature, .peer_calls = {{1 - rank}}, .max_payload = kChunk, .bulk = true};
+  plan.must_settle = !route.link.shared_slots;
+  plan.peer_calls[0].must_clear = !sends;
+  (sends ? plan.peer_calls[0].sends : plan.peer_calls[0].receives) = {0};
   Transfer transfer{blocks, route.block, route.block - 24, route.block};
   transfer.shape = signature.shape;
   transfer.credits = 2 * route.link.depth;
@@ -35,7 +35,7 @@ Transfers one_transfer(const Route& route, int rank, uint32_t blocks) {
   transfer.lendable = sends && transfer.large;
   transfer.offerable = transfer.lendable && route.offerable;
   transfer.attachable = transfer.offerable;
-  transfer.awaits_grant = transfer.lendable && !route.link.maps;
+  transfer.awaits_grant = transfer.lendable && !route.link.shared_slots;
   transfer.placeable = !sends && transfer.large;
   (sends ? plan.sends : plan.receives) = {transfer};
   return plan;
@@ -110,7 +110,7 @@ TEST_P(Ways, MoveEveryByteWhicheverEndStartsFirst) {
     const std::array plans{one_transfer(route, 0, blocks), one_transfer(route, 1, blocks)};
     std::vector<std::byte> data(plans[0].sends[0].total());
     std::ranges::generate(data, [&] { return static_cast<std::byte>(job.random()); });
-    const support::Buffer from(data.size(), route.from, 0), to(data.size(), route.to, 0);
+    const support::UserBuffer from(data.size(), route.from, 0), to(data.size(), route.to, 0);
     std::ranges::copy(data, from.data());
 
     std::array<std::optional<End>, 2> ends;
@@ -150,7 +150,7 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& info) { return info.param.way; });
 
 // Of the calls, how many attach.
-int attached(AttachTrials& trials, int calls, Duration staging, Duration attaching) {
+int cma(CmaTrials& trials, int calls, Duration staging, Duration attaching) {
   int count = 0;
   for (const Time start = Time{} + 1s; calls-- > 0;) {
     const bool attaches = trials.begin();
@@ -161,12 +161,12 @@ int attached(AttachTrials& trials, int calls, Duration staging, Duration attachi
   return count;
 }
 
-TEST(AttachTrials, FollowTheClearlyFasterWayAsThatChanges) {
-  AttachTrials trials;
-  EXPECT_EQ(attached(trials, 16, 200us, 100us), 0);
-  EXPECT_EQ(attached(trials, 256, 200us, 100us), 254);
-  EXPECT_EQ(attached(trials, 256, 100us, 200us), 2);
-  EXPECT_EQ(attached(trials, 256, 100us, 95us), 2);
+TEST(CmaTrials, FollowTheClearlyFasterWayAsThatChanges) {
+  CmaTrials trials;
+  EXPECT_EQ(cma(trials, 16, 200us, 100us), 0);
+  EXPECT_EQ(cma(trials, 256, 200us, 100us), 254);
+  EXPECT_EQ(cma(trials, 256, 100us, 200us), 2);
+  EXPECT_EQ(cma(trials, 256, 100us, 95us), 2);
 }
 
 }  // namespace

@@ -43,12 +43,12 @@ std::string message_for(const Call& call, FuzzedDataProvider& input) {
   Header header{call.request->call.group.id, name.signature.shape, name.number, name.signature.call};
   header.sequence += input.PickValueInArray({0, 0, 0, 1, -1});
   header.transfer = input.ConsumeIntegralInRange(0, 3);
-  header.kind = static_cast<Kind>(input.ConsumeIntegralInRange(0, 11));
+  header.kind = static_cast<MessageKind>(input.ConsumeIntegralInRange(0, 11));
   header.charged = input.ConsumeBool();
   header.bytes = input.PickValueInArray<size_t>({whole % kChunk, kChunk, whole / kRanks % kChunk, 0, sizeof(Credit),
                                                  sizeof(Window), sizeof(Grant), sizeof(Announcement),
                                                  input.ConsumeIntegral<uint16_t>()});
-  std::string payload = header.kind == Kind::data ? "" : input.ConsumeRandomLengthString(sizeof(Grant));
+  std::string payload = header.kind == MessageKind::data ? "" : input.ConsumeRandomLengthString(sizeof(Grant));
   payload.resize((header.bytes + 7) / 8 * 8);
   return std::string(bytes_of(header)) + payload;
 }

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "lib/settings/values.h"
+#include "lib/base/parse.h"
 #include "tests/fuzz/fuzz.h"
 
 using namespace tutti::core;

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "collectives/select.h"
-#include "lib/engine/execute/mirror.h"
+#include "lib/engine/execute/gpu_staging.h"
 #include "tests/gpu/numbers.h"
 #include "tests/verbs/strict_job.h"
 
@@ -55,7 +55,7 @@ std::vector<std::map<Call, std::string>> rounds_of_algorithms() {
 // Rank 0's GPU is short of pinned memory, so that its calls go round the smallest ring that there is.
 TEST_P(GpuCalls, EveryAlgorithmMatchesTheReference) {
   const GpuMemory any(0, 1);
-  const auto hoard = tutti::core::locate({any.start(), 1}, false).gpu->borrow(tutti::core::Mirror::kPlenty);
+  const auto hoard = tutti::core::locate({any.start(), 1}, false).gpu->borrow(tutti::core::GpuStaging::kPlenty);
   for (const auto& round : rounds_of_algorithms()) {
     std::string forced = "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=";
     for (const auto& [call, algorithm] : round) forced += algorithm + ",";

@@ -23,7 +23,7 @@
 #include <set>
 #include <thread>
 
-#include "lib/memory/heap_hooks.h"
+#include "lib/heap/heap_hooks.h"
 #include "lib/memory/region.h"
 #include "lib/transport/verbs/budget.h"
 #include "tests/support/world.h"

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lib/verbs/report.h"
-#include "lib/verbs/survey.h"
+#include "lib/transport/verbs/ports/report.h"
+#include "lib/transport/verbs/ports/survey.h"
 #include "tests/verbs/link_pair.h"
 
 namespace tutti::core {

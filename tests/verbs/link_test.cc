@@ -25,7 +25,7 @@ class Stream {
         small_only_(seed % 3 == 0),
         source_(add(kSlots * max_payload)),
         target_(add(kSlots * max_payload)) {
-    exposed_ = pair.link(1 - from).expose(*target_, target_->memory(), window_);
+    exposed_ = pair.link(1 - from).windows()->expose(*target_, target_->memory(), window_);
   }
   ~Stream() {
     remove_region(source_.get());
@@ -79,8 +79,8 @@ class Stream {
     const size_t limit = small_only_ ? 300 : random_() % 2 ? max_payload_ : size_t{1} << random_() % 13;
     const auto bytes = static_cast<uint32_t>(random_() % 8 == 0 ? limit : random_() % limit);
     const uint64_t way = small_only_ || unsettled_.size() == kSlots ? 0 : random_() % 4;
-    const bool direct = way == 3 && exposed_ && written_ - placed_ < kSlots &&
-                        link.reserve_write(bytes, *source_) == Link::Writable::now;
+    const bool direct = way == 3 && exposed_ && written_ - put_ < kSlots &&
+                        link.windows()->reserve_write(bytes, *source_) == PutWindows::Writable::now;
     std::byte* room = direct ? nullptr : link.reserve(bytes, nullptr);
     if (!room && !direct) return false;
     Header header{};
@@ -90,7 +90,7 @@ class Stream {
     const auto source =
         way == 0 ? std::span(room, bytes) : source_->memory().subspan(lent_++ % kSlots * max_payload_, bytes);
     for (size_t at = 0; at < bytes; ++at) source[at] = pattern(message, at);
-    if (direct) link.write(window_, written_++ % kSlots * max_payload_, source, *source_, message % kTickets);
+    if (direct) link.windows()->write(window_, written_++ % kSlots * max_payload_, source, *source_, message % kWindowIds);
     if (way == 0) link.send(header);
     if (way != 0 && !direct) link.send_from(header, room, source.data(), way == 1 ? nullptr : source_.get());
     if (way == 1) std::ranges::fill(source, std::byte{0xee});
@@ -103,9 +103,9 @@ class Stream {
     const uint32_t message = received_++;
     ASSERT_LT(message, sent_.size());
     if (sent_[message].direct) {
-      ASSERT_EQ(arrival.header->kind, Kind::placed);
-      ASSERT_EQ(arrival.header->transfer, message % kTickets);
-      verify(message, &target_->memory()[placed_++ % kSlots * max_payload_]);
+      ASSERT_EQ(arrival.header->kind, MessageKind::put);
+      ASSERT_EQ(arrival.header->transfer, message % kWindowIds);
+      verify(message, &target_->memory()[put_++ % kSlots * max_payload_]);
       pair_.link(1 - from_).release(arrival.token);
     } else {
       ASSERT_EQ(arrival.header->sequence, message);
@@ -123,7 +123,7 @@ class Stream {
   LinkPair& pair_;
   int from_;
   size_t max_payload_;
-  uint32_t count_, received_ = 0, lent_ = 0, written_ = 0, placed_ = 0;
+  uint32_t count_, received_ = 0, lent_ = 0, written_ = 0, put_ = 0;
   std::mt19937_64 random_;
   bool small_only_, exposed_;
   std::deque<std::vector<std::byte>> memory_;
@@ -208,7 +208,7 @@ TEST_P(OnEachProfile, DeliversWhatAPeerSentBeforeItLeft) {
     LinkPair pair(two_hosts(1 + seed % 2), GetParam(), seed);
     ASSERT_TRUE(pair.connect());
     for (uint32_t message = 0; message < 50; ++message) send_small(pair.link(0), message);
-    pair.link(0).close(Clock::now() + 10s);
+    for (const Time end = Clock::now() + 10s; !pair.link(0).finish();) ASSERT_LT(Clock::now(), end);
     pair.ends[0].link.reset();
 
     Arrival arrival{};

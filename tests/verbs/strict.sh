@@ -48,9 +48,9 @@ check "caught: send slots freed without polling" \
   caught lane.h 'posted_ + chain_.size() - completed_' 'chain_.size()' 'send queue overflowed'
 check "caught: small sends never signaled" caught lane.h '>= kSignalEvery' '>= 1000' deadlock
 check "caught: too few receives for the credits" \
-  caught queues.h 'kDepth = kNotices +' 'kDepth = kNotices / 2 +' 'receiver not ready'
+  caught queues.h 'kDepth = kImmediates +' 'kDepth = kImmediates / 2 +' 'receiver not ready'
 check "caught: ring credits overspent" caught flow.h 'position() + record - freed_' 'position() - freed_' 'message|sequence'
-check "caught: credits never returned" caught link.cc 'if (feed().inflow.credit_due())' 'if (false)' deadlock
+check "caught: credits never returned" caught link.cc 'if (flow().inflow.credit_due())' 'if (false)' deadlock
 check "caught: a source reused before its completion" \
   caught link.cc 'work.lane->completed()' 'work.lane->posted()' message
 all_passed

@@ -2,7 +2,7 @@
 // for one call after another. This is the warm path: it allocates nothing, and calls only transfers and kernels.
 #pragma once
 
-#include "lib/engine/execute/mirror.h"
+#include "lib/engine/execute/gpu_staging.h"
 #include "lib/engine/execute/scratch.h"
 #include "lib/engine/execute/trace.h"
 #include "lib/engine/schedule/schedule.h"
@@ -30,15 +30,15 @@ class Execution {
   // A schedule serves all the user's ops of one sort.
   void use(const UserOp& op) { reducer_.rebind(op); }
   void use(const FloatMode& mode) { float_mode_ = mode; }
-  void start(Stream& stream, CallId id) {
-    session_.start(stream, id);
+  void start(MatchContext& matching, CallId id) {
+    session_.start(matching, id);
     begun_ = false;
   }
 
-  // After aim(). A call with a buffer on a GPU runs on a mirror of that, and one on pinned memory begins late.
+  // After aim(). A call with a buffer on a GPU runs on a staged copy of that, and one on pinned memory begins late.
   std::span<std::byte> buffer(int which) const { return {bases_[which], schedule_.all_bytes[which]}; }
-  void mirror(std::array<GpuBuffer, 2> buffers);
-  const Gpu* awaited_gpu() const { return mirror_ ? mirror_->awaited() : pinned_[pinned_[0].plain()].awaited(); }
+  void stage_gpu_buffers(std::array<GpuBuffer, 2> buffers);
+  const Gpu* awaited_gpu() const { return staging_ ? staging_->awaited() : pinned_[pinned_[0].plain()].awaited(); }
 
   // Whether a call is short enough to be worth try_at_once(), and needs no link to be made.
   bool quick() const { return quick_; }
@@ -52,61 +52,56 @@ class Execution {
   void abandon() noexcept;
 
  private:
-  // A step of one block, with all that its form needs looked up.
-  struct Shortcut {
-    const Step& step;
-    Form form;
-    bool remote_first = false;
-    size_t bytes;
-    Send* to = nullptr;
-    Receive* from = nullptr;
-    Local source{};
+  // A step with the ends of its transfers.
+  struct BoundStep {
+    const ScheduleStep& step;
+    StepForm form;
+    bool remote_first;
+    size_t bytes;  // of the last block
+    std::span<Receive> receives;
+    std::span<Send> sends;
+    Local local;                // its first source that is not remote
+    mutable uint32_t done = 0;  // blocks, in a bulk call
   };
 
-  // kBulk is false where every transfer is one staged block.
+  const BoundStep* end_step() const { return std::to_address(steps_.end()); }
+  std::function<void()> pinning();
+  // kBulk is false where every transfer is one eager block.
   template <bool kBulk>
   void begin();
-  template <bool kBulk>
-  bool try_step(const Step& step, uint32_t block, unsigned spins = 1);
-  bool try_shortcut(const Shortcut& shortcut, unsigned spins);
-  template <bool kBulk>
-  const std::byte* reduce(const Step& step, std::span<Send> sends, uint32_t block, const std::byte** operands,
-                          Hints hints);
-  template <bool kBulk>
+  template <StepForm kForm>
+  bool try_step(const BoundStep& bound, uint32_t block, unsigned spins);
+  template <StepForm kForm>
   std::byte* address(const Local& local, uint32_t block) const;
-  bool try_any_step(const Step& step, unsigned spins);
-  bool advance_single(const Shortcut* next, unsigned spins);
+  bool call_user_function(const ScheduleStep& step, uint32_t block, std::byte* sink);
+  bool try_any_step(const BoundStep& step, unsigned spins);
+  bool advance_single(const BoundStep* step, unsigned spins);
   bool advance_bulk(unsigned spins = 1);
   bool try_bulk_at_once(unsigned spins);
   template <bool kBulk>
   bool conclude();
   void tidy();
-  void stop_mirror() noexcept;
+  void stop_staging() noexcept;
 
   const Schedule& schedule_;
   Session session_;
-  Send* const sends_;
-  Receive* const receives_;
   Counters& counters_;
   std::array<std::byte*, 3> bases_{};  // by plan::Buffer
   void* result_ = nullptr;
-  const Step *const first_step_, *const end_step_;
-  const Step* step_ = nullptr;          // the first that has blocks left, in a bulk call
-  std::vector<Shortcut> shortcuts_;     // by step, unless it is a bulk call
-  const Shortcut* shortcut_ = nullptr;  // the first that is not done
+  std::vector<BoundStep> steps_;
+  const BoundStep* step_ = nullptr;  // the first that has blocks left
   bool begun_ = false, quick_ = false;
   const bool untidy_;           // it may have scratch to give back, or a result to move
   uint32_t window_ = 1;         // blocks by which the first step may lead the last
-  std::vector<uint32_t> done_;  // blocks, by step, in a bulk call
   std::vector<const std::byte*> operands_;
   std::vector<std::byte> scratch_;
   Reducer reducer_;
   FloatMode float_mode_;
   ScratchPool& scratch_pool_;
   Trace* const trace_;
-  Mirror* mirror_ = nullptr;  // of this call, which then runs as a bulk one whatever its size
-  std::unique_ptr<Mirror> kept_mirror_;
-  std::array<GpuBuffer, 2> pinned_;  // of a call with no mirror
+  GpuStaging* staging_ = nullptr;  // of this call, which then runs as a bulk one whatever its size
+  std::unique_ptr<GpuStaging> kept_staging_;
+  std::array<GpuBuffer, 2> pinned_;  // of a call that stages nothing
 };
 
 }  // namespace tutti::core

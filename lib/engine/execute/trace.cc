@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "lib/base/thread.h"
+
 namespace tutti::core {
 namespace {
 
@@ -98,16 +100,29 @@ void Trace::append(const std::string& events) {
   fail_system("add to it");
 }
 
-// There is room, from the start.
-void Trace::add(const Event& event) noexcept {
-  if (!file_) return;
-  events_.push_back(event);
-  if (events_.size() == kEventsPerFlush) flush();
+Trace::~Trace() {
+  if (writer_.joinable()) writer_.join();
+  write(events_);
 }
 
-void Trace::flush() noexcept try {
+// Another rank may hold the file's lock for any time, so a thread of its own writes, and events pile up meanwhile.
+void Trace::add(const Event& event) noexcept try {
+  if (stopped_) return;
+  events_.push_back(event);
+  if (events_.size() < kEventsPerFlush || writing_) return;
+  if (writer_.joinable()) writer_.join();
+  batch_.clear();
+  batch_.swap(events_);
+  writing_ = true;
+  writer_ = quiet_thread("tutti-trace", [this] { write(batch_), writing_ = false; });
+} catch (const std::exception& error) {
+  if (!stopped_.exchange(true)) warn(log_, "no more is traced to", path_, error);
+}
+
+void Trace::write(const std::vector<Event>& events) noexcept try {
+  if (stopped_) return;
   std::string all;
-  for (const Event& event : events_) {
+  for (const Event& event : events) {
     size_t track = 1;
     if (event.algorithm) {
       const size_t lane = std::ranges::find_if(lanes_, [&](Time free) { return free <= event.began; }) - lanes_.begin();
@@ -121,12 +136,9 @@ void Trace::flush() noexcept try {
                 event.algorithm ? text(R"(,"algorithm":")", event.algorithm, R"(","call":)") : R"(,"block":)",
                 event.number, "}}");
   }
-  events_.clear();
   if (!all.empty()) append(all);
 } catch (const std::exception& error) {
-  events_.clear();
-  file_ = {};
-  warn(log_, "no more is traced to", path_, error);
+  if (!stopped_.exchange(true)) warn(log_, "no more is traced to", path_, error);
 }
 
 }  // namespace tutti::core

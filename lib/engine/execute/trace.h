@@ -3,8 +3,10 @@
 // the rank's trace with a warning, and never its job.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "lib/base/clock.h"
@@ -19,7 +21,7 @@ class Trace {
   static std::unique_ptr<Trace> open(const std::string& path, Log log) noexcept;
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  ~Trace() { flush(); }
+  ~Trace();  // waits for the file's lock
 
   // Both end now.
   void call(const char* name, const char* algorithm, uint32_t number, size_t bytes, Time began) noexcept {
@@ -37,14 +39,16 @@ class Trace {
 
   Trace(const std::string& path, Log log);
   void add(const Event& event) noexcept;
-  void flush() noexcept;
+  void write(const std::vector<Event>& events) noexcept;
   void append(const std::string& events);
 
   std::string path_;
   Descriptor file_;
   Log log_;
   Duration to_wall_clock_;
-  std::vector<Event> events_;
+  std::vector<Event> events_, batch_;  // the second is the writer's
+  std::thread writer_;
+  std::atomic<bool> writing_{false}, stopped_{false};
   std::vector<Time> lanes_;  // when each last became free: calls that overlap need tracks of their own
 };
 

@@ -6,11 +6,15 @@ namespace {
 constexpr Duration kTimeToFence = 3s;
 constexpr size_t kMostUnclaimed = 1024;
 
+Failure failure_of(const message::Revoke& revoke) {
+  return {revoke.status, revoke.cause, revoke.culprit, revoke.number, revoke.call};
+}
+
 template <class Visit>
-void each_contact(const Group& group, Visit visit) {
+void each_peer_call(const MemberGroup& group, Visit visit) {
   each_request(group, [&](Request& request) {
     if (Session* session = request.session())
-      for (Contact& contact : session->contacts()) visit(*session, contact);
+      for (PeerCallState& peer_call : session->peer_calls()) visit(*session, peer_call);
   });
 }
 
@@ -22,14 +26,14 @@ void Failures::expel(int member, const std::string& why) {
   on(death);
 }
 
-void Failures::blame_death(Group& group, const Peer& peer) {
+void Failures::blame_death(MemberGroup& group, const Peer& peer) {
   if (!group.failed() && group.rank_of(peer.rank) >= 0)
-    group.mark_failed({TUTTI_ERR_PEER, group.describe(peer.rank) + " " + peer.fate});
+    group.mark_failed({TUTTI_ERR_PEER, group.describe(peer.rank) + " " + peer.fate, peer.rank});
 }
 
-void Failures::catch_up(Group& group) {
+void Failures::catch_up(MemberGroup& group) {
   for (const message::Revoke& revoke : unclaimed_)
-    if (revoke.communicator == group.id) group.mark_failed({revoke.status, revoke.cause, revoke.culprit});
+    if (revoke.communicator == group.id) group.mark_failed(failure_of(revoke));
   for (const Peer* peer : dead_) blame_death(group, *peer);
 }
 
@@ -41,22 +45,23 @@ void Failures::on(const message::Death& death) {
   peer.fate = death.how;
   dead_.push_back(&peer);
   for (const auto& entry : groups_.all()) blame_death(*entry.second, peer);
-  for (const Group& group : groups_.busy)
+  for (const MemberGroup& group : groups_.busy)
     if (group.failed()) each_request(group, [](Request& request) { request.stop(); });
   // A process that is only out of reach could come back and write through its mappings.
-  if (!peer.exited && peer.link && peer.traits.maps)
-    for (const Group& group : groups_.busy)
-      each_contact(group, [&](Session& session, const Contact& contact) {
-        if (&contact.peer == &peer && contact.exposed()) session.withdraw_buffers();
+  Mappings* const mappings = peer.link ? peer.link->mappings() : nullptr;
+  if (!peer.exited && mappings)
+    for (const MemberGroup& group : groups_.busy)
+      each_peer_call(group, [&](Session& session, const PeerCallState& peer_call) {
+        if (&peer_call.peer == &peer && peer_call.exposed()) session.withdraw_buffers();
       });
-  if (peer.exited && peer.link) peer.link->reclaim();
+  if (peer.exited && mappings) mappings->reclaim();
   peers_.drop_link(peer);
   stop_calls();
 }
 
 void Failures::on(const message::Revoke& revoke) {
-  if (Group* group = groups_.find(revoke.communicator))
-    return group->mark_failed({revoke.status, revoke.cause, revoke.culprit});
+  if (MemberGroup* group = groups_.find(revoke.communicator))
+    return group->mark_failed(failure_of(revoke));
   if (unclaimed_.size() == kMostUnclaimed) unclaimed_.pop_front();
   unclaimed_.push_back(revoke);
 }
@@ -69,32 +74,35 @@ void Failures::on(int peer, const message::Fenced& fenced) {
 }
 
 void Failures::stop_calls() {
-  if (groups_.any_failing()) groups_.take_failing([this](Group& group) { stop_calls(group); });
+  if (groups_.any_failing()) groups_.take_failing([this](MemberGroup& group) { stop_calls(group); });
 }
 
 // It needs no memory unless a peer has access to a buffer.
-void Failures::stop_calls(Group& group) {
+void Failures::stop_calls(MemberGroup& group) {
   each_request(group, [](Request& request) { request.stop(); });
   inbox_.find(group.id)->discard();
   Drain drain{group.id, Clock::now() + kTimeToFence};
-  each_contact(group, [&](Session& /*session*/, const Contact& contact) {
-    if (contact.exposed() && drain.unfenced.insert(contact.peer.rank).second)
-      mesh_.send(contact.peer.rank, message::Fence{group.id});
+  each_peer_call(group, [&](Session& /*session*/, const PeerCallState& peer_call) {
+    if (peer_call.exposed() && drain.unfenced.insert(peer_call.peer.rank).second)
+      mesh_.send(peer_call.peer.rank, message::Fence{group.id});
   });
   // The rank that missed the deadline has had its time.
-  if (drain.unfenced.contains(group.failure().culprit)) drain.deadline = Clock::now() + kGrace;
+  if (drain.unfenced.contains(group.failure().late())) drain.deadline = Clock::now() + kGrace;
   if (!drained(drain)) drains_.push_back(std::move(drain));
   log_.debug("a communicator failed: ", group.failure().cause);
 }
 
 bool Failures::drained(Drain& drain) {
-  const Group* group = groups_.find(drain.group);
+  const MemberGroup* group = groups_.find(drain.group);
   if (!group) return true;
+  bool unlocked = false;
+  each_request(*group, [&](Request& request) { unlocked |= !request.stop(); });
+  if (unlocked) return false;
   std::set<int> holdouts;
-  each_contact(*group, [&](Session& /*session*/, const Contact& contact) {
-    const Peer& peer = contact.peer;
-    // A link that maps, or that has no windows, is done with the caller's memory whenever it returns.
-    const bool reads_buffers = peer.traits.direct_from != SIZE_MAX && contact.delivery.in_flight(peer);
+  each_peer_call(*group, [&](Session& /*session*/, const PeerCallState& peer_call) {
+    const Peer& peer = peer_call.peer;
+    // Without a card, a link is done with the caller's memory whenever it returns.
+    const bool reads_buffers = peer.traits.access == RemoteAccess::put && peer_call.delivery.in_flight(peer);
     if (peer.state == Peer::State::present && (reads_buffers || drain.unfenced.contains(peer.rank)))
       holdouts.insert(peer.rank);
   });
@@ -111,9 +119,9 @@ bool Failures::paid(OwedFence& fence) {
   const Peer& peer = *fence.peer;
   if (peer.state != Peer::State::present) return true;
   // The news that failed the asker's group is on its way here too.
-  const Group* group = groups_.find(fence.group);
+  const MemberGroup* group = groups_.find(fence.group);
   if (group && (!group->failed() || groups_.any_failing())) return false;
-  const bool writes = peer.listening() && !peer.traits.maps;
+  const bool writes = peer.listening() && peer.traits.access == RemoteAccess::put;
   if (writes && !fence.mark) fence.mark = peer.link->issued();
   if (writes && peer.link->settled() < *fence.mark) return false;
   mesh_.send(peer.rank, message::Fenced{fence.group});
@@ -142,7 +150,7 @@ bool Failures::judge(Peer& peer, bool alive) {
   return true;
 }
 
-void Failures::tend() {
+void Failures::progress() {
   stop_calls();
   for (; !peers_.faulty.empty(); peers_.faulty.pop_back()) suspect(*peers_.faulty.back());
   std::erase_if(suspects_, [&](const auto& suspect) { return judge(*suspect.first, suspect.second); });

@@ -26,7 +26,7 @@ class Failures {
   void expel(int member, const std::string& why);
   void suspect(Peer& peer);
   // Applies what is already known to a new group.
-  void catch_up(Group& group);
+  void catch_up(MemberGroup& group);
 
   void on(const message::Death& death);
   void on(const message::Revoke& revoke);
@@ -38,7 +38,7 @@ class Failures {
     return groups_.any_failing() || !drains_.empty() || !owed_.empty() || !suspects_.empty() || !peers_.faulty.empty();
   }
   // If it throws, it can be called again.
-  void tend();
+  void progress();
 
  private:
   struct Drain {
@@ -53,9 +53,9 @@ class Failures {
     std::optional<uint64_t> mark{};
   };
 
-  static void blame_death(Group& group, const Peer& peer);
+  static void blame_death(MemberGroup& group, const Peer& peer);
   void stop_calls();
-  void stop_calls(Group& group);
+  void stop_calls(MemberGroup& group);
   bool drained(Drain& drain);
   bool paid(OwedFence& fence);
   bool judge(Peer& peer, bool alive);

@@ -19,7 +19,7 @@ void Shrink::decide(uint64_t communicator, std::vector<int> survivors) {
     if (voter != self_) mesh_.send(voter, message::Decision{communicator, ballot.decided});
 }
 
-void Shrink::follow(const Group& group, int coordinator) {
+void Shrink::follow(const MemberGroup& group, int coordinator) {
   ballots_[group.id].coordinator = coordinator;
   if (coordinator != self_) return mesh_.send(coordinator, message::Vote{group.id});
   for (const int member : group.members)
@@ -27,7 +27,7 @@ void Shrink::follow(const Group& group, int coordinator) {
 }
 
 // Decides, or gives a member whose vote is lacking.
-int Shrink::coordinate(const Group& group, bool overdue) {
+int Shrink::coordinate(const MemberGroup& group, bool overdue) {
   const Ballot& ballot = ballots_[group.id];
   std::vector<int> survivors = ballot.reported;
   for (const int member : ballot.reported.empty() ? group.members : std::vector<int>()) {
@@ -40,11 +40,11 @@ int Shrink::coordinate(const Group& group, bool overdue) {
   return -1;
 }
 
-std::vector<int> Shrink::agree(Group& group, Driver& driver) {
+std::vector<int> Shrink::agree(MemberGroup& group, Driver& driver) {
   Ballot& ballot = ballots_[group.id];
   if (!ballot.decided.empty()) fail(TUTTI_ERR_ARGUMENT, "this communicator has already been shrunk");
   group.fail({TUTTI_ERR_ABORTED, group.describe_self() + " has begun to shrink the communicator"});
-  if (const int late = group.failure().culprit; late >= 0 && !gone(late))
+  if (const int late = group.failure().late(); late >= 0 && !gone(late))
     failures_.expel(late, "missed a deadline, and was expelled from the job");
   group.aborted = false;
   ballot.voters.insert(self_);
@@ -77,7 +77,7 @@ std::vector<int> Shrink::agree(Group& group, Driver& driver) {
 }
 
 // It is a decision that this rank alone survives, which any coordinator adopts.
-void Shrink::veto(const Group& group) {
+void Shrink::veto(const MemberGroup& group) {
   decide(group.id, {self_});
   for (const int poller : ballots_[group.id].pollers) mesh_.send(poller, message::Vote{group.id, {self_}});
 }

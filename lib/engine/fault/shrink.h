@@ -18,9 +18,9 @@ class Shrink {
       : mesh_(mesh), peers_(peers), failures_(failures), stall_warning_(stall_warning), log_(log), self_(log.rank) {}
 
   // Waits, and gives the survivors as ranks of the job.
-  std::vector<int> agree(Group& group, Driver& driver);
+  std::vector<int> agree(MemberGroup& group, Driver& driver);
   // In place of agree(), and without waiting: makes that fail on every other member, unless this rank is lost first.
-  void veto(const Group& group);
+  void veto(const MemberGroup& group);
 
   void on(int peer, const message::Poll& poll);
   void on(int peer, const message::Vote& vote);
@@ -37,8 +37,8 @@ class Shrink {
 
   bool gone(int member) const;
   void decide(uint64_t communicator, std::vector<int> survivors);
-  void follow(const Group& group, int coordinator);
-  int coordinate(const Group& group, bool overdue);
+  void follow(const MemberGroup& group, int coordinator);
+  int coordinate(const MemberGroup& group, bool overdue);
 
   Mesh& mesh_;
   Peers& peers_;

@@ -7,10 +7,9 @@ bool wild(const PostedReceive& receive) { return receive.source == kAny || recei
 
 template <class Item>
 void take_out(Table<List<Item>>& table, uint64_t key, Node<Item>& place) {
-  if (!place.listed()) return;
-  const bool last = place.alone();
-  place.leave();
-  if (last) table.erase(key);
+  if (!place.is_linked()) return;
+  place.unlink();
+  if (table.find(key)->empty()) table.erase(key);
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ void Mailbox::post(PostedReceive& receive) {
 }
 
 void Mailbox::withdraw(PostedReceive& receive) noexcept {
-  wildcards_ -= receive.place_.listed() && wild(receive);
+  wildcards_ -= receive.place_.is_linked() && wild(receive);
   take_out(posted_, key_of(receive.source, receive.tag), receive.place_);
 }
 
@@ -80,9 +79,9 @@ void Mailbox::forget(Unexpected& message) noexcept {
 
 // With the sender, for a message that has been matched or dropped.
 void Mailbox::settle(const Message& message) const noexcept {
-  if (message.loan) {
-    message.loan->returned = true;
-    message.loan->sender.wake();
+  if (message.self_send) {
+    message.self_send->returned = true;
+    message.self_send->sender.wake();
   } else if (message.charged && message.source->rank == self_) {
     message.source->budget(Traffic::messages).restore(EagerBudget::cost(message.bytes));
   } else if (message.charged) {

@@ -13,7 +13,7 @@ inline constexpr int kAny = -1;  // source or tag
 class Gpu;
 
 // A send to this rank itself that waits for its receive, which then reads the sender's own buffer.
-struct Loan {
+struct SelfSend {
   Task& sender;
   bool returned = false;
   bool kept = false;   // by a receive that has matched it, and cannot copy it yet
@@ -27,7 +27,7 @@ struct Message {
   Signature signature;
   size_t bytes;
   const std::byte* data = nullptr;
-  Loan* loan = nullptr;
+  SelfSend* self_send = nullptr;
   bool follows = false;
   bool charged = false;
 };
@@ -73,7 +73,7 @@ class Mailbox {
   // A message is listed under each of the four patterns that fit it.
   struct Unexpected : Message {
     explicit Unexpected(const Message& message) : Message(message) {}
-    size_t kept() const { return follows || loan ? 0 : bytes; }
+    size_t kept() const { return follows || self_send ? 0 : bytes; }
     std::array<Node<Unexpected>, 4> places;
   };
   static std::array<uint64_t, 4> patterns(int source, int tag) {

@@ -13,17 +13,17 @@ namespace tutti::core {
 // Calls go by their numbers, with 0 for none. Peers are ranks of the job.
 class PartLedger {
  public:
-  static Header final_ack(uint64_t stream, uint32_t call) {
-    return {.stream = stream, .sequence = call, .kind = Kind::final_ack};
+  static Header final_ack(uint64_t context_id, uint32_t call) {
+    return {.context_id = context_id, .sequence = call, .kind = MessageKind::final_ack};
   }
 
-  template <class Contacts>
-  void record(uint32_t call, const Contacts& contacts) {
+  template <class PeerCalls>
+  void record(uint32_t call, const PeerCalls& peer_calls) {
     used_ = true;
-    for (const auto& contact : contacts) {
-      Entry& entry = by_peer_[contact.rank];
-      if (!contact.sends.empty()) entry.sent = call;
-      if (!contact.receives.empty()) entry.received = call;
+    for (const auto& peer_call : peer_calls) {
+      Entry& entry = by_peer_[peer_call.rank];
+      if (!peer_call.sends.empty()) entry.sent = call;
+      if (!peer_call.receives.empty()) entry.received = call;
     }
   }
   void take_final_ack(int peer, uint32_t call) { by_peer_[peer].acknowledged = call; }

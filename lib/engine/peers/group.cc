@@ -5,7 +5,7 @@
 
 namespace tutti::core {
 
-Group::Group(Groups& all, uint64_t id, std::vector<int> members, Duration timeout)
+MemberGroup::MemberGroup(Groups& all, uint64_t id, std::vector<int> members, Duration timeout)
     : id(id),
       members(std::move(members)),
       timeout(timeout),
@@ -17,12 +17,12 @@ Group::Group(Groups& all, uint64_t id, std::vector<int> members, Duration timeou
   rank_ = rank_of(all.roster_.rank);
 }
 
-int Group::rank_of(int member) const {
+int MemberGroup::rank_of(int member) const {
   const auto found = std::ranges::lower_bound(by_member_, member, {}, [this](int rank) { return members[rank]; });
   return found != by_member_.end() && members[*found] == member ? *found : -1;
 }
 
-std::string Group::describe(int member) const {
+std::string MemberGroup::describe(int member) const {
   const int rank = rank_of(member);
   const Roster& roster = all_.roster_;
   if (rank < 0 || rank == member) return roster.describe(member);
@@ -30,13 +30,13 @@ std::string Group::describe(int member) const {
   return text("rank ", member, " (", roster.whereabouts(member), ", number ", rank, " in this communicator)");
 }
 
-void Group::mark_failed(Failure failure) noexcept {
+void MemberGroup::mark_failed(Failure failure) noexcept {
   if (failed()) return;
   failure_ = std::move(failure);
   all_.failing_.add(among_failing_, *this);
 }
 
-void Group::fail(Failure failure) noexcept {
+void MemberGroup::fail(Failure failure) noexcept {
   if (failed()) return;
   mark_failed(std::move(failure));
   try {
@@ -46,7 +46,7 @@ void Group::fail(Failure failure) noexcept {
   }
 }
 
-void Group::fail_on_exception() noexcept try {
+void MemberGroup::fail_on_exception() noexcept try {
   if (failed()) return;
   const Error error = current_error();
   fail({error.status(), error.status() == TUTTI_ERR_PEER ? error.what() : describe_self() + ": " + error.what()});
@@ -54,7 +54,7 @@ void Group::fail_on_exception() noexcept try {
   fail({TUTTI_ERR_RESOURCE, "out of memory"});  // short enough to need no memory
 }
 
-bool Groups::add(Group& group) {
+bool Groups::add(MemberGroup& group) {
   if (!by_id_.emplace(group.id, &group).second) return false;
   try {
     if (breakdown_) std::rethrow_exception(breakdown_);
@@ -64,13 +64,13 @@ bool Groups::add(Group& group) {
   return true;
 }
 
-void Groups::remove(Group& group) noexcept {
+void Groups::remove(MemberGroup& group) noexcept {
   group.mark_failed({TUTTI_ERR_ABORTED});
-  group.among_failing_.leave();
+  group.among_failing_.unlink();
   by_id_.erase(group.id);
 }
 
-Group* Groups::find(uint64_t id) const {
+MemberGroup* Groups::find(uint64_t id) const {
   const auto found = by_id_.find(id);
   return found == by_id_.end() ? nullptr : found->second;
 }
@@ -80,12 +80,12 @@ void Groups::break_down() noexcept {
   for (const auto& entry : by_id_) entry.second->fail_on_exception();
 }
 
-void Groups::take_failing(const std::function<void(Group&)>& stop) {
-  while (Group* group = failing_.first()) {
+void Groups::take_failing(const std::function<void(MemberGroup&)>& stop) {
+  while (MemberGroup* group = failing_.first()) {
     stop(*group);
     if (!group->announced_) announce_(*group);
     group->announced_ = true;
-    group->among_failing_.leave();
+    group->among_failing_.unlink();
   }
 }
 

@@ -16,21 +16,26 @@ class Groups;
 struct Failure {
   tutti_status status = TUTTI_OK;
   std::string cause;
-  int culprit = -1;  // the member that missed a deadline
+  int culprit = -1;     // the member at fault, if there is one
+  uint32_t number = 0;  // of the collective in which ranks differ, or 0
+  uint16_t call = 0;    // of its signature
+
+  int late() const { return status == TUTTI_ERR_TIMEOUT ? culprit : -1; }
 };
 
-class Group {
+class MemberGroup {
  public:
   // `members` are ranks of the job, and include this one.
-  Group(Groups& all, uint64_t id, std::vector<int> members, Duration timeout);
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
+  MemberGroup(Groups& all, uint64_t id, std::vector<int> members, Duration timeout);
+  MemberGroup(const MemberGroup&) = delete;
+  MemberGroup& operator=(const MemberGroup&) = delete;
 
   int rank() const { return rank_; }
   int size() const { return size_; }
   int self() const { return members[rank_]; }
   int rank_of(int member) const;           // -1 for a stranger
   std::string describe(int member) const;  // "rank 3 (node7, pid 4121)"
+  int number_of(int member) const { return whole_job && rank_of(member) >= 0 ? rank_of(member) : member; }  // there
   std::string describe_self() const { return describe(self()); }
 
   bool failed() const { return failure_.status != TUTTI_OK; }
@@ -52,7 +57,7 @@ class Group {
   std::string name;                  // that the program has given it
   bool aborted = false;              // by this rank
   List<Task> collectives, messages;  // that are running, oldest first
-  Node<Group> among_busy;
+  Node<MemberGroup> among_busy;
   std::unordered_map<int, Duration> waited;  // by member
 
  private:
@@ -63,39 +68,39 @@ class Group {
   std::vector<int> by_member_;  // ranks
   Failure failure_;
   bool announced_ = true;
-  Node<Group> among_failing_;
+  Node<MemberGroup> among_failing_;
 };
 
 class Groups {
  public:
   // `announce` tells the other ranks of a group's failure. If it throws, it is called again.
-  Groups(const Roster& roster, std::function<void(const Group&)> announce)
+  Groups(const Roster& roster, std::function<void(const MemberGroup&)> announce)
       : roster_(roster), announce_(std::move(announce)) {}
 
   const Roster& roster() const { return roster_; }
   // False if there is already one with its id.
-  bool add(Group& group);
+  bool add(MemberGroup& group);
   // Afterwards it counts as failed.
-  void remove(Group& group) noexcept;
-  Group* find(uint64_t id) const;
-  const std::unordered_map<uint64_t, Group*>& all() const { return by_id_; }
+  void remove(MemberGroup& group) noexcept;
+  MemberGroup* find(uint64_t id) const;
+  const std::unordered_map<uint64_t, MemberGroup*>& all() const { return by_id_; }
 
   // With the exception in flight, after which something that any group might need is lost. Later groups fail too.
   void break_down() noexcept;
 
   // Groups that have failed, until `stop` has returned for each and the others have been told.
   bool any_failing() const { return !failing_.empty(); }
-  void take_failing(const std::function<void(Group&)>& stop);
+  void take_failing(const std::function<void(MemberGroup&)>& stop);
 
-  List<Group> busy;  // with calls running
+  List<MemberGroup> busy;  // with calls running
 
  private:
-  friend class Group;
+  friend class MemberGroup;
 
   const Roster& roster_;
-  std::function<void(const Group&)> announce_;
-  std::unordered_map<uint64_t, Group*> by_id_;
-  List<Group> failing_;
+  std::function<void(const MemberGroup&)> announce_;
+  std::unordered_map<uint64_t, MemberGroup*> by_id_;
+  List<MemberGroup> failing_;
   std::exception_ptr breakdown_;
 };
 

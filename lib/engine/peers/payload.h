@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "lib/base/list.h"
-#include "lib/transport/link.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core {
 

@@ -5,7 +5,7 @@ namespace {
 
 // Large payloads are copied out only when the link has stayed congested this long, as a pipeline soon frees them
 // itself.
-constexpr int kSweepsBeforeSpill = 32;
+constexpr int kSweepsBeforeCopyOut = 32;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ Peer::Peer(int rank, int ranks, const LinkTraits& traits, Counters& counters, Li
       budgets_{{{ranks, Traffic::collectives}, {ranks, Traffic::messages}}},
       busy_(busy) {}
 
-bool Peer::try_note(const Header& header, std::span<const std::byte> payload) {
+bool Peer::try_send_control(const Header& header, std::span<const std::byte> payload) {
   std::byte* room = link->reserve(payload.size(), nullptr);
   if (!room) return !listening();
   std::ranges::copy(payload, room);
@@ -25,32 +25,32 @@ bool Peer::try_note(const Header& header, std::span<const std::byte> payload) {
   return true;
 }
 
-uint64_t Peer::note(Header header, std::span<const std::byte> payload) {
+uint64_t Peer::send_control(Header header, std::span<const std::byte> payload) {
   header.bytes = payload.size();
-  if (link && (!backlog_.empty() || !try_note(header, payload))) {
+  if (link && (!backlog_.empty() || !try_send_control(header, payload))) {
     backlog_.push_back({header, {payload.begin(), payload.end()}});
     mark_busy();
   }
-  return ++notes_;
+  return ++controls_;
 }
 
 void Peer::send_refunds() noexcept {
   for (EagerBudget& budget : budgets_) {
     const uint16_t index = &budget - budgets_.data();
     if (!budget.refund_due() || !link) continue;
-    if (try_note({.shape = budget.owed(), .transfer = index, .kind = Kind::refund})) budget.refunded();
+    if (try_send_control({.shape = budget.owed(), .transfer = index, .kind = MessageKind::refund})) budget.refunded();
     mark_busy();
   }
 }
 
-void Peer::spill(size_t most) {
+void Peer::copy_out(size_t most) {
   for (Borrower& borrower : borrowers_)
-    if (borrower.give_back(most, counters_)) borrower.among_borrowers.leave();
+    if (borrower.give_back(most, counters_)) borrower.among_borrowers.unlink();
 }
 
-bool Peer::tend(bool arrived) {
+bool Peer::progress(bool arrived) {
   bool moved = false;
-  for (; !backlog_.empty() && try_note(backlog_.front().header, backlog_.front().payload); moved = true)
+  for (; !backlog_.empty() && try_send_control(backlog_.front().header, backlog_.front().payload); moved = true)
     backlog_.pop_front();
   send_refunds();
   if (const uint64_t before = link->settled(); link->issued() != before) {
@@ -59,8 +59,8 @@ bool Peer::tend(bool arrived) {
   }
   const bool short_of_room = link->congested();
   congested_sweeps_ = !arrived && short_of_room ? congested_sweeps_ + 1 : 0;
-  if (congested_sweeps_ == kSweepsBeforeSpill) {
-    spill();
+  if (congested_sweeps_ == kSweepsBeforeCopyOut) {
+    copy_out();
     congested_sweeps_ = 0;
   }
   bool busy = !backlog_.empty() || link->issued() != link->settled() || short_of_room ||
@@ -72,12 +72,12 @@ bool Peer::tend(bool arrived) {
   if (busy)
     mark_busy();
   else
-    among_busy_.leave();
+    among_busy_.unlink();
   return moved;
 }
 
 void Peer::replace_link(std::unique_ptr<Link> next) {
-  spill();
+  copy_out();
   if (link) next->succeed(*link);
   link = std::move(next);
   for (CurrentLink& follower : followers_) follower.link_ = link.get();
@@ -88,15 +88,15 @@ void Peer::replace_link(std::unique_ptr<Link> next) {
 }
 
 void Peer::drop_link() {
-  spill();
+  copy_out();
   backlog_.clear();
-  among_busy_.leave();
+  among_busy_.unlink();
   link.reset();
 }
 
 bool Delivery::done(Peer& peer, Task* task) {
   Link& link = *peer.link;
-  if (mark_ == kUnmarked && (peer.has_sent(note_) || !peer.listening())) mark_ = link.issued();
+  if (mark_ == kUnmarked && (peer.has_sent(control_) || !peer.listening())) mark_ = link.issued();
   if (link.settled() < mark_) link.flush();
   // A peer that has left in order has had all that it needed.
   if (link.settled() >= mark_ || peer.state == Peer::State::departed) return peer.for_delivery.leave(place_), true;
@@ -111,7 +111,7 @@ void Delivery::cut_short(Peer& peer) {
 
 void Delivery::reset(Peer& peer) {
   peer.for_delivery.leave(place_);
-  note_ = 0;
+  control_ = 0;
   mark_ = kUnmarked;
 }
 

@@ -5,10 +5,10 @@
 #include <span>
 
 #include "lib/engine/peers/budget.h"
-#include "lib/engine/peers/filler.h"
+#include "lib/engine/peers/copy_tuner.h"
 #include "lib/engine/peers/payload.h"
 #include "lib/engine/peers/task.h"
-#include "lib/engine/peers/tickets.h"
+#include "lib/engine/peers/window_ids.h"
 
 namespace tutti::core {
 
@@ -39,11 +39,14 @@ class Peer {
   // Whether anything sent to it can still matter.
   bool listening() const { return state == State::present && link && fault.empty(); }
 
+  // Changes whenever its host has sent or acknowledged anything on the link.
+  uint64_t activity() const { return link && link->recovery() ? link->recovery()->activity() : 0; }
+
   // Sends what needs no leave from the receiver: now if there is room, and else from a backlog. Gives its number.
-  uint64_t note(Header header, std::span<const std::byte> payload = {});
+  uint64_t send_control(Header header, std::span<const std::byte> payload = {});
   // Now or not at all, and so ahead of the backlog.
-  bool try_note(const Header& header, std::span<const std::byte> payload = {});
-  bool has_sent(uint64_t note) const { return note <= notes_ - backlog_.size(); }
+  bool try_send_control(const Header& header, std::span<const std::byte> payload = {});
+  bool has_sent(uint64_t number) const { return number <= controls_ - backlog_.size(); }
 
   EagerBudget& budget(Traffic traffic) { return budgets_[static_cast<size_t>(traffic)]; }
   // A charged payload of the peer's no longer waits for its call.
@@ -54,10 +57,10 @@ class Peer {
 
   void lend(Borrower& borrower) { borrowers_.add(borrower.among_borrowers, borrower); }
   // Has the borrowers copy out their payloads of up to `most` bytes.
-  void spill(size_t most = SIZE_MAX);
-  // After payloads have been lent: spills those that are cheap to copy and dear to keep, if the link is short of room.
+  void copy_out(size_t most = SIZE_MAX);
+  // After payloads have been lent: copies out those that are cheap to copy and dear to keep, if the link is short of room.
   void relieve() {
-    if (link->congested()) spill(traits.grows ? SIZE_MAX : kCheapToCopy);
+    if (link->congested()) copy_out(traits.grows ? SIZE_MAX : kCheapToCopy);
   }
 
   void wait(WaitQueue Peer::*queue, Node<Task>& place, Task& task) {
@@ -66,7 +69,7 @@ class Peer {
   }
   void mark_busy() { busy_.add(among_busy_, *this); }
   // After its arrivals have been taken: pushes out what the link allows, and wakes those who wait. True if any went.
-  bool tend(bool arrived);
+  bool progress(bool arrived);
   bool congested() const { return congested_sweeps_ > 0; }
   void follow(CurrentLink& follower) {
     follower.link_ = link.get();
@@ -86,8 +89,8 @@ class Peer {
   WaitQueue for_room;      // in the link, or for the link itself
   WaitQueue for_turn;      // to send a message, as messages may not overtake each other
   WaitQueue for_delivery;  // see Delivery
-  Tickets tickets;
-  Filler filler;
+  WindowIds window_ids;
+  CopyTuner copy_tuner;
 
   State state = State::present;
   bool exited = false;  // dead for certain
@@ -102,7 +105,7 @@ class Peer {
  private:
   static constexpr size_t kCheapToCopy = 1024;
 
-  struct Note {
+  struct ControlMessage {
     Header header;
     std::vector<std::byte> payload;
   };
@@ -111,8 +114,8 @@ class Peer {
 
   Counters& counters_;
   std::array<EagerBudget, 2> budgets_;
-  std::list<Note> backlog_;
-  uint64_t notes_ = 0;
+  std::list<ControlMessage> backlog_;
+  uint64_t controls_ = 0;
   List<Borrower> borrowers_;
   List<CurrentLink> followers_;
   int congested_sweeps_ = 0;
@@ -123,19 +126,19 @@ class Peer {
 // Follows what a call has sent to one peer, until none of it needs this process or the caller's memory.
 class Delivery {
  public:
-  void add_note(uint64_t note) { note_ = note; }
+  void add_control(uint64_t number) { control_ = number; }
   // Once the call has sent all that it will. If false, `task` is woken when it is worth asking again.
   bool done(Peer& peer, Task* task);
   void reset(Peer& peer);
 
-  // For a call that has failed: notes no longer matter, but the link may still be reading the caller's memory.
+  // For a call that has failed: control messages no longer matter, but the link may still be reading the caller's memory.
   void cut_short(Peer& peer);
   bool in_flight(const Peer& peer) const { return peer.listening() && peer.link->settled() < mark_; }
 
  private:
   static constexpr uint64_t kUnmarked = UINT64_MAX;
 
-  uint64_t note_ = 0;
+  uint64_t control_ = 0;
   uint64_t mark_ = kUnmarked;  // the link's work up to here is the call's
   Node<Task> place_;
 };

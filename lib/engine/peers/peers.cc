@@ -46,8 +46,8 @@ void Peers::check_link(Peer& peer) {
 }
 
 void Peers::diagnose_link(Peer& peer) {
-  if (!peer.link) return;
-  peer.link->diagnose();
+  if (!peer.link || !peer.link->recovery()) return;
+  peer.link->recovery()->diagnose();
   check_link(peer);
 }
 
@@ -57,14 +57,13 @@ void Peers::drop_link(Peer& peer) {
   std::erase(polled_, &peer);
 }
 
-void Peers::flush(Time deadline) noexcept {
+std::vector<Peer*> Peers::finish() {
+  std::vector<Peer*> owed;
   for (Peer* peer : linked_) {
-    try {
-      if (peer->listening()) peer->link->close(deadline);
-      check_link(*peer);
-    } catch (const std::exception&) {  // if it lacks something, it will be told that this rank has left
-    }
+    if (peer->listening() && !peer->link->finish()) owed.push_back(peer);
+    check_link(*peer);
   }
+  return owed;
 }
 
 void Peers::close() noexcept {
@@ -77,7 +76,7 @@ void Peers::close() noexcept {
 
 bool Peers::visit(Peer& peer, Reader& reader) {
   const bool arrived = peer.transport && !peer.transport->quiet(*peer.link) && reader.drain(peer);
-  const bool sent = peer.tend(arrived);
+  const bool sent = peer.progress(arrived);
   check_link(peer);
   return arrived || sent;
 }
@@ -88,7 +87,7 @@ bool Peers::sweep(Reader& reader, size_t most) {
     transport->poll();
     for (int rank = transport->next_news(); rank >= 0; rank = transport->next_news()) {
       Peer& peer = (*this)[rank];
-      if (peer.traits.maps) connect(peer);
+      connect(peer);
       if (peer.link) peer.mark_busy();
     }
   }
@@ -118,7 +117,6 @@ void Peers::arm(std::vector<pollfd>& interests) {
 }
 
 void Peers::disarm() {
-  for (Peer* peer : polled_) peer->link->disarm();
   for (Transport* transport : transports_) transport->disarm();
 }
 

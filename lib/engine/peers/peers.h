@@ -46,8 +46,9 @@ class Peers {
   void note_fault(Peer& peer, const Error& error);
   void diagnose_link(Peer& peer);
   void drop_link(Peer& peer);
-  // Lets what has been sent reach the peers, until the deadline at most.
-  void flush(Time deadline) noexcept;
+  // Before an orderly end, again and again: the peers that have yet to get all that has been sent to them.
+  std::vector<Peer*> finish();
+  std::span<Peer* const> linked() const { return linked_; }
   // Once nothing borrows from the links.
   void close() noexcept;
 

@@ -2,6 +2,8 @@
 // others nothing.
 #pragma once
 
+#include <functional>
+
 #include "lib/base/list.h"
 
 namespace tutti::core {
@@ -15,11 +17,14 @@ class Task {
 
   // Does a bounded amount of work. True if it did any.
   virtual bool advance() noexcept = 0;
+  // From inside advance(), for work that may take long: other threads may use the context meanwhile, and leave this
+  // task alone. Throws if the task has failed by then. False, with the task woken, if this thread cannot do it now.
+  virtual bool run_unlocked(const std::function<void()>& work) { return work(), true; }
   // Has advance() called soon. Safe at any time, also from inside advance().
   void wake() { ready_.add(in_ready_, *this); }
 
  protected:
-  void stay_asleep() { in_ready_.leave(); }
+  void stay_asleep() { in_ready_.unlink(); }
 
  private:
   List<Task>& ready_;
@@ -34,8 +39,8 @@ class WaitQueue {
 
   void join(Node<Task>& place, Task& task) { tasks_.add(place, task); }
   void leave(Node<Task>& place) {
-    if (!place.listed()) return;
-    place.leave();
+    if (!place.is_linked()) return;
+    place.unlink();
     wake_first();
   }
   void wake_first() const {

@@ -17,8 +17,9 @@ constexpr Duration kBetweenWatches = 20ms;  // of calls that nobody waits for
 
 struct Driver::Pace {
   Request* focus;
-  Group* interruptible;
+  MemberGroup* interruptible;
   bool background;
+  Time limit;
   bool moved = true;  // since the last look
   Time idle_since{}, looked{};
   Duration next_sleep = kFirstSleep;
@@ -41,9 +42,9 @@ bool Driver::poll() noexcept {
 }
 
 template <class Done>
-void Driver::drive(Done done, Request* focus, Group* interruptible) {
-  Pace pace{focus, interruptible, !focus && std::this_thread::get_id() == thread_id_};
-  const unsigned spins = manners_.yields || !focus ? kYieldsPerLook
+void Driver::drive(Done done, Request* focus, MemberGroup* interruptible, Time limit) {
+  Pace pace{focus, interruptible, !focus && std::this_thread::get_id() == thread_id_, limit};
+  const unsigned spins = policy_.yields || !focus ? kYieldsPerLook
                          : hooks_.never_sleep      ? kSpinsPerLook / 4
                                                    : kSpinsPerLook;
   for (unsigned idle = 0, turns = 0;;) {
@@ -53,28 +54,29 @@ void Driver::drive(Done done, Request* focus, Group* interruptible) {
       requests_.run_callbacks();
       continue;
     }
-    if (supervisor_.urgent()) supervisor_.attend();
+    if (supervisor_.urgent()) supervisor_.handle_events();
     if (lock_.wanted()) lock_.pass();
     if (++turns % kTurnsPerSweep == 0 && focus && requests_.running - requests_.dormant > (focus->dormant() ? 0 : 1))
       moved |= sweep(kLinksPerSweep);
     pace.moved |= moved;
     idle = moved ? 0 : idle + 1;
-    if (!moved && manners_.yields) sched_yield();
+    if (!moved && policy_.yields) sched_yield();
     const bool looks = idle >= spins || turns >= kTurnsPerLook;
     // Once a wait has lasted until its first look, a host library gets as many turns as Tutti.
     if (!looks && (moved || !hooks_.never_sleep || pace.looked == Time{})) continue;
     if (looks) idle = turns = 0;
     try {
-      looks ? look_around(pace) : call_hooks(pace);
+      looks ? slow_poll(pace) : call_hooks(pace);
     } catch (...) {
       requests_.groups.break_down();
     }
+    if (pace.looked >= limit) return;
   }
 }
 
-void Driver::look_around(Pace& pace) {
+void Driver::slow_poll(Pace& pace) {
   pace.moved |= sweep(kLinksPerSweep);
-  if (supervisor_.pending()) supervisor_.attend();
+  if (supervisor_.pending()) supervisor_.handle_events();
   const Time now = Clock::now();
   watch(pace, now);
   if (std::exchange(pace.moved, false)) {
@@ -82,7 +84,7 @@ void Driver::look_around(Pace& pace) {
     pace.next_sleep = kFirstSleep;
   }
   call_hooks(pace);
-  if (!pace.focus || !pace.focus->ended()) rest(pace, now - pace.idle_since);
+  if (now < pace.limit && (!pace.focus || !pace.focus->ended())) back_off(pace, now - pace.idle_since);
 }
 
 void Driver::call_hooks(const Pace& pace) {
@@ -105,17 +107,17 @@ void Driver::watch(Pace& pace, Time now) {
   }
   if (thread_id_ == std::thread::id() || now - watched_all_ < kBetweenWatches) return;
   watched_all_ = now;
-  for (const Group& group : requests_.groups.busy)
+  for (const MemberGroup& group : requests_.groups.busy)
     if (Task* oldest = group.collectives.first()) supervisor_.watch(Request::of(*oldest), now);
 }
 
-void Driver::rest(Pace& pace, Duration idle) {
+void Driver::back_off(Pace& pace, Duration idle) {
   if (idle < kSpin && !pace.background) {
-    const Peer* peer = pace.focus && !manners_.yields ? pace.focus->awaited() : nullptr;
-    if (peer && peer->link && peer->link->shares_core()) sched_yield();
+    const Peer* peer = pace.focus && !policy_.yields ? pace.focus->awaited() : nullptr;
+    if (peer && peer->link && peer->link->mappings() && peer->link->mappings()->shares_core()) sched_yield();
     return;
   }
-  if (idle < (pace.background || manners_.sleeps_early ? kSpin : kYield) || (hooks_.never_sleep && !pace.background))
+  if (idle < (pace.background || policy_.sleeps_early ? kSpin : kYield) || (hooks_.never_sleep && !pace.background))
     return void(sched_yield());
   if (std::exchange(requests_.polling, false) || peers_.owing()) {
     if (idle < kYield) return void(sched_yield());
@@ -125,7 +127,7 @@ void Driver::rest(Pace& pace, Duration idle) {
   const Duration longest = supervisor_.pending() ? kFirstSleep : pace.background ? 50ms : hooks_.nap();
   const size_t running = requests_.running;
   requests_.sleepers.sleep(
-      std::min(pace.next_sleep, longest),
+      std::min({pace.next_sleep, longest, pace.limit - pace.looked}),
       [&](std::vector<pollfd>& interests) {
         peers_.arm(interests);
         pace.moved = poll() || (pace.focus && pace.focus->advance());
@@ -139,17 +141,17 @@ void Driver::rest(Pace& pace, Duration idle) {
   pace.moved |= requests_.running != running;
 }
 
-void Driver::wait(Request& request) noexcept {
+void Driver::wait(Request& request, Time limit) noexcept {
   ++request.waiters;
   ++drivers_;
-  drive([&] { return request.ended(); }, &request, &request.group);
+  drive([&] { return request.ended(); }, &request, &request.group, limit);
   --drivers_;
   --request.waiters;
 }
 
 void Driver::test(Request& request) noexcept {
   if (!turn(&request) && sweep(kLinksPerSweep)) turn(&request);
-  if (supervisor_.pending()) supervisor_.attend();
+  if (supervisor_.pending()) supervisor_.handle_events();
   if (!requests_.ready.empty()) requests_.sleepers.wake();
   if (request.ended()) return;
   try {
@@ -160,7 +162,7 @@ void Driver::test(Request& request) noexcept {
   if (hooks_.cancelled && hooks_.cancelled->load()) supervisor_.abort(request.group, "was cancelled");
 }
 
-void Driver::until(const std::function<bool()>& done, Group* interruptible) {
+void Driver::until(const std::function<bool()>& done, MemberGroup* interruptible) {
   if (!done()) drive(done, nullptr, interruptible);
 }
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "lib/base/patience.h"
+#include "lib/base/init_deadline.h"
 #include "lib/engine/progress/request.h"
 
 namespace tutti::core {
@@ -13,38 +13,38 @@ namespace tutti::core {
 // Deals with whatever goes wrong.
 class Supervisor {
  public:
-  virtual bool urgent() const = 0;   // attend() is due now
+  virtual bool urgent() const = 0;   // handle_events() is due now
   virtual bool pending() const = 0;  // ... or from time to time
-  virtual void attend() noexcept = 0;
+  virtual void handle_events() noexcept = 0;
   // For a request that is being waited for or tested.
   virtual void watch(Request& request, Time now) = 0;
-  virtual void abort(Group& group, const char* how) noexcept = 0;
+  virtual void abort(MemberGroup& group, const char* how) noexcept = 0;
 
  protected:
   ~Supervisor() = default;
 };
 
 // What a thread that waits owes to other processes.
-struct Manners {
+struct WaitPolicy {
   bool yields;        // at every turn
   bool sleeps_early;  // as soon as it has stopped spinning
 };
 
 class Driver {
  public:
-  Driver(Lock& lock, Requests& requests, const Network& network, Supervisor& supervisor, Hooks hooks, Manners manners)
+  Driver(Lock& lock, Requests& requests, const Network& network, Supervisor& supervisor, Hooks hooks, WaitPolicy policy)
       : lock_(lock),
         requests_(requests),
         peers_(network.peers),
         inbox_(network.inbox),
         supervisor_(supervisor),
         hooks_(std::move(hooks)),
-        manners_(manners) {}
+        policy_(policy) {}
 
-  void wait(Request& request) noexcept;
+  void wait(Request& request, Time limit = Time::max()) noexcept;
   void test(Request& request) noexcept;
   // An interruption aborts `interruptible`. Only `done` may throw.
-  void until(const std::function<bool()>& done, Group* interruptible);
+  void until(const std::function<bool()>& done, MemberGroup* interruptible);
   // Looks at every link once, and gives the requests a turn. True if anything moved.
   bool poll() noexcept;
 
@@ -65,13 +65,13 @@ class Driver {
   struct Pace;
 
   template <class Done>
-  void drive(Done done, Request* focus, Group* interruptible);
+  void drive(Done done, Request* focus, MemberGroup* interruptible, Time limit = Time::max());
   bool turn(Request* focus) noexcept;
   bool sweep(size_t most) noexcept;
-  void look_around(Pace& pace);
+  void slow_poll(Pace& pace);
   void call_hooks(const Pace& pace);
   void watch(Pace& pace, Time now);
-  void rest(Pace& pace, Duration idle);
+  void back_off(Pace& pace, Duration idle);
   void serve();
 
   Lock& lock_;
@@ -80,7 +80,7 @@ class Driver {
   Inbox& inbox_;
   Supervisor& supervisor_;
   const Hooks hooks_;
-  const Manners manners_;
+  const WaitPolicy policy_;
   int drivers_ = 0;  // threads of the program that are waiting
 
   std::thread thread_;

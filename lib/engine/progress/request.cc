@@ -1,7 +1,5 @@
 #include "lib/engine/progress/request.h"
 
-#include "lib/base/last_error.h"
-
 namespace tutti::core {
 namespace {
 
@@ -31,7 +29,7 @@ void Requests::call_back() {
     {
       const Unlocked unlocked(lock_);
       for (const Callback& callback : now) {
-        if (callback.status != TUTTI_OK) set_last_error(callback.error);
+        if (callback.status != TUTTI_OK) set_last_error(callback.error, callback.details);
         callback.function(callback.status, callback.context);
       }
     }
@@ -83,12 +81,38 @@ bool Request::await(const Gpu& gpu) {
 
 void Request::on_completion(tutti_callback function, void* context) { callback_.push_back({function, context}); }
 
-void Request::stop() noexcept {
+bool Request::run_unlocked(const std::function<void()>& work) {
+  if (all_.supervising) return wake(), false;
+  {
+    state_ = State::unlocked;
+    const std::unique_ptr<State, void (*)(State*)> restore(&state_, [](State* state) { *state = State::running; });
+    const Unlocked unlocked(all_.lock_);
+    work();
+  }
+  if (group.failed()) throw Error(group.failure().status, group.failure().cause);
+  return true;
+}
+
+bool Request::stop() noexcept {
+  if (state_ == State::unlocked) return false;
   if (std::exchange(state_, State::stopped) == State::running) halt();
+  return true;
+}
+
+// A rank that only sends runs ahead, and learns of a mismatch in a later call.
+bool Request::follows_mismatch() const {
+  const CallName mine = name();
+  const uint32_t number = group.failure().number;
+  return number && mine.role == CallName::Role::collective && MatchContext::call_number(mine.number) != number;
+}
+
+ErrorDetails Request::error_details() const {
+  const Failure& failure = group.failure();
+  return {group.number_of(failure.culprit), follows_mismatch() ? Signature{0, failure.call}.form_name() : ""};
 }
 
 void Request::end_failed() noexcept {
-  try_to_word(error_, [&] { return title() + " failed: " + group.failure().cause; });
+  try_to_word(error_, [&] { return (follows_mismatch() ? "" : title() + " failed: ") + group.failure().cause; });
   end(group.failure().status);
 }
 
@@ -99,11 +123,12 @@ void Request::end(tutti_status status) noexcept {
   set_dormant(false);
   stay_asleep();
   stall.reset();
-  in_group_.leave();
-  if (group.idle()) group.among_busy.leave();
+  in_group_.unlink();
+  if (group.idle()) group.among_busy.unlink();
   --all_.running;
   if (has_callback()) {
     callback_.front().status = status;
+    callback_.front().details = error_details();
     if (status != TUTTI_OK) try_to_word(callback_.front().error, [&] { return error_; });
     all_.due.splice(all_.due.end(), callback_);
   }

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "lib/base/last_error.h"
 #include "lib/engine/execute/execution.h"
 #include "lib/engine/progress/sleepers.h"
 
@@ -16,6 +17,7 @@ class Requests {
     void* context;
     tutti_status status = TUTTI_OK;
     std::string error{};
+    ErrorDetails details{};
   };
 
   Requests(Lock& lock, Groups& groups) : sleepers(lock), groups(groups), lock_(lock) {}
@@ -34,11 +36,14 @@ class Requests {
   std::list<Callback> due;
   size_t running = 0;
   size_t dormant = 0;    // of those: receives that no message has come for
-  bool polling = false;  // a call has waited for a GPU, which wakes nobody, since the driver last rested
+  bool polling = false;  // a call has waited for a GPU, which wakes nobody, since the driver last backed off
+  bool supervising = false;  // the lock must be kept, and no function of the program's run
   Sleepers sleepers;
   Groups& groups;
 
  private:
+  friend class Request;
+
   bool take_turns();
   void call_back();
 
@@ -73,22 +78,26 @@ struct Stall {
 class Request : public Task {
  public:
   // While it runs, it is in `calls`, one of the group's lists.
-  Request(Requests& all, Group& group, List<Task>& calls) : Task(all.ready), group(group), all_(all), calls_(calls) {}
+  Request(Requests& all, MemberGroup& group, List<Task>& calls) : Task(all.ready), group(group), all_(all), calls_(calls) {}
 
   // Goes as far as it can. On a group that has failed, it ends there and then.
   // `resuming` is for a call that has been begun without a request, and has had to wait.
   void start(bool resuming = false) noexcept;
   bool advance() noexcept final;
+  bool run_unlocked(const std::function<void()>& work) final;
   bool ended() const { return state_ == State::ended; }
   bool dormant() const { return dormant_; }
   tutti_status status() const { return status_; }
   const std::string& error() const { return error_; }  // if the status is one
+  ErrorDetails error_details() const;
+  Duration deadline() const { return timeout.value_or(group.timeout); }
   // Once, when it ends.
   void on_completion(tutti_callback function, void* context);
   bool has_callback() const { return !callback_.empty(); }
 
-  // After its group has failed: stop(), wait until no contact of its session can touch the buffers, and end_failed().
-  void stop() noexcept;
+  // After its group has failed: stop() until that is true, wait until no peer of its session can touch the buffers,
+  // and end_failed().
+  bool stop() noexcept;
   void end_failed() noexcept;
 
   std::string title() const { return group.name.empty() ? what() : what() + " on " + group.name; }
@@ -103,8 +112,10 @@ class Request : public Task {
   // Of a group's list of calls.
   static Request& of(Task& task) { return static_cast<Request&>(task); }
 
-  Group& group;
+  MemberGroup& group;
   int waiters = 0;
+  std::optional<Duration> timeout;   // in place of the group's
+  std::optional<void*> gpu_stream;   // in place of the communicator's
   std::optional<Stall> stall;        // once it has been watched
   const Gpu* awaited_gpu = nullptr;  // in its last turn
 
@@ -125,9 +136,10 @@ class Request : public Task {
   void set_dormant(bool dormant) { all_.dormant += static_cast<size_t>(dormant) - std::exchange(dormant_, dormant); }
 
  private:
-  enum class State : uint8_t { ended, running, stopped };
+  enum class State : uint8_t { ended, running, unlocked, stopped };
 
   void end(tutti_status status) noexcept;
+  bool follows_mismatch() const;
 
   Requests& all_;
   List<Task>& calls_;
@@ -140,7 +152,7 @@ class Request : public Task {
 };
 
 template <class Visit>
-void each_request(const Group& group, Visit visit) {
+void each_request(const MemberGroup& group, Visit visit) {
   for (const List<Task>* calls : {&group.collectives, &group.messages})
     for (Task& task : *calls) visit(Request::of(task));
 }

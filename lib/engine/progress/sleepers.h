@@ -1,5 +1,5 @@
-// Threads that have nothing to do until another thread or a peer acts. The first polls the links and a bell, and the
-// others wait for the bell alone. Every method needs the lock.
+// Threads that have nothing to do until another thread or a peer acts. The first polls the links and an eventfd, and the
+// others wait for a wake-up alone. Every method needs the lock.
 #pragma once
 
 #include <condition_variable>
@@ -25,13 +25,13 @@ class Sleepers {
   template <class Arm, class Disarm>
   void sleep(Duration longest, Arm arm, Disarm disarm) {
     const Counted counted(*this);
-    if (!counted.polls) return wait_for_bell(longest);
-    interests_.assign(1, {bell_.descriptor(), POLLIN});
+    if (!counted.polls) return wait_for_wakeup(longest);
+    interests_.assign(1, {wakeup_.descriptor(), POLLIN});
     if (arm(interests_)) {
       const Unlocked unlocked(lock_);
       wait_for(interests_, longest);
     }
-    bell_.clear();
+    wakeup_.clear();
     disarm();
   }
 
@@ -45,7 +45,7 @@ class Sleepers {
     const bool polls;
   };
 
-  void wait_for_bell(Duration longest) {
+  void wait_for_wakeup(Duration longest) {
     const uint64_t seen = rings_;
     const Unlocked unlocked(lock_);
     std::unique_lock lock(mutex_);
@@ -53,7 +53,7 @@ class Sleepers {
   }
 
   [[gnu::noinline]] void ring() noexcept {
-    bell_.ring();
+    wakeup_.ring();
     const std::lock_guard lock(mutex_);
     ++rings_;
     rung_.notify_all();
@@ -62,7 +62,7 @@ class Sleepers {
   Lock& lock_;
   int count_ = 0;
   bool polling_ = false;
-  Bell bell_;
+  EventFd wakeup_;
   std::vector<pollfd> interests_;
   std::mutex mutex_;
   std::condition_variable rung_;

@@ -28,9 +28,9 @@ size_t hash_of(uint64_t members, plan::Call call, const plan::Segments& in, cons
 
 size_t footprint(const Schedule& schedule) {
   const Transfers& transfers = schedule.transfers;
-  return sizeof(ScheduleCache::Slot) + schedule.steps.size() * sizeof(Step) +
+  return sizeof(ScheduleCache::Slot) + schedule.steps.size() * sizeof(ScheduleStep) +
          (transfers.sends.size() + transfers.receives.size()) * sizeof(Receive) +
-         transfers.contacts.size() * sizeof(Contact);
+         transfers.peer_calls.size() * sizeof(PeerCallState);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 namespace tutti::core {
 
 std::string CollectiveRequest::what() const {
-  return text(signature().name(), execution_->schedule().call.varied ? "v #" : " #", Stream::call_number(sequence()));
+  return text(signature().form_name(), " #", MatchContext::call_number(sequence()));
 }
 
 // Another thread may finish a request. A call without one stays on the caller's thread, and follows a request's end.
@@ -29,7 +29,7 @@ void CollectiveRequest::begin() noexcept try {
   capture_float_mode();
   if (communicator_.context().trace) began_ = Clock::now();
   if (communicator_.seeks_gpus && gpu_driver_loaded())
-    execution_->mirror({communicator_.order(execution_->buffer(0)), communicator_.order(execution_->buffer(1))});
+    execution_->stage_gpu_buffers({communicator_.order(execution_->buffer(0), gpu_stream), communicator_.order(execution_->buffer(1), gpu_stream)});
 } catch (...) {
   group.fail_on_exception();
 }
@@ -41,7 +41,7 @@ void CollectiveRequest::clean_up(bool failed) noexcept {
   communicator_.failure_reported |= failed;
   const Schedule& schedule = execution_->schedule();
   if (Trace* trace = communicator_.context().trace.get())
-    trace->call(signature().name(), schedule.algorithm, Stream::call_number(sequence()),
+    trace->call(signature().name(), schedule.algorithm, MatchContext::call_number(sequence()),
                 std::ranges::max(schedule.all_bytes), began_);
 }
 

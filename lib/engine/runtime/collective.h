@@ -40,8 +40,8 @@ class CollectiveRequest final : public Request {
 
  private:
   [[gnu::always_inline]] static void number(Communicator& communicator, Execution& execution) {
-    Stream& stream = communicator.stream();
-    execution.start(stream, stream.number_collective(execution.schedule().transfers.signature));
+    MatchContext& matching = communicator.matching();
+    execution.start(matching, matching.number_collective(execution.schedule().transfers.signature));
     communicator.last_algorithm = execution.schedule().algorithm;
     ++communicator.calls;
   }

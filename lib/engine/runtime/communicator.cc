@@ -10,7 +10,7 @@ std::string_view bytes_of_list(const std::vector<int>& ranks) {
 }  // namespace
 
 Communicator::Communicator(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members, Duration timeout)
-    : Group(context->groups, id, std::move(members), timeout),
+    : MemberGroup(context->groups, id, std::move(members), timeout),
       seeks_gpus(context->settings.gpu_buffers.value_or(gpus_possible())),
       context_(std::move(context)),
       members_digest_(short_digest(bytes_of_list(this->members))) {}
@@ -24,7 +24,7 @@ Communicator::Handle Communicator::make(std::shared_ptr<Context> context, uint64
     core::fail(TUTTI_ERR_ARGUMENT, "a communicator that was made in the same way, of the same ranks, still exists");
   try {
     shared.failures.catch_up(*made);
-    made->stream_ = &shared.inbox.open(*made);
+    made->matching_ = &shared.inbox.open(*made);
   } catch (...) {
     shared.groups.remove(*made);
     throw;
@@ -45,8 +45,14 @@ Communicator::Handle Communicator::derive(std::string_view label, uint64_t numbe
   return make(context_, digest, std::move(ranks), inherited_timeout);
 }
 
+void Communicator::expect_gpu_buffers() {
+  if (context_->settings.gpu_buffers == false)
+    core::fail(TUTTI_ERR_ARGUMENT, "TUTTI_GPU_BUFFERS is 0, so calls take only host memory");
+  seeks_gpus = true;
+}
+
 void Communicator::record_parts(const Schedule& schedule) const {
-  stream_->parts.record(Stream::call_number(stream_->next()), schedule.transfers.contacts);
+  matching_->parts.record(MatchContext::call_number(matching_->next()), schedule.transfers.peer_calls);
 }
 
 // Each end of a part writes before it reads, so at least one sees what the other has written.
@@ -54,24 +60,25 @@ void Communicator::confirm_parts() noexcept try {
   constexpr Duration kTimeToLink = 200ms;
   Context& context = *context_;
   // A peer may already be sending on a link that this end has yet to take into use.
-  context.attend();
+  context.handle_events();
   const Time deadline = Clock::now() + kTimeToLink;
-  context.driver.until([&] { return !context.linker.pending() || Clock::now() > deadline; }, nullptr);
+  context.driver.until([&] { return !context.connections.pending() || Clock::now() > deadline; }, nullptr);
   context.leaving = context.groups.all().size() == 1;
   context.driver.poll();
   if (failed()) return;
   for (const int member : members) {
-    if (member == self() || stream_->parts.has_final_ack(member)) continue;
+    if (member == self() || matching_->parts.has_final_ack(member)) continue;
     // Shared memory lets a peer send with no link at this end.
-    if (context.routes.traits(member).maps) context.peers.connect(context.peers[member]);
+    if (context.routes.nearby(member)) context.peers.connect(context.peers[member]);
     if (const Peer* peer = context.peers.find(member); peer && peer->listening())
-      context.peers[member].note(PartLedger::final_ack(id, stream_->parts.last_received(member)));
+      context.peers[member].send_control(PartLedger::final_ack(id, matching_->parts.last_received(member)));
   }
   std::atomic_thread_fence(std::memory_order_seq_cst);
   context.driver.poll();
-  if (const auto lost = stream_->parts.dropped())
+  if (const auto lost = matching_->parts.dropped())
     fail({TUTTI_ERR_MISMATCH, text("ranks differ in call #", lost->call, ": ", describe_self(),
-                                   " sent a part in alltoallv, but ", describe(lost->peer), " did not receive it")});
+                                   " sent a part in alltoallv, but ", describe(lost->peer), " did not receive it"), -1, lost->call,
+          Signature::of({.kind = plan::Collective::alltoall, .varied = true}, 0).call});
 } catch (...) {
   fail_on_exception();
 }
@@ -90,19 +97,21 @@ Failure Communicator::destroy() noexcept {
   std::shared_ptr<Communicator> last;  // outlives the lock
   std::unique_lock guard(context.lock);
   if (!idle()) context.abort(*this, "destroyed the communicator while calls were running");
-  if (!failed() && stream_->parts.used()) confirm_parts();
+  if (!failed() && matching_->parts.used()) confirm_parts();
   // The others must have heard of a failure before the group is forgotten.
-  if (context.groups.any_failing()) context.attend();
+  if (context.groups.any_failing()) context.handle_events();
   context.driver.until([&] { return idle() && !context.requests.calling_back(); }, nullptr);
   Failure unreported = unreported_mismatch();
+  const bool had_failed = failed();
   for (ScheduleCache::Pin& pin : recent_) pin.reset();
-  context.inbox.close(*std::exchange(stream_, nullptr));
+  context.inbox.close(*std::exchange(matching_, nullptr));
   context.groups.remove(*this);
   last = std::move(self_);
   const bool was_last = context.groups.all().empty();
   guard.unlock();
-  if (was_last) context.close();
-  return unreported;
+  if (!was_last) return unreported;
+  Failure undelivered = context.close(had_failed ? std::nullopt : std::optional(timeout));
+  return unreported.status != TUTTI_OK ? std::move(unreported) : std::move(undelivered);
 }
 
 Lease Communicator::lease(const plan::Call& call, const plan::Segments& in, const plan::Segments& out) {

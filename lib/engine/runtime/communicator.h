@@ -8,7 +8,7 @@
 
 namespace tutti::core {
 
-class Communicator final : public Group {
+class Communicator final : public MemberGroup {
  public:
   struct Destroy {
     void operator()(Communicator* communicator) const noexcept { communicator->destroy(); }
@@ -21,7 +21,8 @@ class Communicator final : public Group {
   // members and label, a `counted` one is the next.
   Handle derive(std::string_view label, uint64_t number, std::vector<int> ranks, bool counted = false);
   // Fails the calls that are still running, and waits until they and their callbacks have ended. The object lasts for
-  // as long as anything else has a share in it. Gives any mismatch that no call has reported.
+  // as long as anything else has a share in it. Gives any mismatch that no call has reported, or what kept the last
+  // communicator's data from being delivered.
   Failure destroy() noexcept;
 
   Communicator(std::shared_ptr<Context> context, uint64_t id, std::vector<int> members, Duration timeout);
@@ -31,8 +32,8 @@ class Communicator final : public Group {
 
   // The rest needs the lock.
   std::shared_ptr<Communicator> share() const { return self_; }
-  bool destroyed() const { return stream_ == nullptr; }
-  Stream& stream() const { return *stream_; }
+  bool destroyed() const { return matching_ == nullptr; }
+  MatchContext& matching() const { return *matching_; }
 
   // An execution for the call. A v form also has `in` and `out`.
   Lease lease(const plan::Call& call, const plan::Segments& in = {}, const plan::Segments& out = {});
@@ -43,8 +44,12 @@ class Communicator final : public Group {
   void record_parts(const Schedule& schedule) const;
 
   bool orders_pinned() const { return !(context_->flags & TUTTI_UNORDERED_HOST_BUFFERS); }
-  // Puts a buffer after the work that the stream has now.
-  GpuBuffer order(std::span<const std::byte> buffer) const { return {locate(buffer, orders_pinned()), gpu_stream}; }
+  // Puts a buffer after the work that the call's own stream, or else the communicator's, has now.
+  GpuBuffer order(std::span<const std::byte> buffer, std::optional<void*> own) const {
+    return {locate(buffer, orders_pinned()), own.value_or(gpu_stream)};
+  }
+  // For a stream that the program has named.
+  void expect_gpu_buffers();
 
   bool failure_reported = false;  // to the program
   uint64_t calls = 0, splits = 0;
@@ -58,7 +63,7 @@ class Communicator final : public Group {
   Failure unreported_mismatch() const noexcept;
 
   std::shared_ptr<Context> context_;
-  Stream* stream_ = nullptr;
+  MatchContext* matching_ = nullptr;
   unsigned born_ = fork_depth;
   std::array<ScheduleCache::Pin, plan::kCollectiveNames.size()> recent_{};
   const uint64_t members_digest_;

@@ -9,16 +9,16 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       log{this->settings.log, this->job.roster.rank},
       trace(std::move(trace)),
       mesh(this->job.roster, std::move(this->job.listeners)),
-      groups(this->job.roster, [this](const Group& group) { announce(group); }),
-      routes(this->job, this->settings, mesh, peers, counters, log),
+      groups(this->job.roster, [this](const MemberGroup& group) { announce(group); }),
+      routes(this->job, !this->settings.transport, mesh, peers, counters),
       peers(this->job.roster.size(), routes, counters),
       inbox(groups, memory, counters),
       schedules(network, this->trace.get()),
       requests(lock, groups),
       driver(lock, requests, network, *this, this->hooks, {this->job.sharing.crowded, this->job.sharing.rationed}),
-      linker(mesh, this->job.roster, routes, network, this->job.chunks.remote, log),
+      connections(mesh, this->job.roster, routes, network, this->job.chunks.remote, log),
       failures(mesh, groups, network, log),
-      inquiry(mesh, groups, network, failures, this->settings.stall_warning, log),
+      stalls(mesh, groups, network, failures, this->settings.stall_warning, log),
       shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
 
 void Context::join(Duration timeout) {
@@ -28,59 +28,88 @@ void Context::join(Duration timeout) {
   if (settings.progress_thread) driver.start_thread();
 }
 
-void Context::close() noexcept {
-  constexpr Duration kTimeToClose = 5s;
+Failure Context::close(std::optional<Duration> timeout) noexcept {
   driver.stop_thread();
+  Failure undelivered;
   {
     const std::lock_guard guard(lock);
-    attend();
-    inbox.clear();
-    peers.flush(Clock::now() + kTimeToClose);
-    finish_handovers();
+    try {
+      undelivered = deliver_what_is_owed(timeout);
+      if (undelivered.status != TUTTI_OK) log.warn(undelivered.cause);
+    } catch (const std::exception&) {  // a peer that lacks something will be told that this rank has left
+    }
     inbox.clear();
     closed_ = true;
   }
   mesh.leave();
   const std::lock_guard guard(lock);
-  linker.close();
+  connections.close();
   peers.close();
-  routes.close();
-  job.segment.reset();
   schedules.close();
+  const Unlocked unlocked(lock);  // these wait for threads
+  routes.close();
+  job.transports.segment.reset();
   trace.reset();
+  return undelivered;
 }
 
 // What a failed link has not delivered goes by the control plane, before this rank leaves that.
-void Context::finish_handovers() {
-  constexpr Duration kTimeToHandOver = 3s;
-  for (const Time deadline = Clock::now() + kTimeToHandOver; linker.handing_over() && Clock::now() < deadline;
-       attend()) {
+Failure Context::deliver_what_is_owed(std::optional<Duration> timeout) {
+  constexpr Duration kAfterFailure = 5s;
+  const auto lost = [&](tutti_status status, const Peer& peer, const std::string& why) {
+    const std::string cause = text("the last data for ", job.roster.describe(peer.rank), " was not delivered: ", why);
+    return timeout ? Failure{status, cause, peer.rank} : Failure{};
+  };
+  std::vector<Peer*> owed;
+  uint64_t activity = 0;
+  for (Time began = awake_time(), since = began;;) {
+    handle_events();
+    inbox.clear();
+    const Time now = awake_time();
+    // A process that ends without tutti_destroy leaves a few control messages unread.
+    for (const Peer* peer : owed) {
+      if (peer->state == Peer::State::dead && now - began > Failures::kGrace)
+        return lost(TUTTI_ERR_PEER, *peer, "it " + peer->fate);
+      if (peer->fault_judged) return lost(peer->fault_status, *peer, peer->fault);
+    }
+    std::erase_if(owed, [](const Peer* peer) { return peer->state != Peer::State::present || peer->fault.empty(); });
+    for (Peer* peer : peers.finish()) owed.push_back(peer);
+    connections.add_handovers(owed);
+    if (owed.empty()) return {};
+
+    const uint64_t before = std::exchange(activity, 0);
+    for (const Peer* peer : owed) activity += peer->activity();
+    if (activity != before) since = now;
+    if (now - since > timeout.value_or(kAfterFailure))
+      return lost(TUTTI_ERR_TIMEOUT, *owed[0], text("it took none for ", duration_text(now - since)));
     const Unlocked unlocked(lock);
-    wait_for({}, 200us);
+    if (const char* reason = now - began > Failures::kGrace ? hooks.interruption() : nullptr)
+      return lost(TUTTI_ERR_ABORTED, *owed[0], text("this rank ", reason));
+    wait_for({}, now - began < 100ms ? 200us : 1ms);
   }
 }
 
-void Context::announce(const Group& group) {
+void Context::announce(const MemberGroup& group) {
   requests.sleepers.wake();
   const Failure& failure = group.failure();
   mesh.flood(
-      message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, message::kLongestText)});
+      message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, message::kLongestText), failure.number, failure.call});
 }
 
-void Context::abort(Group& group, const char* how) noexcept {
+void Context::abort(MemberGroup& group, const char* how) noexcept {
   group.aborted = true;
   try {
-    if (!group.failed()) group.fail({TUTTI_ERR_ABORTED, group.describe_self() + " " + how});
+    if (!group.failed()) group.fail({TUTTI_ERR_ABORTED, group.describe_self() + " " + how, group.self()});
   } catch (const std::bad_alloc&) {
     group.fail({TUTTI_ERR_ABORTED, "aborted"});
   }
-  attend();
+  handle_events();
   requests.sleepers.wake();
 }
 
 void Context::handle(Mesh::Event& event) {
   if (auto* socket = std::get_if<Mesh::LinkSocket>(&event.what))
-    return leaving ? void() : linker.adopt(event.peer, std::move(*socket));
+    return leaving ? void() : connections.adopt(event.peer, std::move(*socket));
   if (const auto* error = std::get_if<Error>(&event.what)) {
     for (const auto& [id, group] : groups.all())
       group->fail({error->status(), group->describe_self() + ": " + error->what()});
@@ -91,21 +120,21 @@ void Context::handle(Mesh::Event& event) {
     if (peer.state == Peer::State::present) peer.state = Peer::State::departed;
     peer.troubled_since = Clock::now();
     peer.for_delivery.wake_first();
-    return linker.forget(event.peer);
+    return connections.forget(event.peer);
   }
-  if (const auto* death = std::get_if<message::Death>(&std::get<message::Any>(event.what))) linker.forget(death->rank);
+  if (const auto* death = std::get_if<message::Death>(&std::get<message::Any>(event.what))) connections.forget(death->rank);
   std::visit(
       [&](const auto& message) {
         if constexpr (requires { failures.on(message); })
           failures.on(message);
         else if constexpr (requires { failures.on(0, message); })
           failures.on(event.peer, message);
-        else if constexpr (requires { inquiry.on(0, message); })
-          inquiry.on(event.peer, message);
+        else if constexpr (requires { stalls.on(0, message); })
+          stalls.on(event.peer, message);
         else if constexpr (requires { shrink.on(0, message); })
           shrink.on(event.peer, message);
-        else if constexpr (requires { linker.on(0, message); })
-          linker.on(event.peer, message);
+        else if constexpr (requires { connections.on(0, message); })
+          connections.on(event.peer, message);
       },
       std::get<message::Any>(event.what));
 }
@@ -123,25 +152,27 @@ void Context::tick() {
   tick_due_ = false;
   if (!peers.swept && routes.networked()) driver.poll();
   peers.swept = false;
-  linker.tend();
+  connections.progress();
 }
 
 // News that is lost could leave any call waiting, so that fails them all.
-void Context::attend() noexcept {
+void Context::handle_events() noexcept {
   if (closed_) return;
+  requests.supervising = true;
   try {
     if (mesh.has_events()) take_news();
     if (tick_due_.load(std::memory_order_relaxed)) tick();
-    if (linker.pending()) linker.tend();
+    if (connections.pending()) connections.progress();
   } catch (...) {
     groups.break_down();
   }
   try {
-    if (failures.pending()) failures.tend();
+    if (failures.pending()) failures.progress();
   } catch (...) {  // it is tried again
   }
+  requests.supervising = false;
   if (!requests.ready.empty()) requests.sleepers.wake();
-  const bool more = linker.pending() || failures.pending();
+  const bool more = connections.pending() || failures.pending();
   wants_service_.store(more, std::memory_order_relaxed);
   if (more) mesh.request_service();
 }
@@ -154,7 +185,7 @@ bool Context::service() {
   }
   const std::unique_lock guard(lock, std::try_to_lock);
   if (!guard) return wants_service_;
-  attend();
+  handle_events();
   requests.run_callbacks();
   return !closed_ && wants_service_;
 }

@@ -2,8 +2,8 @@
 // plane's news. One thread at a time works here, the one that holds the lock.
 #pragma once
 
-#include "lib/engine/fault/inquiry.h"
-#include "lib/engine/fault/linker.h"
+#include "lib/engine/fault/stall_detector.h"
+#include "lib/engine/connect/manager.h"
 #include "lib/engine/fault/shrink.h"
 #include "lib/engine/runtime/cache.h"
 #include "lib/engine/runtime/routes.h"
@@ -20,17 +20,19 @@ class Context final : public Supervisor {
   // Meets this rank's neighbours, and starts the threads.
   void join(Duration timeout);
   // Without the lock, after the last communicator: gives up every thread, link and socket. Requests may outlive this.
-  void close() noexcept;
+  // It first waits for peers to get what they are owed, for as long as that moves within `timeout`. With none, the
+  // communicator has failed, and then so little is at stake that it waits briefly and gives no failure.
+  Failure close(std::optional<Duration> timeout) noexcept;
 
   bool urgent() const override { return mesh.has_events() || groups.any_failing(); }
-  bool pending() const override { return urgent() || failures.pending() || linker.pending() || tick_due_; }
-  void attend() noexcept override;
-  void attend_if_urgent() noexcept {
+  bool pending() const override { return urgent() || failures.pending() || connections.pending() || tick_due_; }
+  void handle_events() noexcept override;
+  void handle_urgent_events() noexcept {
     if (urgent()) [[unlikely]]
-      attend();
+      handle_events();
   }
-  void watch(Request& request, Time now) override { inquiry.watch(request, now); }
-  void abort(Group& group, const char* how) noexcept override;
+  void watch(Request& request, Time now) override { stalls.watch(request, now); }
+  void abort(MemberGroup& group, const char* how) noexcept override;
 
   Lock lock;
   const Settings settings;
@@ -52,19 +54,19 @@ class Context final : public Supervisor {
   ScheduleCache schedules;
   Requests requests;
   Driver driver;
-  Linker linker;
+  ConnectionManager connections;
   Failures failures;
-  Inquiry inquiry;
+  StallDetector stalls;
   Shrink shrink;
 
  private:
-  void announce(const Group& group);
+  void announce(const MemberGroup& group);
   void take_news();
   void handle(Mesh::Event& event);
   bool service();
 
   void tick();
-  void finish_handovers();
+  Failure deliver_what_is_owed(std::optional<Duration> timeout);
 
   bool closed_ = false;
   Time next_tick_ = Clock::now() + Mesh::kTick;  // the control thread's

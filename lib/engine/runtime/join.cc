@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "lib/bootstrap/door.h"
-#include "lib/memory/heap.h"
+#include "lib/bootstrap/join_listener.h"
+#include "lib/heap/heap.h"
 
 namespace tutti::core {
 namespace {
@@ -36,7 +36,7 @@ Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Setti
   const std::vector<int>& hosts = context->job.hosts;
   Heap::join({.limit = settings.heap_limit,
               .ranks_on_host = static_cast<size_t>(std::ranges::count(hosts, hosts[world->rank()])),
-              .has_cards = context->job.pins != nullptr,
+              .has_cards = context->job.transports.pins != nullptr,
               .warns = log.level >= (world->rank() == 0 ? Level::warn : Level::info)});
   if (world->rank() == 0 && log.level >= Level::info)
     log.info(world->size(), " ranks, ", context->job.cluster(world->members).host_count(), " hosts, ",
@@ -60,7 +60,7 @@ Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
 
 Communicator::Handle join_running_job(const tutti_options& options, const Hooks& hooks) {
   const Settings settings = settings_for(options);
-  for (Newcomer newcomer(settings, hooks);;) {
+  for (JoinClient newcomer(settings, hooks);;) {
     try {
       Communicator::Handle world = start_job(newcomer.take_seat(), settings, hooks, settings.keepalive);
       newcomer.await_admission();

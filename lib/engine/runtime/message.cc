@@ -15,13 +15,13 @@ std::string MessageRequest::wording(const char* verb, const char* preposition) c
 }
 
 void MessageRequest::begin() noexcept try {
-  Stream& stream = communicator_.stream();
-  stream.last_message = {arguments_.signature, arguments_.tag, true, stream.next()};
+  MatchContext& matching = communicator_.matching();
+  matching.last_message = {arguments_.signature, arguments_.tag, true, matching.next()};
   communicator_.last_algorithm = "direct";
   ++communicator_.calls;
   if (communicator_.context().trace) began_ = Clock::now();
   // A capacity may be more than there is, so only the first byte says where the buffer is.
-  if (communicator_.seeks_gpus) on_gpu_ = communicator_.order({arguments_.data, std::min<size_t>(arguments_.bytes, 1)});
+  if (communicator_.seeks_gpus) on_gpu_ = communicator_.order({arguments_.data, std::min<size_t>(arguments_.bytes, 1)}, gpu_stream);
 } catch (...) {
   group.fail_on_exception();
 }
@@ -33,11 +33,11 @@ void MessageRequest::start_body(CallId id, int receiver, size_t bytes) {
                                .kind = plan::Collective::message,
                                .receiver = group.rank_of(receiver)});
   body_->aim(sends ? arguments_.data : nullptr, sends ? nullptr : arguments_.data);
-  body_->start(communicator_.stream(), id);
+  body_->start(communicator_.matching(), id);
   if (on_gpu_.plain()) return;
   std::array<GpuBuffer, 2> buffers;
   buffers[sends ? 0 : 1] = std::move(on_gpu_);
-  body_->mirror(std::move(buffers));
+  body_->stage_gpu_buffers(std::move(buffers));
 }
 
 void MessageRequest::clean_up(bool failed) noexcept {
@@ -57,7 +57,7 @@ CallName SendRequest::name() const {
 
 void SendRequest::begin() noexcept {
   MessageRequest::begin();
-  sent_ = loan_.returned = loan_.kept = false;
+  sent_ = self_send_.returned = self_send_.kept = false;
   delivery_.reset(*peer_);
 }
 
@@ -69,7 +69,7 @@ bool SendRequest::step() {
     peer_->for_turn.leave(in_turn_);
   }
   if (body_) return run(*body_) || first;
-  if (!(to_self ? loan_.returned && !loan_.kept : delivery_.done(*peer_, this))) return first;
+  if (!(to_self ? self_send_.returned && !self_send_.kept : delivery_.done(*peer_, this))) return first;
   finish();
   return true;
 }
@@ -82,7 +82,7 @@ bool SendRequest::send_envelope() {
   if (!peer.for_turn.turn_of(*this)) return false;
   EagerBudget& budget = peer.budget(Traffic::messages);
   const size_t bytes = arguments_.bytes;
-  const size_t chunk = peer.traits.maps ? context.job.chunks.local : context.job.chunks.remote;
+  const size_t chunk = peer.traits.shared_slots ? context.job.chunks.local : context.job.chunks.remote;
   const bool small = bytes <= chunk && bytes < peer.traits.direct_from && on_gpu_.plain();
   const bool whole = small && (budget.affords(bytes) || (context.inbox.drain(peer), budget.affords(bytes)));
   std::byte* room = peer.link->reserve(whole ? bytes : sizeof(Announcement), nullptr);
@@ -90,18 +90,18 @@ bool SendRequest::send_envelope() {
 
   Header header{group.id, arguments_.signature.shape, static_cast<uint32_t>(arguments_.tag), arguments_.signature.call};
   if (whole) {
-    header.bytes = bytes, header.kind = Kind::message, header.charged = true;
+    header.bytes = bytes, header.kind = MessageKind::message, header.charged = true;
     budget.charge(bytes);
     peer.link->send_from(header, room, arguments_.data, nullptr);
     context.counters.bytes_sent += bytes;
     ++context.counters.data_messages;
     return true;
   }
-  const CallId id = communicator_.stream().number_body();
+  const CallId id = communicator_.matching().number_body();
   start_body(id, peer.rank, bytes);
   const Announcement announcement{bytes, id.sequence};
   std::memcpy(room, &announcement, sizeof announcement);
-  header.bytes = sizeof announcement, header.kind = Kind::announcement;
+  header.bytes = sizeof announcement, header.kind = MessageKind::announcement;
   peer.link->send(header);
   ++context.counters.control_messages;
   return true;
@@ -110,20 +110,20 @@ bool SendRequest::send_envelope() {
 bool SendRequest::send_to_self() {
   if (!peer_->for_turn.turn_of(*this)) return false;
   if (!on_gpu_.ready()) return await(*on_gpu_.awaited());
-  Mailbox& mailbox = communicator_.stream().mailbox;
+  Mailbox& mailbox = communicator_.matching().mailbox;
   EagerBudget& budget = peer_->budget(Traffic::messages);
   const bool eager = budget.affords(arguments_.bytes);
   std::vector<std::byte> fetched(eager && on_gpu_ ? arguments_.bytes : 0);
   if (!fetched.empty()) copy_now(nullptr, fetched.data(), on_gpu_.gpu(), arguments_.data, fetched.size());
-  loan_.gpu = on_gpu_.gpu();
+  self_send_.gpu = on_gpu_.gpu();
   mailbox.deliver({.source = peer_,
                    .tag = arguments_.tag,
                    .signature = arguments_.signature,
                    .bytes = arguments_.bytes,
                    .data = fetched.empty() ? arguments_.data : fetched.data(),
-                   .loan = eager ? nullptr : &loan_,
+                   .self_send = eager ? nullptr : &self_send_,
                    .charged = eager});
-  if (eager) budget.charge(arguments_.bytes), loan_.returned = true;
+  if (eager) budget.charge(arguments_.bytes), self_send_.returned = true;
   return true;
 }
 
@@ -152,7 +152,7 @@ bool ReceiveRequest::step() {
   Context& context = communicator_.context();
   if (!std::exchange(posted_, true)) {
     set_dormant(true);
-    communicator_.stream().mailbox.post(*this);
+    communicator_.matching().mailbox.post(*this);
     if (!matched_ && peer_ && peer_->rank != group.self()) context.peers.connect(*peer_);
   }
   // No further than its own message, so that the next ones need not be kept as unexpected.
@@ -170,7 +170,7 @@ bool ReceiveRequest::fits(const Message& message) const {
   const int sender = message.source->rank;
   if (group.rank_of(sender) < 0) fail(TUTTI_ERR_TRANSPORT, "a message came from ", group.describe(sender));
   if (arguments_.strict && (message.signature != arguments_.signature || message.bytes != arguments_.bytes))
-    communicator_.stream().mismatch(text("a message with tag ", message.tag), &arguments_.signature, sender,
+    communicator_.matching().mismatch(text("a message with tag ", message.tag), &arguments_.signature, sender,
                                     message.signature);
   else if (message.bytes > arguments_.bytes)
     group.fail(
@@ -188,7 +188,7 @@ void ReceiveRequest::match(const Message& message) noexcept try {
   bytes_ = message.bytes;
   if (arguments_.envelope) *arguments_.envelope = {group.rank_of(peer_->rank), message.tag, bytes_};
   if (message.follows) return void(follows_ = {message.sequence, peer_->rank});
-  if (bytes_ && (!on_gpu_.plain() || (message.loan && message.loan->gpu))) return hold(message);
+  if (bytes_ && (!on_gpu_.plain() || (message.self_send && message.self_send->gpu))) return hold(message);
   if (bytes_) std::memmove(arguments_.data, message.data, bytes_);
   communicator_.context().counters.bytes_copied += bytes_;
 } catch (...) {
@@ -196,26 +196,26 @@ void ReceiveRequest::match(const Message& message) noexcept try {
 }
 
 void ReceiveRequest::hold(const Message& message) {
-  loan_ = message.loan;
-  if (loan_)
-    loan_->kept = true;
+  self_send_ = message.self_send;
+  if (self_send_)
+    self_send_->kept = true;
   else
     held_copy_.assign(message.data, message.data + bytes_);
-  held_ = loan_ ? message.data : held_copy_.data();
+  held_ = self_send_ ? message.data : held_copy_.data();
 }
 
 bool ReceiveRequest::copy_held() {
   if (!on_gpu_.ready()) return await(*on_gpu_.awaited());
-  copy_now(on_gpu_.gpu(), arguments_.data, loan_ ? loan_->gpu : nullptr, held_, bytes_);
-  if (loan_) {
-    loan_->kept = false;
-    loan_->sender.wake();
+  copy_now(on_gpu_.gpu(), arguments_.data, self_send_ ? self_send_->gpu : nullptr, held_, bytes_);
+  if (self_send_) {
+    self_send_->kept = false;
+    self_send_->sender.wake();
   }
   return true;
 }
 
 void ReceiveRequest::halt() noexcept {
-  communicator_.stream().mailbox.withdraw(*this);
+  communicator_.matching().mailbox.withdraw(*this);
   if (body_) body_->session().stop();
 }
 

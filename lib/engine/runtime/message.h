@@ -57,7 +57,7 @@ class SendRequest final : public MessageRequest {
   bool sent_ = false;  // the message or its announcement
   Node<Task> in_turn_;
   Delivery delivery_;
-  Loan loan_{*this};
+  SelfSend self_send_{*this};
 };
 
 class ReceiveRequest final : public MessageRequest, PostedReceive {
@@ -84,7 +84,7 @@ class ReceiveRequest final : public MessageRequest, PostedReceive {
   // A whole message that is from or for a GPU, until it can be copied.
   const std::byte* held_ = nullptr;
   std::vector<std::byte> held_copy_;
-  Loan* loan_ = nullptr;
+  SelfSend* self_send_ = nullptr;
 };
 
 }  // namespace tutti::core

@@ -1,43 +1,21 @@
 #include "lib/engine/runtime/routes.h"
 
-#include "lib/transport/shm/transport.h"
-#include "lib/transport/tcp/transport.h"
-#include "lib/transport/verbs/transport.h"
-
 namespace tutti::core {
-namespace {
 
-const LinkTraits& traits_of(TransportChoice choice) {
-  return choice == TransportChoice::shm ? kShmTraits : choice == TransportChoice::tcp ? kTcpTraits : kVerbsTraits;
-}
-
-}  // namespace
-
-// A transport that was asked for by name has no fallback.
-JobRoutes::JobRoutes(const Job& job, const Settings& settings, Mesh& mesh, Peers& peers, Counters& counters, Log log)
-    : job_(job),
-      verbs_(settings.verbs),
-      mesh_(mesh),
-      peers_(peers),
-      counters_(counters),
-      log_(log),
-      far_{job.between_hosts},
-      in_use_(job.roster.size()) {
-  if (settings.transport == TransportChoice::automatic && job.between_hosts != TransportChoice::tcp)
-    far_.push_back(TransportChoice::tcp);
+JobRoutes::JobRoutes(const Job& job, bool falls_back, Mesh& mesh, Peers& peers, Counters& counters)
+    : job_(job), mesh_(mesh), peers_(peers), counters_(counters), far_{job.network}, in_use_(job.roster.size()) {
+  if (falls_back && job.network->scope != TransportRow::Scope::ip) far_.push_back(&all_transports().back());
 }
 
 void JobRoutes::listen() {
-  if (job_.segment) peers_.listen(transport(job_.roster.rank, 0));
+  if (job_.transports.segment) peers_.listen(transport(job_.roster.rank, 0));
 }
-
-const LinkTraits& JobRoutes::traits(int rank) const { return traits_of(choices(rank).front()); }
 
 const char* JobRoutes::name(int rank) const {
-  return rank == job_.roster.rank ? "self" : traits_of(choices(rank)[in_use_[rank]]).name;
+  return rank == job_.roster.rank ? "self" : choices(rank)[in_use_[rank]]->traits.name;
 }
 
-// In shared memory each end makes its own link, when it first needs it.
+// On one host each end makes its own link, when it first needs it.
 void JobRoutes::dial(int rank) {
   if (!nearby(rank)) return dial(rank, 0);
   Transport& shared = transport(rank, 0);
@@ -46,16 +24,13 @@ void JobRoutes::dial(int rank) {
 }
 
 void JobRoutes::dial(int rank, unsigned option) {
-  mesh_.request_link(rank, choices(rank)[option] == TransportChoice::tcp);
+  mesh_.request_link(rank, choices(rank)[option]->scope == TransportRow::Scope::ip);
 }
 
 Transport& JobRoutes::transport(int rank, unsigned option) {
-  const TransportChoice choice = choices(rank)[option];
-  if (const auto open = transports_.find(choice); open != transports_.end()) return *open->second;
-  return *(transports_[choice] = choice == TransportChoice::shm ? make_shm_transport(*job_.segment, counters_)
-                                 : choice == TransportChoice::tcp
-                                     ? make_tcp_transport(counters_, job_.rails)
-                                     : make_verbs_transport(verbs_, job_.pins, log_, counters_));
+  const TransportRow* row = choices(rank)[option];
+  if (const auto open = transports_.find(row); open != transports_.end()) return *open->second;
+  return *(transports_[row] = row->make(job_.transports, counters_));
 }
 
 }  // namespace tutti::core

@@ -4,17 +4,18 @@
 #include <map>
 
 #include "lib/bootstrap/job.h"
-#include "lib/engine/fault/linker.h"
+#include "lib/engine/connect/manager.h"
 
 namespace tutti::core {
 
-class JobRoutes final : public Routes, public Options {
+class JobRoutes final : public Routes, public TransportOptions {
  public:
-  JobRoutes(const Job& job, const Settings& settings, Mesh& mesh, Peers& peers, Counters& counters, Log log);
+  // A transport that was asked for by name has no fallback.
+  JobRoutes(const Job& job, bool falls_back, Mesh& mesh, Peers& peers, Counters& counters);
   // Once the peers exist.
   void listen();
 
-  const LinkTraits& traits(int rank) const override;
+  const LinkTraits& traits(int rank) const override { return choices(rank).front()->traits; }
   void dial(int rank) override;
 
   unsigned count(int rank) const override { return choices(rank).size(); }
@@ -25,26 +26,23 @@ class JobRoutes final : public Routes, public Options {
   const char* name(int rank) const override;
 
   // Whether any link may be over a network.
-  bool networked() const { return transports_.size() > transports_.count(TransportChoice::shm); }
+  bool networked() const { return transports_.size() > transports_.count(near_[0]); }
+  bool nearby(int rank) const { return job_.hosts[rank] == job_.hosts[job_.roster.rank]; }
   // After their links.
   void close() { transports_.clear(); }
 
  private:
-  bool nearby(int rank) const { return job_.hosts[rank] == job_.hosts[job_.roster.rank]; }
-  std::span<const TransportChoice> choices(int rank) const {
-    static constexpr std::array kNear{TransportChoice::shm};
-    return nearby(rank) ? std::span<const TransportChoice>(kNear) : far_;
-  }
+  using Choices = std::vector<const TransportRow*>;  // best first
+
+  const Choices& choices(int rank) const { return nearby(rank) ? near_ : far_; }
 
   const Job& job_;
-  const VerbsSettings& verbs_;
   Mesh& mesh_;
   Peers& peers_;
   Counters& counters_;
-  const Log log_;
-  std::vector<TransportChoice> far_;
+  Choices near_{&all_transports().front()}, far_;
   std::vector<std::atomic<uint8_t>> in_use_;  // by rank
-  std::map<TransportChoice, std::unique_ptr<Transport>> transports_;
+  std::map<const TransportRow*, std::unique_ptr<Transport>> transports_;
 };
 
 }  // namespace tutti::core

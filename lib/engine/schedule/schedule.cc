@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "lib/base/error.h"
-#include "lib/engine/peers/filler.h"
+#include "lib/engine/peers/copy_tuner.h"
 #include "lib/topology/topology.h"
 
 namespace tutti::core {
@@ -37,12 +37,12 @@ void check_parts(const plan::Segments& output) {
     fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
 }
 
-Form form_of(const Step& step) {
+StepForm form_of(const ScheduleStep& step) {
   if (step.reduces)
-    return step.kernel && step.sends == 0 && step.sources[0].remote() != step.sources[1].remote() ? Form::combine
-                                                                                                  : Form::any;
-  if (step.sends == 0) return step.sources[0].remote() ? Form::receive : Form::copy;
-  return step.sends == 1 && !step.sink && !step.sources[0].remote() ? Form::send : Form::any;
+    return step.kernel && step.sends == 0 && step.sources[0].remote() != step.sources[1].remote() ? StepForm::combine
+                                                                                                  : StepForm::any;
+  if (step.sends == 0) return step.sources[0].remote() ? StepForm::receive : StepForm::copy;
+  return step.sends == 1 && !step.sink && !step.sources[0].remote() ? StepForm::send : StepForm::any;
 }
 
 // Gives each step its bytes, and each transfer its peer and its pace.
@@ -59,7 +59,7 @@ class Binder {
         pooled_(choice.estimate.pools) {}
 
   void bind() {
-    // So that an exchange with a few neighbours links only those. Inquiry finds ends that differ about an empty part.
+    // So that an exchange with a few neighbours links only those. StallDetector finds ends that differ about an empty part.
     std::erase_if(plan_.steps, [&](const plan::Step& step) {
       return transfers_.signature.sparse() ? layout_.extent(step).total() == 0 : layout_.idle(step);
     });
@@ -68,7 +68,7 @@ class Binder {
     for (const plan::Step& step : plan_.steps) add_step(step);
     constexpr unsigned kSpins = 256;  // about a microsecond of looking at shared memory
     schedule_.spins = placement_.crowded ? 1 : kSpins;
-    for (Transfers::With& contact : transfers_.contacts) pace(contact);
+    for (Transfers::WithPeer& peer_call : transfers_.peer_calls) pace(peer_call);
     transfers_.bulk |= schedule_.blocks > 1;
     if (window_) schedule_.depth = window_;
     schedule_.depth = std::bit_ceil(std::min(schedule_.depth, schedule_.blocks));
@@ -84,9 +84,9 @@ class Binder {
   };
 
   // One copy by the kernel can beat two by the ranks, unless the sender's core has nothing else to do.
-  bool worth_attaching(const Known& contact, const Transfer& transfer) const {
+  bool worth_attaching(const Known& peer_call, const Transfer& transfer) const {
     constexpr size_t kLeastBytes = 256 << 10;
-    const bool sender_busy = (contact.sends && contact.receives) || call_.kind == plan::Collective::scatter;
+    const bool sender_busy = (peer_call.sends && peer_call.receives) || call_.kind == plan::Collective::scatter;
     return placement_.attaches.value_or(true) && !call_.reduces() && transfer.total() >= kLeastBytes && sender_busy;
   }
 
@@ -97,8 +97,8 @@ class Binder {
       for (const auto* places : {&step.sources, &step.sinks}) {
         for (const plan::Place& place : *places) {
           if (place.remote()) {
-            Known& contact = contacts_[placement_.members[place.peer]];
-            (places == &step.sinks ? contact.sends : contact.receives) = true;
+            Known& peer_call = peer_calls_[placement_.members[place.peer]];
+            (places == &step.sinks ? peer_call.sends : peer_call.receives) = true;
           }
           if (place.buffer != plan::Buffer::scratch) continue;
           const plan::Parts parts = step.parts_in(place);
@@ -107,10 +107,10 @@ class Binder {
         }
       }
     }
-    transfers_.contacts.reserve(contacts_.size());
-    for (auto& [member, contact] : contacts_) {
-      contact.index = transfers_.contacts.size();
-      transfers_.contacts.push_back({member});
+    transfers_.peer_calls.reserve(peer_calls_.size());
+    for (auto& [member, peer_call] : peer_calls_) {
+      peer_call.index = transfers_.peer_calls.size();
+      transfers_.peer_calls.push_back({member});
     }
     if (scratch_parts_.empty()) return;
     std::exclusive_scan(scratch_parts_.begin(), scratch_parts_.end(), scratch_parts_.begin(), 0);
@@ -138,10 +138,10 @@ class Binder {
     const LinkTraits& traits = placement_.traits(member);
     const size_t bytes = width(place);
     Transfer transfer{static_cast<uint32_t>(extent.blocks), extent.length * bytes, extent.last * bytes,
-                      extent.stride * bytes, contacts_[member].index};
+                      extent.stride * bytes, peer_calls_[member].index};
     std::vector<Transfer>& all = sends ? transfers_.sends : transfers_.receives;
-    Transfers::With& contact = transfers_.contacts[transfer.contact];
-    std::vector<uint32_t>& numbered = sends ? contact.sends : contact.receives;
+    Transfers::WithPeer& peer_call = transfers_.peer_calls[transfer.peer_call];
+    std::vector<uint32_t>& numbered = sends ? peer_call.sends : peer_call.receives;
     transfer.number = numbered.size();
     numbered.push_back(all.size());
     transfer.shape = transfers_.signature.shape;
@@ -162,10 +162,11 @@ class Binder {
       transfer.lendable = sends && step.lendable;
       transfer.offerable = sends && step.offerable;
       transfer.placeable = !sends && step.placeable;
-      transfer.attachable = traits.maps && !pooled_ && worth_attaching(contacts_[member], transfer);
+      transfer.attachable = traits.access == RemoteAccess::mapped && !pooled_ && worth_attaching(peer_calls_[member], transfer);
       transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
+      transfers_.pins[transfer.buffer] |= traits.access == RemoteAccess::put && (transfer.lendable || transfer.placeable);
       // Only finished data has a place waiting for it.
-      transfer.awaits_grant = transfer.lendable && !traits.maps &&
+      transfer.awaits_grant = transfer.lendable && traits.access == RemoteAccess::put &&
                               (!call_.reduces() || (!place.partial && home->buffer == plan::Buffer::output));
     }
     return all.emplace_back(transfer);
@@ -181,7 +182,7 @@ class Binder {
     return hints & useful_hints();
   }
 
-  void add_sources(const plan::Step& step, const plan::Extent& extent, Step& bound) {
+  void add_sources(const plan::Step& step, const plan::Extent& extent, ScheduleStep& bound) {
     constexpr size_t kWorthHints = 256;  // bytes
     bound.sources.reserve(step.sources.size());
     for (const plan::Place& source : step.sources) {
@@ -194,13 +195,13 @@ class Binder {
       const Transfer& receive = add_transfer(step, extent, source, false);
       // Where data goes both ways, a slot that has been read carries this rank's next message.
       const int member = placement_.members[source.peer];
-      if (placement_.traits(member).maps && contacts_[member].sends && step.sources.size() <= 2 &&
+      if (placement_.traits(member).shared_slots && peer_calls_[member].sends && step.sources.size() <= 2 &&
           receive.size(0) >= kWorthHints)
         bound.hints |= (bound.sources.size() == 1 ? kClaimFirst : kClaimSecond) & useful_hints();
     }
   }
 
-  void add_sends(const plan::Step& step, const plan::Extent& extent, Step& bound) {
+  void add_sends(const plan::Step& step, const plan::Extent& extent, ScheduleStep& bound) {
     bound.first_send = transfers_.sends.size();
     for (const plan::Place& sink : step.sinks) {
       if (!sink.remote()) continue;
@@ -218,7 +219,7 @@ class Binder {
   void add_step(const plan::Step& step) {
     const plan::Extent extent = layout_.extent(step);
     if (extent.blocks > INT32_MAX) fail(TUTTI_ERR_ARGUMENT, "the count is too large for chunks this small");
-    Step& bound = schedule_.steps.emplace_back();
+    ScheduleStep& bound = schedule_.steps.emplace_back();
     bound.reduces = step.reduces;
     bound.blocks = extent.blocks;
     bound.length = extent.length;
@@ -238,27 +239,27 @@ class Binder {
     bound.form = form_of(bound);
   }
 
-  void pace(Transfers::With& contact) {
-    const LinkTraits& traits = placement_.traits(contact.rank);
-    if (!traits.maps) schedule_.spins = 1;
-    if (!traits.maps && !traits.grows) window_ = std::min(window_, traits.depth);
+  void pace(Transfers::WithPeer& peer_call) {
+    const LinkTraits& traits = placement_.traits(peer_call.rank);
+    if (!traits.shared_slots) schedule_.spins = 1;
+    if (!traits.shared_slots && !traits.grows) window_ = std::min(window_, traits.depth);
     // Blocks that run ahead must not take the room that earlier ones need.
-    const auto share = static_cast<unsigned>(std::bit_floor(traits.pool / transfers_.contacts.size()));
+    const auto share = static_cast<unsigned>(std::bit_floor(traits.pool / transfers_.peer_calls.size()));
     schedule_.depth = std::max(schedule_.depth, std::min(traits.depth, share));
     schedule_.burst = std::max(schedule_.burst, traits.burst);
-    transfers_.must_settle |= !traits.maps;
+    transfers_.must_settle |= !traits.shared_slots;
     size_t incoming = 0;
-    for (const uint32_t index : contact.receives) {
+    for (const uint32_t index : peer_call.receives) {
       const Transfer& receive = transfers_.receives[index];
       incoming += receive.blocks * EagerBudget::cost(receive.size(0));
-      contact.must_clear |= receive.large && !traits.maps;
+      peer_call.must_clear |= receive.large && traits.access == RemoteAccess::put;
     }
     // A peer that gets data from this rank hears from it anyway, unless it must first send more than it may.
-    contact.must_clear |= incoming > placement_.eager_limit / (contact.sends.empty() ? 3 : 1);
-    transfers_.bulk |= contact.must_clear;
-    for (const uint32_t index : contact.sends)
+    peer_call.must_clear |= incoming > placement_.eager_limit / (peer_call.sends.empty() ? 3 : 1);
+    transfers_.bulk |= peer_call.must_clear;
+    for (const uint32_t index : peer_call.sends)
       transfers_.bulk |=
-          traits.maps && contact.receives.empty() && transfers_.sends[index].window() >= 2 * Filler::kWorthTiming;
+          traits.shared_slots && peer_call.receives.empty() && transfers_.sends[index].window() >= 2 * CopyTuner::kWorthTiming;
   }
 
   Schedule& schedule_;
@@ -270,7 +271,7 @@ class Binder {
   unsigned window_;
   const bool pooled_;  // so a part's receiver may have no place for it in the caller's memory
   const Caches caches_ = cache_sizes();
-  std::map<int, Known> contacts_;   // by rank in the job
+  std::map<int, Known> peer_calls_;   // by rank in the job
   std::vector<int> scratch_parts_;  // how many are used below each
   size_t scratch_stride_ = 0;       // between blocks
 };
@@ -292,7 +293,7 @@ Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan:
   transfers.signature = Signature::of(call, call.count);
   transfers.traffic = call.kind == plan::Collective::message ? Traffic::messages : Traffic::collectives;
   transfers.max_payload = cluster.chunks.local;
-  transfers.spills_early = cluster.networked();
+  transfers.copies_out_early = cluster.networked();
 
   // Across hosts the counts steer the plan, so ranks that differ in any of them must find out.
   std::span<const size_t> counts;

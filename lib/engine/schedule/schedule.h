@@ -8,7 +8,7 @@
 #include "collectives/select.h"
 #include "lib/engine/transfer/transfer.h"
 #include "lib/reduce/reducer.h"
-#include "lib/transport/link.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core {
 
@@ -19,23 +19,24 @@ struct Local {
   explicit operator bool() const { return buffer != plan::Buffer::link; }
 };
 
-// The commonest forms of a step, for which a small call has shortcuts.
-enum class Form : uint8_t {
-  any,
+// What is known of a step at compile time. The first five are of a call whose transfers are all one eager block.
+enum class StepForm : uint8_t {
   send,     // from a buffer to one peer
   receive,  // from a peer to a buffer
   copy,     // between buffers
   combine,  // a buffer's block and a peer's, by one kernel, to a buffer
+  any,
+  bulk,  // anything, on any block, in any way
 };
 
-struct Step {
+struct ScheduleStep {
   struct Source {
     int receive = -1;  // in Transfers::receives; else it is local
     Local local;
     bool remote() const { return receive >= 0; }
   };
 
-  Form form = Form::any;
+  StepForm form = StepForm::any;
   bool reduces = false;
   uint32_t blocks = 1;
   size_t length = 0, last = 0;  // elements in a block, and in the last
@@ -73,7 +74,7 @@ struct Schedule {
   plan::Call call;
   std::array<size_t, 2> all_bytes{};
   const char* algorithm = "";
-  std::vector<Step> steps;
+  std::vector<ScheduleStep> steps;
   Transfers transfers;
   Reducer reducer;
 

@@ -1,34 +1,24 @@
-// One of a call's two buffers. Its kind decides the ways in which its data can travel, and never the plan.
+// One of a call's two buffers. Its region decides the ways in which its data can travel, and never the plan.
 #pragma once
 
 #include "lib/memory/region.h"
 
 namespace tutti::core {
 
-enum class MemoryKind : uint8_t {
-  ordinary,
-  registered,  // cards may pin it
-  shared,      // and the host's other ranks may map it
-};
-
-class Buffer {
+class UserBuffer {
  public:
-  // Finds the kind, and keeps the memory from being freed until let_go().
+  // Finds the region, and keeps the memory from being freed until let_go().
   void take(std::byte* data, size_t bytes) {
     const uint64_t version = region_table_version.load(std::memory_order_acquire);
     if (data != data_ || bytes != bytes_ || version != table_version_) {
-      const std::shared_ptr<Region> found = bytes ? find_region(data, bytes) : nullptr;
-      shared_ = found && found->shared().bytes != 0;
-      known_ = found, data_ = data, bytes_ = bytes, table_version_ = version;
+      known_ = bytes ? find_region(data, bytes) : nullptr;
+      data_ = data, bytes_ = bytes, table_version_ = version;
     }
     if ((region_ = known_.lock())) generation_ = region_->generation();
   }
   void let_go() { region_.reset(); }
 
   std::byte* data() const { return data_; }
-  MemoryKind kind() const {
-    return !region_ ? MemoryKind::ordinary : shared_ ? MemoryKind::shared : MemoryKind::registered;
-  }
   Region* region() const { return region_.get(); }  // null if ordinary
 
   // Puts it out of the reach of ranks that have mapped it, which spoils other calls that use it.
@@ -44,7 +34,6 @@ class Buffer {
   std::weak_ptr<Region> known_;
   std::shared_ptr<Region> region_;
   size_t generation_ = 0;
-  bool shared_ = false;
 };
 
 }  // namespace tutti::core

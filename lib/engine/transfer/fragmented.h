@@ -1,8 +1,8 @@
-// The fragmented way, for a reduction whose single elements are larger than a message: each block is cut up by its
-// sender and put together again by its receiver, which then holds it like a staged one.
+// Fragmentation, for a reduction whose single elements are larger than a message: each block is cut up by its
+// sender and put together again by its receiver, which then holds it like an eager one.
 #pragma once
 
-#include "lib/engine/transfer/contact.h"
+#include "lib/engine/transfer/peer_call.h"
 #include "lib/engine/transfer/copy.h"
 
 namespace tutti::core {
@@ -13,8 +13,8 @@ class FragmentedSend {
 
   static bool permitted(SendEnd& end, uint32_t block, size_t /*bytes*/) {
     const auto in_debt = [&] { return block >= end.credited + end.transfer.credits; };
-    if (in_debt() && (end.call.drain(end.contact.peer), in_debt())) return end.contact.await();
-    return end.contact.may_send(EagerBudget::kPerRank);  // more than any share, so that the receiver must have started
+    if (in_debt() && (end.call.drain(end.peer_call.peer), in_debt())) return end.peer_call.await();
+    return end.peer_call.may_send(EagerBudget::kPerRank);  // more than any share, so that the receiver must have started
   }
   bool reserve(SendEnd& end, uint32_t /*block*/, size_t /*bytes*/, const std::byte* /*spent*/) {
     end.room = block_.data();
@@ -25,7 +25,7 @@ class FragmentedSend {
     size_t sent = 0;
     do {
       const size_t piece = std::min(bytes - sent, end.transfer.fragment);
-      end.contact.note(end.header_of(Kind::fragment), {value + sent, piece});
+      end.peer_call.send_control(end.header_of(MessageKind::fragment), {value + sent, piece});
       sent += piece;
     } while (sent < bytes);
   }

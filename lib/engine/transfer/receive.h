@@ -4,21 +4,21 @@
 
 #include <variant>
 
-#include "lib/engine/transfer/attached.h"
+#include "lib/engine/transfer/cma.h"
 #include "lib/engine/transfer/fragmented.h"
-#include "lib/engine/transfer/offered.h"
-#include "lib/engine/transfer/placed.h"
+#include "lib/engine/transfer/get.h"
+#include "lib/engine/transfer/put.h"
 #include "lib/engine/transfer/short.h"
-#include "lib/engine/transfer/staged.h"
+#include "lib/engine/transfer/eager.h"
 
 namespace tutti::core {
 
 class Receive {
  public:
-  Receive(const Transfer& transfer, Contact& contact, std::span<Payload> slots)
-      : end_(transfer, contact), staged_(slots) {}
+  Receive(const Transfer& transfer, PeerCallState& peer_call, std::span<Payload> slots)
+      : end_(transfer, peer_call), eager_(slots) {}
   // Only before its first call.
-  Receive(Receive&& other) noexcept : end_(std::move(other.end_)), staged_(std::move(other.staged_)) {}
+  Receive(Receive&& other) noexcept : end_(std::move(other.end_)), eager_(std::move(other.eager_)) {}
 
   // Reads the link until the block is there, or `spins` looks have found nothing. The message that is expected next
   // skips the inbox.
@@ -29,17 +29,17 @@ class Receive {
     for (Arrival arrival;;) {
       if (!end_.link->receive(arrival)) {
         if (--spins) continue;
-        return end_.contact.await();
+        return end_.peer_call.await();
       }
       const Header &got = *arrival.header, &wanted = end_.header;
       const uint32_t bytes = kBulk ? end_.transfer.size(block) : wanted.bytes;
-      if (got.stream == call.stream_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
-          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == Kind::data && got.bytes == bytes &&
-          (!kBulk || staged_.count() == block)) [[likely]] {
-        staged_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
+      if (got.context_id == call.context_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
+          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == MessageKind::data && got.bytes == bytes &&
+          (!kBulk || eager_.count() == block)) [[likely]] {
+        eager_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
         call.changed = true;
-        end_.contact.hear();
-        if (got.charged) end_.contact.refund(bytes);
+        end_.peer_call.hear();
+        if (got.charged) end_.peer_call.refund(bytes);
         return true;
       }
       if (!pass_on(arrival)) return false;
@@ -50,14 +50,17 @@ class Receive {
   // Whether the block is in staging memory, and not in a rank's own buffer.
   template <bool kBulk>
   bool in_link(uint32_t block) const {
-    return !kBulk || block < staged_.count();
+    return !kBulk || block < eager_.count();
   }
 
   template <bool kBulk>
   [[gnu::always_inline]] const std::byte* data(uint32_t block) const {
-    if (in_link<kBulk>(block)) return staged_.data<kBulk>(block);
+    if (in_link<kBulk>(block)) return eager_.data<kBulk>(block);
     return std::visit([&](const auto& way) { return way.data(block); }, rest_);
   }
+
+  // Whether it is in memory that another thread could have the link take back.
+  bool borrowed(uint32_t block) const { return block < eager_.count() && !end_.transfer.fragment; }
 
   // After reading a block: throws unless what was read was still meant.
   void confirm() const {
@@ -66,14 +69,14 @@ class Receive {
 
   template <bool kBulk>
   [[gnu::always_inline]] void release(uint32_t block) {
-    if (in_link<kBulk>(block)) return staged_.release<kBulk>(end_, block);
+    if (in_link<kBulk>(block)) return eager_.release<kBulk>(end_, block);
     std::visit([&](const auto& way) { way.release(block); }, rest_);
   }
 
  private:
   friend class Session;
 
-  struct AllStaged {
+  struct AllEager {
     static const std::byte* data(uint32_t /*block*/) { return nullptr; }
     static void confirm() {}
     static void release(uint32_t /*block*/) {}
@@ -93,9 +96,9 @@ class Receive {
   void close();
 
   ReceiveEnd end_;
-  StagedReceive staged_;
+  EagerReceive eager_;
   FragmentedReceive fragments_;
-  std::variant<AllStaged, PlacedReceive, OfferedReceive, AttachedReceive, ShortReceive> rest_;
+  std::variant<AllEager, PutReceive, GetReceive, CmaReceive, ShortReceive> rest_;
   std::shared_ptr<Mapping> mapping_;  // kept between calls
 };
 

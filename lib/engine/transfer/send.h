@@ -5,49 +5,50 @@
 
 #include <variant>
 
-#include "lib/engine/transfer/attached.h"
-#include "lib/engine/transfer/offered.h"
-#include "lib/engine/transfer/placed.h"
+#include "lib/engine/transfer/cma.h"
+#include "lib/engine/transfer/get.h"
+#include "lib/engine/transfer/put.h"
 #include "lib/engine/transfer/receive.h"
-#include "lib/engine/transfer/staged.h"
+#include "lib/engine/transfer/eager.h"
 
 namespace tutti::core {
 
 class Send {
  public:
   // `reply_to` is the receive that Transfer::reply_to names.
-  Send(const Transfer& transfer, Contact& contact, const Receive* reply_to)
-      : end_(transfer, contact), reply_to_(reply_to) {}
+  Send(const Transfer& transfer, PeerCallState& peer_call, const Receive* reply_to)
+      : end_(transfer, peer_call), reply_to_(reply_to) {}
 
   template <bool kBulk>
   [[gnu::always_inline]] bool permitted(uint32_t block, size_t bytes) {
-    if constexpr (!kBulk) return StagedSend::permitted<false>(end_, block, bytes);
+    if constexpr (!kBulk) return EagerSend::permitted<false>(end_, block, bytes);
     return std::visit([&](auto& way) { return way.permitted(end_, block, bytes); }, way_);
   }
 
   template <bool kBulk>
-  [[gnu::always_inline]] bool reserve(uint32_t block, size_t bytes) {
-    const std::byte* spent = reply_to_ && reply_to_->in_link<kBulk>(block) ? reply_to_->data<kBulk>(block) : nullptr;
-    if constexpr (!kBulk) return StagedSend::reserve(end_, block, bytes, spent);
+  [[gnu::always_inline]] bool reserve(uint32_t block, size_t bytes, bool may_reply) {
+    const bool replies = may_reply && reply_to_ && reply_to_->in_link<kBulk>(block);
+    const std::byte* spent = replies ? reply_to_->data<kBulk>(block) : nullptr;
+    if constexpr (!kBulk) return EagerSend::reserve(end_, block, bytes, spent);
     return std::visit([&](auto& way) { return way.reserve(end_, block, bytes, spent); }, way_);
   }
   // A block that is made here need not be copied. Null for a send that is passive, or that a card writes.
   std::byte* room() const { return end_.room; }
   // Whether sending from anywhere else is a copy to the room.
-  bool copies_to_room() const { return end_.contact.peer.traits.maps; }
+  bool copies_to_room() const { return end_.peer_call.peer.traits.shared_slots; }
 
   // If the transfer has a place in the caller's buffer, the block must be there as well.
   template <bool kBulk>
   [[gnu::always_inline]] void post(uint32_t block, const std::byte* value, size_t bytes) {
-    if constexpr (!kBulk) return StagedSend::post<false>(end_, block, value, bytes);
+    if constexpr (!kBulk) return EagerSend::post<false>(end_, block, value, bytes);
     std::visit([&](auto& way) { way.post(end_, block, value, bytes); }, way_);
   }
 
-  void announce() { end_.contact.announce(); }
+  void announce() { end_.peer_call.announce(); }
 
   // Whether the blocks go with no work at this end.
   bool passive() const {
-    return std::holds_alternative<OfferedSend>(way_) || std::holds_alternative<AttachedSend>(way_);
+    return std::holds_alternative<GetSend>(way_) || std::holds_alternative<CmaSend>(way_);
   }
 
  private:
@@ -67,7 +68,7 @@ class Send {
 
   SendEnd end_;
   const Receive* reply_to_;
-  std::variant<StagedSend, MappedSend, WrittenSend, OfferedSend, AttachedSend, FragmentedSend> way_;
+  std::variant<EagerSend, MappedPutSend, RdmaPutSend, GetSend, CmaSend, FragmentedSend> way_;
   std::shared_ptr<Mapping> mapping_;  // kept between calls
 };
 

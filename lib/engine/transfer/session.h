@@ -1,8 +1,7 @@
 // All the transfers of one call, from its start to its end. It can be used for one call after another.
 //
 // A call is: start(); link_up() until it is true, unless linked(); open(); the blocks of every send and receive, with
-// park() whenever they have to wait; settle() until it is true; close(). No link may be read elsewhere between start()
-// and the first link_up() or park(), as the stream would take the call for one that has ended.
+// park() whenever they have to wait; settle() until it is true; close(). CallState::Registration says when others may read links.
 #pragma once
 
 #include "lib/engine/transfer/send.h"
@@ -27,39 +26,43 @@ class Session final : Recipient {
 
   Send* sends() { return sends_.data(); }
   Receive* receives() { return receives_.data(); }
-  std::span<Contact> contacts() { return contacts_; }
+  std::span<PeerCallState> peer_calls() { return peer_calls_; }
   const CallState& call() const { return call_; }
   Peer* awaited() const { return call_.awaited ? &call_.awaited->peer : nullptr; }
 
-  void start(Stream& stream, CallId id) {
-    call_.stream = &stream;
-    call_.stream_id = stream.id;
+  void start(MatchContext& matching, CallId id) {
+    call_.matching = &matching;
+    call_.context_id = matching.id;
     call_.id = id;
-    call_.short_parts = stream.short_parts;
+    call_.short_parts = matching.short_parts;
   }
   // From here on, `task` is woken by whatever the call waits for.
   void attach(Task& task) { call_.task = &task; }
   bool linked() const { return linked_; }
   bool link_up();
+  // Before open(), and before anything else may read a link.
+  void hold() { call_.hold(); }
+  // Before open(): the work of pinning one of the buffers, if there is any. It needs no lock.
+  std::function<void()> pinning(std::span<std::byte> in, std::span<std::byte> out);
 
   template <bool kBulk>
   [[gnu::always_inline]] void open(std::span<std::byte> in = {}, std::span<std::byte> out = {}) {
     call_.output = out.data();
     if constexpr (kBulk) open_windows(in, out);
-    if (!call_.stream->quiet()) call_.enlist();
+    if (!call_.matching->quiet()) call_.enlist();
   }
 
   // At the end of a bulk call's turn.
   void flush(bool moved);
-  bool failed() const { return call_.enlisted && call_.stream->group->failed(); }  // by an arrival
+  bool failed() const { return registered() && call_.matching->group->failed(); }  // by an arrival
   void park(bool moved);
 
   // Once every block has been posted: true when none of them needs this process or the caller's buffers any more.
   [[gnu::always_inline]] bool settle() {
-    bool unsettled = call_.noted;
-    for (Contact& contact : contacts_) {
-      contact.forget();
-      unsettled |= contact.peer.link->issued() != contact.peer.link->settled();
+    bool unsettled = call_.sent_control;
+    for (PeerCallState& peer_call : peer_calls_) {
+      peer_call.forget();
+      unsettled |= peer_call.peer.link->issued() != peer_call.peer.link->settled();
     }
     return !unsettled || await_delivery();
   }
@@ -67,26 +70,27 @@ class Session final : Recipient {
   void check_buffers() const;
   template <bool kBulk>
   [[gnu::always_inline]] void close() noexcept {
-    if (kBulk || call_.known || call_.noted || call_.task) close_in_full();
+    if (kBulk || registered() || call_.sent_control || call_.task) close_in_full();
   }
 
-  // After a failure: stop(), wait until no contact can touch the buffers, and abandon().
+  // After a failure: stop(), wait until no peer can touch the buffers, and abandon().
   void stop() noexcept;
   void withdraw_buffers();
   void abandon() noexcept { close_in_full(); }
 
  private:
+  bool registered() const { return call_.registration != CallState::Registration::none; }
   const Signature& signature() const override { return call_.signature; }
   bool accept(Peer& peer, const Header& header, const Payload& payload) override;
   bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
   void open_windows(std::span<std::byte> in, std::span<std::byte> out);
-  void take_grants(const Contact& contact, const Header& header, const Payload& payload);
-  void take_credit(Contact& contact, const Header& header, const Credit& credit);
+  void take_grants(const PeerCallState& peer_call, const Header& header, const Payload& payload);
+  void take_credit(PeerCallState& peer_call, const Header& header, const Credit& credit);
   bool await_delivery();
   void close_in_full() noexcept;
 
   CallState call_;
-  std::vector<Contact> contacts_;
+  std::vector<PeerCallState> peer_calls_;
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
   bool linked_ = false;
@@ -95,7 +99,7 @@ class Session final : Recipient {
   const Transfers& plan_;
   Peers& peers_;
   std::vector<Payload> slots_;
-  AttachTrials trials_;
+  CmaTrials trials_;
 };
 
 }  // namespace tutti::core

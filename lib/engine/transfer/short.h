@@ -1,8 +1,8 @@
-// The short way, on a communicator that accepts a part with fewer elements than its slot. The sender cuts its blocks by
+// Short parts, on a communicator that accepts a part with fewer elements than its slot. The sender cuts its blocks by
 // its own count, so they are put together in the caller's buffer, and the steps then find the whole slot in place.
 #pragma once
 
-#include "lib/engine/transfer/contact.h"
+#include "lib/engine/transfer/peer_call.h"
 
 namespace tutti::core {
 

@@ -1,7 +1,7 @@
 // What a call sends and receives, as far as that is the same each time that it runs.
 //
 // A transfer is a row of blocks from one rank to another. Both ends number their transfers alike, and settle between
-// themselves in which way the blocks travel: see staged.h, placed.h, offered.h, attached.h, fragmented.h and short.h.
+// themselves in which way the blocks travel: see eager.h, put.h, get.h, cma.h, fragmented.h and short.h.
 #pragma once
 
 #include <optional>
@@ -18,10 +18,10 @@ struct Transfer {
   size_t bytes = 0, last = 0;  // in a block, and in the last
   size_t stride = 0;           // between blocks, in a buffer
 
-  uint32_t contact = 0;  // in Transfers::contacts
+  uint32_t peer_call = 0;  // in Transfers::contacts
   uint16_t number = 0;   // among those between the two ranks, in this direction
   uint64_t shape = 0;    // of its signature
-  uint32_t credits = 0;  // staged blocks that may be unconsumed
+  uint32_t credits = 0;  // eager blocks that may be unconsumed
   size_t fragment = 0;   // most bytes in a message, if a block has more
   Hints hints = 0;
 
@@ -49,7 +49,7 @@ struct Transfer {
 };
 
 struct Transfers {
-  struct With {
+  struct WithPeer {
     int rank;                               // in the job
     std::vector<uint32_t> sends, receives;  // by their numbers
     bool must_clear = false;                // the peer would otherwise stall
@@ -57,12 +57,13 @@ struct Transfers {
 
   Signature signature;
   Traffic traffic = Traffic::collectives;
-  std::vector<With> contacts;  // by rank
+  std::vector<WithPeer> peer_calls;  // by rank
   std::vector<Transfer> sends, receives;
   size_t max_payload = 0;
-  bool bulk = false;             // else every transfer is one staged block
+  std::array<bool, 2> pins{};    // whether a card may touch the input, and the output
+  bool bulk = false;             // else every transfer is one eager block
   bool tries_attaching = false;  // else all that are attachable are attached
-  bool spills_early = false;     // its blocks in flight can be more than shared memory has room for
+  bool copies_out_early = false;     // its blocks in flight can be more than shared memory has room for
   bool must_settle = false;      // a link may be unfinished when the sends are
 };
 

@@ -12,7 +12,7 @@
 
 namespace tutti::core {
 
-class AttachTrials {
+class CmaTrials {
  public:
   // At the start of each call: whether it attaches.
   bool begin() {

@@ -6,7 +6,7 @@
 #include <new>
 #include <string>
 
-#include "lib/mpi/preload/call.h"
+#include "lib/mpi/preload/collectives/call.h"
 
 namespace tutti::preload {
 
@@ -21,29 +21,30 @@ struct Misuse {
   std::string message;
 };
 
-struct Failure {
+struct TuttiFailure {
   tutti_status status;
   std::string message = tutti_last_error();
+  const char* mismatch = tutti_last_mismatch();
 };
 
 inline void require(tutti_status status) {
-  if (status != TUTTI_OK) throw Failure{status};
+  if (status != TUTTI_OK) throw TuttiFailure{status};
 }
 
 // These give MPI's error code.
-int raise_misuse(Handle comm, Kind kind, const Misuse& misuse);
-int raise_failure(Handle comm, Kind kind, const Failure& failure);
-int raise_last_error(Handle comm, Kind kind, tutti_status status);
+int raise_misuse(Handle comm, CallKind kind, const Misuse& misuse);
+int raise_failure(Handle comm, CallKind kind, const TuttiFailure& failure);
+int raise_last_error(Handle comm, CallKind kind, tutti_status status);
 
 template <class Work>
-int guarded(Handle comm, Kind kind, Work work) {
+int guarded(Handle comm, CallKind kind, Work work) {
   try {
     return work();
   } catch (const Refusal& refusal) {
     return refusal.code;
   } catch (const Misuse& misuse) {
     return raise_misuse(comm, kind, misuse);
-  } catch (const Failure& failure) {
+  } catch (const TuttiFailure& failure) {
     return raise_failure(comm, kind, failure);
   } catch (const std::bad_alloc&) {
     host.Comm_call_errhandler(comm, host.error_no_memory);

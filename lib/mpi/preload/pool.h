@@ -9,7 +9,7 @@
 namespace tutti::preload {
 
 template <class T>
-class Pool {
+class ObjectPool {
  public:
   T& take() {
     if (T* latest = latest_.exchange(nullptr, std::memory_order_acquire)) return *latest;

@@ -13,18 +13,19 @@ Cell* cells_of(Side& side) { return reinterpret_cast<Cell*>(&side + 1); }
 
 }  // namespace
 
-ShmLink::ShmLink(Host& host, int seat)
-    : seat(seat),
-      mine_(host.segment.side(host.segment.self(), seat)),
-      theirs_(host.segment.side(seat, host.segment.self())),
+ShmLink::ShmLink(HostLinks& host, int local_rank)
+    : local_rank(local_rank),
+      mine_(host.segment.side(host.segment.self(), local_rank)),
+      theirs_(host.segment.side(local_rank, host.segment.self())),
       out_(cells_of(mine_)),
       in_(cells_of(theirs_)),
       mask_(host.segment.cells() - 1),
       send_limit_(host.segment.cells()),
       host_(host),
-      pair_(host.segment.pair_slots(seat), seat > host.segment.self(), mine_, theirs_),
-      loans_(host.pool, kPoolSlots + seat, theirs_, host.segment.home(seat)),
-      guard_(host.segment.home(host.segment.self()).cookie) {
+      pair_(host.segment.pair_slots(local_rank), local_rank > host.segment.self(), mine_, theirs_),
+      loans_(host.pool, kPoolSlots + local_rank, theirs_, host.segment.rank_header(local_rank)),
+      guard_(host.segment.rank_header(host.segment.self()).cookie) {
+  mappings_ = this;
   mine_.guard = reinterpret_cast<uintptr_t>(&guard_);
   watch();
 }
@@ -43,7 +44,7 @@ std::byte* ShmLink::reserve(size_t bytes, const std::byte* spent) {
   }
   if (!pair_.exist()) return reserve_own();
   if (!pair_backed_) [[unlikely]]
-    host_.segment.back(host_.segment.pair_slots(seat)), pair_backed_ = true;
+    host_.segment.back(host_.segment.pair_slots(local_rank)), pair_backed_ = true;
   return pair_.reserve(bytes, spent, reserved_) ? pair_.at(reserved_) : no_room();
 }
 
@@ -57,7 +58,7 @@ std::byte* ShmLink::reserve_common(size_t bytes) {
   const bool starved = !loans_.reserve(slot);
   if (starved != std::exchange(starved_, starved)) {
     mine_.starved = starved;
-    if (starved) segment.ring(seat);
+    if (starved) segment.ring(local_rank);
   }
   if (starved) return no_room();
 
@@ -94,7 +95,7 @@ void ShmLink::send(const Header& header) {
   // The next message then need not wait for its line, unless the peer has begun to look at it.
   fetch_for_writing(&out_[sent_ & mask_]);
   if (theirs_.watch.load(std::memory_order_relaxed) != polled) [[unlikely]]
-    host_.segment.ring(seat);
+    host_.segment.ring(local_rank);
 }
 
 void ShmLink::send_from(const Header& header, std::byte* room, const std::byte* payload, Region* /*region*/) {
@@ -112,7 +113,7 @@ void ShmLink::send_from(const Header& header, std::byte* room, const std::byte* 
   std::memcpy(&start, cell.payload, sizeof start);
   if (slot != kOwnSlot)
     return start % 8 == 0 && pair_.receive({slot, start}, bytes) ? pair_.at({slot, start}) : nullptr;
-  const std::span<std::byte> slots = host_.segment.own_slots(seat);
+  const std::span<std::byte> slots = host_.segment.own_slots(local_rank);
   const size_t offset = start * host_.segment.slot_bytes();
   return offset < slots.size() && bytes <= host_.segment.slot_bytes() ? &slots[offset] : nullptr;
 }
@@ -145,7 +146,7 @@ void ShmLink::release(uint32_t token) {
   out_of_turn_ = run == 64 ? 0 : out_of_turn_ >> run;
   mine_.released.store(released_ += run, std::memory_order_release);
   if (theirs_.watch.load(std::memory_order_relaxed) == ring_for_room_too) [[unlikely]]
-    host_.segment.ring(seat);
+    host_.segment.ring(local_rank);
 }
 
 bool ShmLink::congested() const {
@@ -167,26 +168,26 @@ void ShmLink::arm() {
 }
 
 void ShmLink::age() {
-  constexpr unsigned kPatience = 256;  // polls
-  if (++idle_polls_ == kPatience && polled_) arm();
-  if (idle_polls_ == 2 * kPatience) among_watched_.leave();
+  constexpr unsigned kIdlePolls = 256;  // polls
+  if (++idle_polls_ == kIdlePolls && polled_) arm();
+  if (idle_polls_ == 2 * kIdlePolls) among_watched_.unlink();
 }
 
 bool ShmLink::shares_core() {
   const int core = sched_getcpu();
-  std::atomic<int>& mine = host_.segment.home(host_.segment.self()).core;
+  std::atomic<int>& mine = host_.segment.rank_header(host_.segment.self()).core;
   if (mine.load(std::memory_order_relaxed) != core) mine.store(core, std::memory_order_relaxed);
-  return host_.segment.home(seat).core.load(std::memory_order_relaxed) == core;
+  return host_.segment.rank_header(local_rank).core.load(std::memory_order_relaxed) == core;
 }
 
 // ---- Windows ----
 
 // False if the peer has no descriptor to spare for it, or if it cannot be passed just now.
 bool ShmLink::share_arena() try {
-  Home& home = host_.segment.home(seat);
-  if (sharing_ == Sharing::untried) sharing_ = home.arenas_welcome-- > 0 ? Sharing::admitted : Sharing::unwelcome;
+  RankHeader& peer = host_.segment.rank_header(local_rank);
+  if (sharing_ == Sharing::untried) sharing_ = peer.arenas_welcome-- > 0 ? Sharing::admitted : Sharing::unwelcome;
   if (sharing_ == Sharing::unwelcome) return false;
-  host_.segment.courier.send(home.courier, Courier::Goods::arena, arena_descriptor());
+  host_.segment.fd_channel.send(peer.fd_channel, FdChannel::FdKind::arena, arena_descriptor());
   sharing_ = Sharing::done;
   return true;
 } catch (const Error&) {
@@ -201,10 +202,10 @@ bool ShmLink::expose(Region& region, std::span<std::byte> memory, Window& window
 }
 
 std::byte* ShmLink::map(const Window& window, std::shared_ptr<Mapping>& holder) {
-  const int rank = host_.segment.rank_at(seat);
+  const int rank = host_.segment.rank_at(local_rank);
   const auto range = std::bit_cast<ArenaRange>(window.keys);
   if (!mapped_.has(range)) {
-    if (!peer_arena_) peer_arena_ = host_.segment.courier.take(rank, Courier::Goods::arena);
+    if (!peer_arena_) peer_arena_ = host_.segment.fd_channel.take(rank, FdChannel::FdKind::arena);
     struct stat status {};
     fstat(peer_arena_.get(), &status);
     const uint64_t end = status.st_size;
@@ -232,14 +233,14 @@ bool ShmLink::attach(std::span<const std::byte> memory, Window& window) {
 // The guard is read after the block. It shows that the process id means the peer in this namespace too, and that the
 // peer has not given this rank up.
 bool ShmLink::read(const Window& window, uint64_t offset, std::span<std::byte> block) {
-  const Home& home = host_.segment.home(seat);
+  const RankHeader& peer = host_.segment.rank_header(local_rank);
   uint64_t guard = 0;
   const std::array here{iovec{block.data(), block.size()}, iovec{&guard, sizeof guard}};
   const std::array there{iovec{std::bit_cast<void*>(window.address + offset), block.size()},
                          iovec{std::bit_cast<void*>(theirs_.guard.load()), sizeof guard}};
-  process_vm_readv(home.pid, here.data(), here.size(), there.data(), there.size(), 0);
-  if (guard != home.cookie) mine_.attaches = false;
-  return guard == home.cookie;
+  process_vm_readv(peer.pid, here.data(), here.size(), there.data(), there.size(), 0);
+  if (guard != peer.cookie) mine_.attaches = false;
+  return guard == peer.cookie;
 }
 
 }  // namespace tutti::core::shm

@@ -9,7 +9,7 @@ namespace tutti::core::shm {
 class ShmLink;
 
 // What the links of one rank share.
-struct Host {
+struct HostLinks {
   Segment& segment;
   Counters& counters;
   Pool pool{};
@@ -18,9 +18,9 @@ struct Host {
   bool armed = false;
 };
 
-class ShmLink final : public Link {
+class ShmLink final : public Link, Mappings {
  public:
-  ShmLink(Host& host, int seat);
+  ShmLink(HostLinks& host, int local_rank);
   ~ShmLink() override { guard_ = 0; }
 
   bool establish() override { return true; }
@@ -45,7 +45,7 @@ class ShmLink final : public Link {
   void age();
   void watch();
 
-  const int seat;
+  const int local_rank;
 
  private:
   // In a link_word, beside the numbers of the pair's slots. With a slot, the cell's payload says where the bytes start.
@@ -66,7 +66,7 @@ class ShmLink final : public Link {
   unsigned idle_polls_ = 0;
   bool polled_ = false, short_of_room_ = false, starved_ = false;
   bool pair_backed_ = false, spare_backed_ = false;
-  Host& host_;
+  HostLinks& host_;
   PairSlots pair_;
   Loans loans_;
   Node<ShmLink> among_watched_;

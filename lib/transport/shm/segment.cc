@@ -14,24 +14,24 @@ namespace tutti::core::shm {
 namespace {
 
 // The ranks of one block have slots for each pair of them. On a small host that is everyone.
-int block_of(size_t seats) { return seats <= 8 ? static_cast<int>(seats) : 4; }
+int block_of(size_t local_ranks) { return local_ranks <= 8 ? static_cast<int>(local_ranks) : 4; }
 
 // A rank's cells come to about 1 MiB at most, up to 512 ranks.
-uint32_t cells_for(size_t seats) {
-  return std::clamp<uint32_t>(std::bit_floor((1 << 20) / sizeof(Cell) / seats), 16, kMostCells);
+uint32_t cells_for(size_t local_ranks) {
+  return std::clamp<uint32_t>(std::bit_floor((1 << 20) / sizeof(Cell) / local_ranks), 16, kMostCells);
 }
 
 }  // namespace
 
-Segment::Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_bytes, Courier courier)
-    : courier(std::move(courier)),
+Segment::Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_bytes, FdChannel fd_channel)
+    : fd_channel(std::move(fd_channel)),
       file_(std::move(file)),
       ranks_(std::move(ranks)),
-      self_(seat_of(self)),
+      self_(local_rank_of(self)),
       block_(block_of(ranks_.size())),
       cells_(cells_for(ranks_.size())),
       slot_bytes_(slot_bytes),
-      sides_at_(sizeof(Home) + round_up(ranks_.size(), 1024) / 8),
+      sides_at_(sizeof(RankHeader) + round_up(ranks_.size(), 1024) / 8),
       slots_at_(round_up(sides_at_ + ranks_.size() * (sizeof(Side) + cells_ * sizeof(Cell)), page_size())),
       area_bytes_(slots_at_ +
                   round_up((kPoolSlots + ranks_.size() + size_t{kPairSlots} * block_) * slot_bytes, page_size())),
@@ -48,15 +48,15 @@ Segment::Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const auto welcome = static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / kDescriptorsPerArena, 8, kPlenty));
-  new (&home(self_)) Home{
-      false, false, -1, welcome, this->courier.address(), alarm, getpid(), short_digest(bytes_of(random_key())) | 1};
+  new (&rank_header(self_)) RankHeader{
+      false, false, -1, welcome, this->fd_channel.address(), alarm, getpid(), short_digest(bytes_of(random_key())) | 1};
 }
 
-Segment::~Segment() { home(self_).left = true; }
+Segment::~Segment() { rank_header(self_).left = true; }
 
-std::span<std::byte> Segment::pair_slots(int seat) const {
-  if (seat / block_ != self_ / block_) return {};
-  const auto [low, high] = std::minmax(seat, self_);
+std::span<std::byte> Segment::pair_slots(int local_rank) const {
+  if (local_rank / block_ != self_ / block_) return {};
+  const auto [low, high] = std::minmax(local_rank, self_);
   const size_t bytes = kPairSlots * slot_bytes_;
   return {std::to_address(own_slots(low).end()) + high % block_ * bytes, bytes};
 }
@@ -66,9 +66,9 @@ void Segment::back(std::span<std::byte> slots) const {
 }
 
 // A sleeper sets `asleep` and then reads its doorbell, so one of the two ranks sees the other's store.
-void Segment::ring(int seat) const {
-  doorbell(seat)[self_ / 64] |= uint64_t{1} << self_ % 64;
-  Home& theirs = home(seat);
+void Segment::ring(int local_rank) const {
+  doorbell(local_rank)[self_ / 64] |= uint64_t{1} << self_ % 64;
+  RankHeader& theirs = rank_header(local_rank);
   if (theirs.asleep && theirs.asleep.exchange(false))
     sendto(alarm_.get(), "", 1, MSG_NOSIGNAL, theirs.alarm.data(), theirs.alarm.size());
 }

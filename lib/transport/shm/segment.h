@@ -1,17 +1,17 @@
 // The memory that the ranks of one host share. It is a sparse file, in which each rank has an area on its own NUMA
 // node:
 //
-//   Home | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its pairs
+//   RankHeader | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its pairs
 //
 // A message is a cell, which holds its header and a tiny payload; a larger payload is in a slot (see slots.h). Apart
-// from the doorbell and the Home, every word has one writer. Words with different writers are 128 bytes apart, because
-// CPUs fetch cache lines in pairs. A rank is known here by its seat: its number among the host's ranks.
+// from the doorbell and the RankHeader, every word has one writer. Words with different writers are 128 bytes apart, because
+// CPUs fetch cache lines in pairs. A rank is known here by its local rank: its number among the host's ranks.
 #pragma once
 
 #include <atomic>
 
-#include "lib/transport/link.h"
-#include "lib/transport/shm/courier.h"
+#include "lib/transport/transport.h"
+#include "lib/transport/shm/fd_channel.h"
 
 namespace tutti::core::shm {
 
@@ -37,12 +37,12 @@ struct Side {
   std::atomic<uint64_t> guard;  // an address in its own process, which holds its cookie for as long as the link lasts
 };
 
-struct alignas(128) Home {
+struct alignas(128) RankHeader {
   std::atomic<bool> asleep;                      // cleared by whoever wakes it
   std::atomic<bool> left;                        // it reads no more slots
   std::atomic<int> core;                         // where it last waited, or -1
   alignas(128) std::atomic<int> arenas_welcome;  // each takes one of its descriptors
-  Address courier, alarm;
+  Address fd_channel, alarm;
   pid_t pid;
   uint64_t cookie;
 };
@@ -50,45 +50,45 @@ struct alignas(128) Home {
 class Segment {
  public:
   // `ranks` are the host's, in the job's numbers and in order. Afterwards peers may use this rank's area.
-  Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_bytes, Courier courier);
+  Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_bytes, FdChannel fd_channel);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
   int self() const { return self_; }
-  int seats() const { return static_cast<int>(ranks_.size()); }
-  int seat_of(int rank) const { return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin()); }
-  int rank_at(int seat) const { return ranks_[seat]; }
+  int local_ranks() const { return static_cast<int>(ranks_.size()); }
+  int local_rank_of(int rank) const { return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin()); }
+  int rank_at(int local_rank) const { return ranks_[local_rank]; }
   uint32_t cells() const { return cells_; }          // a power of two
   size_t slot_bytes() const { return slot_bytes_; }  // a power of two
 
-  Home& home(int seat) const { return *reinterpret_cast<Home*>(area(seat)); }
-  // A bit for each seat.
-  std::span<std::atomic<uint64_t>> doorbell(int seat) const {
-    return {reinterpret_cast<std::atomic<uint64_t>*>(&home(seat) + 1), (ranks_.size() + 63) / 64};
+  RankHeader& rank_header(int local_rank) const { return *reinterpret_cast<RankHeader*>(area(local_rank)); }
+  // A bit for each local rank.
+  std::span<std::atomic<uint64_t>> doorbell(int local_rank) const {
+    return {reinterpret_cast<std::atomic<uint64_t>*>(&rank_header(local_rank) + 1), (ranks_.size() + 63) / 64};
   }
   Side& side(int writer, int reader) const {
     return *reinterpret_cast<Side*>(area(writer) + sides_at_ + reader * (sizeof(Side) + cells_ * sizeof(Cell)));
   }
-  // Those that only `writer` fills: its pool, and then one for each seat.
+  // Those that only `writer` fills: its pool, and then one for each local rank.
   std::span<std::byte> own_slots(int writer) const {
     return {area(writer) + slots_at_, (kPoolSlots + ranks_.size()) * slot_bytes_};
   }
   // Empty unless the two ranks are a pair.
-  std::span<std::byte> pair_slots(int seat) const;
+  std::span<std::byte> pair_slots(int local_rank) const;
 
   // Slots get their memory on first use, so that touching them cannot raise SIGBUS. Throws.
   void back(std::span<std::byte> slots) const;
 
   // Tells a peer to look at its link to this rank, and wakes it if it sleeps.
-  void ring(int seat) const;
+  void ring(int local_rank) const;
   int alarm() const { return alarm_.get(); }
   void clear_alarm() const;
 
-  Courier courier;
+  FdChannel fd_channel;
 
  private:
-  std::byte* area(int seat) const { return mapping_.data() + seat * area_bytes_; }
+  std::byte* area(int local_rank) const { return mapping_.data() + local_rank * area_bytes_; }
 
   const Descriptor file_;
   const std::vector<int> ranks_;

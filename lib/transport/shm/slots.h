@@ -127,8 +127,8 @@ class Loans {
  public:
   static constexpr uint32_t kMost = 16;
 
-  Loans(Pool& pool, uint32_t spare, const Side& theirs, const Home& home)
-      : pool_(pool), spare_(spare), theirs_(theirs), home_(home) {}
+  Loans(Pool& pool, uint32_t spare, const Side& theirs, const RankHeader& peer)
+      : pool_(pool), spare_(spare), theirs_(theirs), rank_header_(peer) {}
 
   // False if there is none for now.
   bool reserve(uint32_t& slot) {
@@ -147,12 +147,12 @@ class Loans {
   // Takes back what the peer has released, or all of it.
   void settle(bool all = false) {
     const uint64_t released = theirs_.released.load(std::memory_order_acquire);
-    for (all |= home_.left.load(std::memory_order_acquire); settled_ != made_; ++settled_) {
+    for (all |= rank_header_.left.load(std::memory_order_acquire); settled_ != made_; ++settled_) {
       const auto [slot, cell] = loans_[settled_ % kMost];
       if (!all && cell >= released) return;
       slot == spare_ ? void(spare_lent_ = false) : pool_.take_back(slot);
     }
-    among_open_.leave();
+    among_open_.unlink();
   }
 
  private:
@@ -164,7 +164,7 @@ class Loans {
   Pool& pool_;
   const uint32_t spare_;
   const Side& theirs_;
-  const Home& home_;
+  const RankHeader& rank_header_;
   std::array<Loan, kMost> loans_{};
   uint32_t made_ = 0, settled_ = 0;
   bool spare_lent_ = false;

@@ -12,14 +12,14 @@ class ShmTransport final : public Transport {
       : host_{segment, counters}, doorbell_(segment.doorbell(segment.self())), news_(doorbell_.size()) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
-    return std::make_unique<shm::ShmLink>(host_, host_.segment.seat_of(request.rank));
+    return std::make_unique<shm::ShmLink>(host_, host_.segment.local_rank_of(request.rank));
   }
 
   void poll() override {
     for (size_t word = 0; word < news_.size(); ++word)
       if (doorbell_[word]) news_[word] |= doorbell_[word].exchange(0);
     for (shm::ShmLink& link : host_.watched) {
-      if (link.has_arrival() || link.congested()) news_[link.seat / 64] |= uint64_t{1} << link.seat % 64;
+      if (link.has_arrival() || link.congested()) news_[link.local_rank / 64] |= uint64_t{1} << link.local_rank % 64;
       link.age();
     }
   }
@@ -27,9 +27,9 @@ class ShmTransport final : public Transport {
   int next_news() override {
     for (size_t word = 0; word < news_.size(); ++word) {
       if (!news_[word]) continue;
-      const int seat = static_cast<int>(64 * word) + std::countr_zero(news_[word]);
+      const int local_rank = static_cast<int>(64 * word) + std::countr_zero(news_[word]);
       news_[word] &= news_[word] - 1;
-      if (seat < host_.segment.seats()) return host_.segment.rank_at(seat);
+      if (local_rank < host_.segment.local_ranks()) return host_.segment.rank_at(local_rank);
     }
     return -1;
   }
@@ -38,18 +38,18 @@ class ShmTransport final : public Transport {
   void arm() override {
     host_.armed = true;
     for (shm::ShmLink& link : host_.watched) link.arm();
-    host_.segment.home(host_.segment.self()).asleep = true;
+    host_.segment.rank_header(host_.segment.self()).asleep = true;
   }
   void disarm() override {
     host_.armed = false;
-    host_.segment.home(host_.segment.self()).asleep = false;
+    host_.segment.rank_header(host_.segment.self()).asleep = false;
     host_.segment.clear_alarm();
   }
 
  private:
-  shm::Host host_;
+  shm::HostLinks host_;
   const std::span<std::atomic<uint64_t>> doorbell_;
-  std::vector<uint64_t> news_;  // a bit for each seat
+  std::vector<uint64_t> news_;  // a bit for each local rank
 };
 
 }  // namespace

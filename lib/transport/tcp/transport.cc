@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "lib/net/socket.h"
-#include "lib/transport/poller.h"
+#include "lib/net/poller.h"
 #include "lib/transport/tcp/history.h"
 #include "lib/transport/tcp/stripes.h"
 
@@ -24,7 +24,7 @@ std::string ends_text(const Descriptor& socket) {
 
 bool between_machines(const Descriptor& socket) { return local_address(socket).bytes != remote_address(socket).bytes; }
 
-class TcpLink final : public Link {
+class TcpLink final : public Link, Recovery {
  public:
   TcpLink(LinkRequest request, const TcpRails& rails, Poller<TcpLink>& poller, Counters& counters)
       : rails_(rails),
@@ -32,6 +32,7 @@ class TcpLink final : public Link {
         poller_(poller),
         counters_(counters),
         history_(packed_size(max_payload_)) {
+    recovery_ = this;
     buffers_.push_back({allocate()});
     if (!rails.addresses.empty() && between_machines(request.socket))
       handshake_ = std::make_unique<RailHandshake>(rails, std::move(request.socket), request.dialled);
@@ -124,18 +125,22 @@ class TcpLink final : public Link {
   }
 
   // Closing with unread input would reset the connection, and discard what the kernel has not sent.
-  void close(Time deadline) override {
+  bool finish() override {
     closed_ = true;
     start_ = end_;
-    for (int unsent = 1; Clock::now() < deadline; wait_for({}, 200us)) {
-      flush();
-      discard_input();
-      if (unwritable_ || !fault_.empty() || acknowledged() == history_.end()) return;
-      // Bytes that have left need only their acknowledgement, which a peer that is not reading may delay.
-      if (issued_ == settled_ && ioctl(sockets_[0].get(), SIOCOUTQNSD, &unsent) == 0 && unsent == 0 &&
-          remote_address(sockets_[0]).loopback())
-        return;
-    }
+    flush();
+    discard_input();
+    if (unwritable_ || !fault_.empty() || acknowledged() == history_.end()) return true;
+    // Bytes that have left need only their acknowledgement, which a peer that is not reading may delay.
+    int unsent = 1;
+    return issued_ == settled_ && ioctl(sockets_[0].get(), SIOCOUTQNSD, &unsent) == 0 && unsent == 0 &&
+           remote_address(sockets_[0]).loopback();
+  }
+
+  uint64_t activity() const override {
+    uint64_t bytes = 0;
+    for (const Descriptor& socket : sockets_) bytes += bytes_exchanged(socket);
+    return bytes;
   }
 
   // The control plane watches only the network on which it runs.

@@ -1,12 +1,13 @@
 // Links over TCP, for hosts without RDMA.
 #pragma once
 
-#include "lib/transport/link.h"
+#include "lib/transport/transport.h"
 #include "lib/transport/tcp/rails.h"
 
 namespace tutti::core {
 
-inline constexpr LinkTraits kTcpTraits{"tcp", 8, 1, SIZE_MAX, false, true};
+inline constexpr LinkTraits kTcpTraits{.name = "tcp", .depth = 8, .grows = true};
+inline constexpr uint32_t kTcpChunk = 512 << 10;
 
 // `counters` outlives the transport.
 std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails);

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "lib/transport/verbs/flow.h"
-#include "lib/verbs/locked_memory.h"
+#include "lib/transport/verbs/ports/locked_memory.h"
 
 namespace tutti::core {
 

@@ -1,7 +1,7 @@
 // The flow control of one link, as arithmetic alone: where messages lie in the receiver's ring, and when there is room.
 //
 // Every message and every direct write is announced by a notice, the 32-bit immediate of an RDMA write. Notices are
-// numbered across all rails, and at most kNotices are unretired, which keeps a receive posted for each. The receiver
+// numbered across all rails, and at most kImmediates are unretired, which keeps a receive posted for each. The receiver
 // retires them in order and returns the count. That one number is all the credit there is: the sender remembers how
 // much of the ring each notice took.
 //
@@ -12,11 +12,11 @@
 #include <array>
 #include <cstdint>
 
-#include "lib/transport/link.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core {
 
-inline constexpr uint32_t kNotices = 128;
+inline constexpr uint32_t kImmediates = 128;
 // Credit goes back by itself only for a quarter of the notices, half of the first ring or a quarter of the larger. So
 // no more than this many unnumbered notices can be on their way: 4, 3 and 6 for those (a ring has its skipped end too),
 // an offer and a goodbye.
@@ -24,35 +24,35 @@ inline constexpr uint32_t kUnnumberedNotices = 15;
 // Counters start here, so that every link crosses their wrap at once and not after hours.
 inline constexpr uint32_t kCounterStart = 0U - 40;
 
-// Counts travel as their low 8 bits, which is enough within a window of kNotices.
-class Notice {
+// Counts travel as their low 8 bits, which is enough within a window of kImmediates.
+class Immediate {
  public:
   enum class Type : uint32_t {
     none,
     message,  // in the ring
-    placed,   // in a window
+    put,   // in a window
     moved,    // later messages are in the larger ring
     credit,   // unnumbered
     goodbye,  // unnumbered; `number` is how many notices its sender had received
     offer,    // unnumbered; of larger rings
   };
 
-  Notice() = default;
-  explicit Notice(uint32_t raw) : raw_(raw) {}
-  Notice(Type type, uint32_t number, uint32_t retired, uint32_t ticket = 0)
-      : raw_(static_cast<uint32_t>(type) << 29 | ticket << 16 | (number & 0xff) << 8 | (retired & 0xff)) {}
+  Immediate() = default;
+  explicit Immediate(uint32_t raw) : raw_(raw) {}
+  Immediate(Type type, uint32_t number, uint32_t retired, uint32_t window_id = 0)
+      : raw_(static_cast<uint32_t>(type) << 29 | window_id << 16 | (number & 0xff) << 8 | (retired & 0xff)) {}
 
   uint32_t raw() const { return raw_; }
   Type type() const { return static_cast<Type>(raw_ >> 29); }
   bool numbered() const { return type() < Type::credit; }
-  uint16_t ticket() const { return raw_ >> 16 & 0x1fff; }
+  uint16_t window_id() const { return raw_ >> 16 & 0x1fff; }
   uint8_t number() const { return raw_ >> 8; }
   uint8_t retired() const { return raw_; }
 
  private:
   uint32_t raw_ = 0;
 };
-static_assert(kTickets <= 0x2000 && kNotices < 0x100);
+static_assert(kWindowIds <= 0x2000 && kImmediates < 0x100);
 
 // What a payload takes of the ring, with its header.
 constexpr uint32_t record_bytes(size_t payload) { return (sizeof(Header) + payload + 63) & ~size_t{63}; }
@@ -97,7 +97,7 @@ class Outflow {
   explicit Outflow(RingCursor cursor) : cursor_(cursor) {}
 
   uint32_t offset() const { return cursor_.offset(); }
-  bool has_notice() const { return sent_ - retired_ < kNotices; }
+  bool has_immediate() const { return sent_ - retired_ < kImmediates; }
   bool has_space(uint32_t record) const {
     return record <= cursor_.longest() && cursor_.position() + record - freed_ <= cursor_.ring();
   }
@@ -105,7 +105,7 @@ class Outflow {
   // Returns the notice's number. A direct write takes a record of 0.
   uint32_t take(uint32_t record) {
     cursor_.advance(record);
-    ends_[sent_ % kNotices] = cursor_.position();
+    ends_[sent_ % kImmediates] = cursor_.position();
     return sent_++;
   }
   uint32_t last() const { return sent_ - 1; }
@@ -114,7 +114,7 @@ class Outflow {
     const uint8_t more = retired - retired_;
     if (more == 0) return;
     retired_ += more;
-    freed_ = ends_[(retired_ - 1) % kNotices];
+    freed_ = ends_[(retired_ - 1) % kImmediates];
   }
   // Whether the notice `number` is among the first `count`.
   bool among(uint32_t number, uint8_t count) const { return sent_ - number > static_cast<uint8_t>(sent_ - count); }
@@ -122,7 +122,7 @@ class Outflow {
  private:
   RingCursor cursor_;
   uint32_t sent_ = kCounterStart, retired_ = kCounterStart, freed_ = kCounterStart;
-  std::array<uint32_t, kNotices> ends_{};
+  std::array<uint32_t, kImmediates> ends_{};
 };
 
 class Inflow {
@@ -131,10 +131,10 @@ class Inflow {
   explicit Inflow(RingCursor first) : cursor_(first), credit_step_(first.ring() / 2) {}
 
   // In any order, as rails deliver.
-  void arrive(Notice notice) { slots_[notice.number() % kNotices].arrived = notice; }
+  void arrive(Immediate immediate) { slots_[immediate.number() % kImmediates].arrived = immediate; }
   // The one whose turn it is, or Type::none.
-  Notice next() const { return arrived(received_); }
-  Notice arrived(uint32_t number) const { return slots_[number % kNotices].arrived; }
+  Immediate next() const { return arrived(received_); }
+  Immediate arrived(uint32_t number) const { return slots_[number % kImmediates].arrived; }
   uint32_t offset() const { return cursor_.offset(); }
   uint32_t longest() const { return cursor_.longest(); }
   uint32_t received() const { return received_; }
@@ -146,18 +146,18 @@ class Inflow {
   // Hands out next(), and returns its token.
   uint32_t lend(uint32_t record) {
     cursor_.advance(record);
-    const uint32_t token = received_++ % kNotices;
-    slots_[token] = {Notice(), cursor_.position(), true};
+    const uint32_t token = received_++ % kImmediates;
+    slots_[token] = {Immediate(), cursor_.position(), true};
     return token;
   }
   void release(uint32_t token) {
     slots_[token].lent = false;
-    for (; retired_ != received_ && !slots_[retired_ % kNotices].lent; ++retired_)
-      freed_ = slots_[retired_ % kNotices].end;
+    for (; retired_ != received_ && !slots_[retired_ % kImmediates].lent; ++retired_)
+      freed_ = slots_[retired_ % kImmediates].end;
   }
 
   // Less than this is never missed: the rest of the ring still holds the longest record.
-  bool credit_due() const { return retired_ - told_ >= kNotices / 4 || freed_ - told_freed_ >= credit_step_; }
+  bool credit_due() const { return retired_ - told_ >= kImmediates / 4 || freed_ - told_freed_ >= credit_step_; }
   // The count to send, which the peer is then taken to know.
   uint32_t tell() {
     told_freed_ = freed_;
@@ -165,12 +165,12 @@ class Inflow {
   }
   bool congested() const {
     return retired_ != received_ &&
-           (received_ - told_ >= kNotices || cursor_.position() + cursor_.longest() - told_freed_ > cursor_.ring());
+           (received_ - told_ >= kImmediates || cursor_.position() + cursor_.longest() - told_freed_ > cursor_.ring());
   }
 
  private:
   struct Slot {
-    Notice arrived;
+    Immediate arrived;
     uint32_t end = 0;
     bool lent = false;
   };
@@ -179,7 +179,7 @@ class Inflow {
   uint32_t credit_step_ = 0;
   uint32_t received_ = kCounterStart, retired_ = kCounterStart, told_ = kCounterStart;
   uint32_t freed_ = kCounterStart, told_freed_ = kCounterStart;
-  std::array<Slot, kNotices> slots_{};
+  std::array<Slot, kImmediates> slots_{};
 };
 
 }  // namespace tutti::core

@@ -184,15 +184,15 @@ void Handshake::set_up(Connection& connection) {
   for (size_t at = 0; at < rails.size() * each; ++at) {
     const Rail& rail = rails[at % rails.size()];
     connection.lanes.push_back(
-        std::make_unique<Lane>(host_, host_.queues_for(rail.local.device_name(), each), rail, connection.feed));
+        std::make_unique<Lane>(host_, host_.queues_for(rail.local.device_name(), each), rail, connection.flow));
   }
   connection.rings = std::make_unique<Rings>(budget.first_ring(), connection.lanes, budget,
                                              budget.new_link(rails.size(), connection.lanes.size()));
   bonus_.reset();
   const auto start = RingCursor::first(connection.rings->bytes() - kOfferBytes);
-  connection.feed.rank = request_.rank;
-  connection.feed.outflow = Outflow(start);
-  connection.feed.inflow = Inflow(start);
+  connection.flow.rank = request_.rank;
+  connection.flow.outflow = Outflow(start);
+  connection.flow.inflow = Inflow(start);
 
   for (size_t at = 0; at < connection.lanes.size(); ++at) {
     Lane& lane = *connection.lanes[at];

@@ -19,7 +19,7 @@ static_assert(sizeof(Window) <= kOfferBytes);
 
 // Members end in reverse order, which is the one that verbs requires.
 struct Connection {
-  Feed feed;
+  FlowState flow;
   std::unique_ptr<Rings> rings, grown_rings;
   std::vector<std::unique_ptr<Lane>> lanes;
 };

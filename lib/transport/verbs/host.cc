@@ -119,7 +119,7 @@ std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std
   } catch (const verbs::Error& error) {
     if (error.code().value() != ENOMEM) reason = text(error.code().message(), "; a card needs mapped, writable memory");
   }
-  if (!std::exchange(warned_of_pin_, true))
+  if (!warned_of_pin_.exchange(true))
     log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(), ", so its data is copied: ", reason);
   return nullptr;
 }

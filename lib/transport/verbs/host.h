@@ -10,11 +10,11 @@
 #include "lib/base/log.h"
 #include "lib/transport/verbs/budget.h"
 #include "lib/transport/verbs/queues.h"
-#include "lib/verbs/survey.h"
+#include "lib/transport/verbs/ports/survey.h"
 
 namespace tutti::core {
 
-struct Feed;
+struct FlowState;
 
 class VerbsHost {
  public:
@@ -39,14 +39,14 @@ class VerbsHost {
   // Handles the asynchronous ones, with a system call for each card.
   void read_events();
 
-  // Null if the region cannot be pinned, of which the first case is a warning.
+  // Null if the region cannot be pinned, of which the first case is a warning. It needs no lock.
   std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card);
 
   const VerbsSettings settings;
   const Log log;
   Counters& counters;
   const std::shared_ptr<const PinBudget> budget;
-  List<Feed> news;  // of links that have had a completion, a failure or work to flush since the engine last asked
+  List<FlowState> news;  // of links that have had a completion, a failure or work to flush since the engine last asked
   std::atomic<int> transitions{0};  // that are running
 
  private:
@@ -58,7 +58,7 @@ class VerbsHost {
   std::vector<std::shared_ptr<Queues>> queues_;
   Time surveyed_{};
   Descriptor events_;
-  bool warned_of_pin_ = false;
+  std::atomic<bool> warned_of_pin_{false};
 };
 
 }  // namespace tutti::core

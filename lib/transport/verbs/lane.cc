@@ -31,10 +31,10 @@ verbs::ConnectionOptions connection_options(const VerbsSettings& settings, const
 
 }  // namespace
 
-Lane::Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Feed& feed)
+Lane::Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, FlowState& flow)
     : counters_(host.counters),
       news_(host.news),
-      feed_(feed),
+      flow_(flow),
       send_depth_(queues->send_depth()),
       queues_(std::move(queues)),
       pair_(card()->domain, queues_->completions(), queues_->completions(),
@@ -60,7 +60,7 @@ uint64_t Lane::queue(const Request& request) {
   if (chain_.full()) post_chain();
   const uint64_t number = posted_ + chain_.size() + 1;
   chain_.append(request).id(number);
-  news_.add(feed_.among_news, feed_);  // so that it is flushed
+  news_.add(flow_.among_news, flow_);  // so that it is flushed
   return number;
 }
 
@@ -80,7 +80,7 @@ void Lane::post_chain() {
 template <class Describe>
 void Lane::fail_with(Describe describe) noexcept {
   if (!failure_.empty()) return;
-  news_.add(feed_.among_news, feed_);
+  news_.add(flow_.among_news, flow_);
   try {
     failure_ = describe();
   } catch (const std::exception&) {

@@ -9,25 +9,25 @@
 #include "lib/transport/verbs/flow.h"
 #include "lib/transport/verbs/host.h"
 #include "lib/transport/verbs/transition.h"
-#include "lib/verbs/rails.h"
+#include "lib/transport/verbs/ports/rails.h"
 
 namespace tutti::core {
 
 // What the lanes of one link report to. Any link's poll may add to it, as they share a completion queue.
-struct Feed {
+struct FlowState {
   int rank = 0;                 // of the peer
   const Lane* first = nullptr;  // which alone carries credit
   Outflow outflow;
   Inflow inflow;
   bool offered = false;            // the peer's offer of larger rings has come
   std::optional<uint8_t> goodbye;  // how many notices the peer had received when it left
-  Node<Feed> among_news;
+  Node<FlowState> among_news;
 
-  void hear(const Lane& lane, Notice notice) {
-    if (&lane == first) outflow.credit(notice.retired());
-    if (notice.numbered()) return inflow.arrive(notice);
-    if (notice.type() == Notice::Type::offer) offered = true;
-    if (notice.type() == Notice::Type::goodbye) goodbye = notice.number();
+  void hear(const Lane& lane, Immediate immediate) {
+    if (&lane == first) outflow.credit(immediate.retired());
+    if (immediate.numbered()) return inflow.arrive(immediate);
+    if (immediate.type() == Immediate::Type::offer) offered = true;
+    if (immediate.type() == Immediate::Type::goodbye) goodbye = immediate.number();
   }
 };
 
@@ -38,7 +38,7 @@ class Lane {
   static constexpr uint32_t kSlotsForCredit = 4;
 
   // Ready to connect, with its receives posted.
-  Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Feed& feed);
+  Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, FlowState& flow);
   ~Lane() {
     transition_.reset();
     queues_->remove(*this);
@@ -68,7 +68,7 @@ class Lane {
   size_t busy_bytes() const { return busy() ? busy_bytes_ : 0; }
 
   // Posts one write at once. Nothing may be queued.
-  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Notice notice) {
+  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Immediate immediate) {
     verbs::Flags<verbs::SendFlag> flags;
     if (from.size() <= inline_bytes_ && from.size() != 0) flags = verbs::SendFlag::inline_data;
     if (++posted_ - signaled_ >= kSignalEvery) {
@@ -76,7 +76,7 @@ class Lane {
       flags = flags | verbs::SendFlag::signaled;
     }
     count(1, from.size());
-    check(pair_.post(single_.clear_slices().write(to, notice.raw()).add(from).id(posted_).flags(flags)));
+    check(pair_.post(single_.clear_slices().write(to, immediate.raw()).add(from).id(posted_).flags(flags)));
   }
   // Adds to the chain, and returns the request's number.
   uint64_t queue(const Request& request);
@@ -85,7 +85,7 @@ class Lane {
 
   // Frees send slots, or passes a notice on to the feed.
   [[gnu::always_inline]] void complete(const verbs::Completion& completion) {
-    news_.add(feed_.among_news, feed_);
+    news_.add(flow_.among_news, flow_);
     const auto success = completion.success();
     if (!success) [[unlikely]]
       return note_failure(completion);
@@ -94,7 +94,7 @@ class Lane {
       ++counters_.verbs_send_completions;
       return;
     }
-    feed_.hear(*this, Notice(success->immediate().value_or(0)));
+    flow_.hear(*this, Immediate(success->immediate().value_or(0)));
     if (!own_receives_) return;
     if (const int error = own_receives_->replace(pair_)) note_refusal(error);
   }
@@ -125,8 +125,8 @@ class Lane {
   void note_failure(const verbs::Completion& completion) noexcept;
 
   Counters& counters_;
-  List<Feed>& news_;
-  Feed& feed_;
+  List<FlowState>& news_;
+  FlowState& flow_;
   uint64_t posted_ = 0, completed_ = 0, signaled_ = 0, awaited_ = 0, busy_bytes_ = 0;
   uint32_t send_depth_, inline_bytes_ = 0;
   std::string failure_;

@@ -1,7 +1,5 @@
 #include "lib/transport/verbs/link.h"
 
-#include <thread>
-
 namespace tutti::core {
 namespace {
 
@@ -17,8 +15,10 @@ VerbsLink::VerbsLink(VerbsHost& host, LinkRequest request)
       max_payload_(request.max_payload),
       last_resort_(request.last_resort),
       handshake_(std::make_unique<Handshake>(host, std::move(request), path_)) {
-  placed_.kind = Kind::placed;
-  placed_.sequence = 1;
+  windows_ = this;
+  recovery_ = this;
+  put_.kind = MessageKind::put;
+  put_.sequence = 1;
 }
 
 bool VerbsLink::establish() {
@@ -27,7 +27,7 @@ bool VerbsLink::establish() {
   handshake_.reset();
   incoming_ = connection_.rings->incoming();
   outgoing_ = connection_.rings->outgoing();
-  feed().first = first_ = connection_.lanes.front().get();
+  flow().first = first_ = connection_.lanes.front().get();
   striped_ = connection_.lanes.size() > 1;
   return open_ = true;
 }
@@ -35,34 +35,34 @@ bool VerbsLink::establish() {
 // ---- Sending ----
 
 inline bool VerbsLink::can_post() const {
-  return open_ && connection_.feed.outflow.has_notice() && first_->free_slots() > Lane::kSlotsForCredit;
+  return open_ && connection_.flow.outflow.has_immediate() && first_->free_slots() > Lane::kSlotsForCredit;
 }
 
 inline bool VerbsLink::can_queue() const { return can_post() && issued_ - settled_ < work_.size(); }
 
 inline bool VerbsLink::has_room(size_t bytes) const {
-  return can_queue() && connection_.feed.outflow.has_space(record_bytes(bytes));
+  return can_queue() && connection_.flow.outflow.has_space(record_bytes(bytes));
 }
 
 std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
   if (!has_room(bytes)) [[unlikely]]
     return make_room(bytes);
-  return outgoing_ + feed().outflow.offset() + sizeof(Header);
+  return outgoing_ + flow().outflow.offset() + sizeof(Header);
 }
 
 [[gnu::noinline]] std::byte* VerbsLink::make_room(size_t bytes) {
   poll();
-  if (growth_ == Growth::none && !feed().outflow.has_space(record_bytes(bytes))) offer_growth();
-  if (growth_ == Growth::offered && feed().offered && can_post()) move_outflow();
+  if (growth_ == Growth::none && !flow().outflow.has_space(record_bytes(bytes))) offer_growth();
+  if (growth_ == Growth::offered && flow().offered && can_post()) move_outflow();
   return has_room(bytes) ? reserve(bytes, nullptr) : nullptr;
 }
 
-inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket) {
-  Outflow& outflow = feed().outflow;
-  records_[(outflow.last() + 1) % kNotices] = type == Notice::Type::message  ? outgoing_ + outflow.offset()
-                                              : type == Notice::Type::placed ? nullptr
+inline Immediate VerbsLink::number(Immediate::Type type, const Lane& lane, uint32_t record, uint16_t window_id) {
+  Outflow& outflow = flow().outflow;
+  records_[(outflow.last() + 1) % kImmediates] = type == Immediate::Type::message  ? outgoing_ + outflow.offset()
+                                              : type == Immediate::Type::put ? nullptr
                                                                              : kNoMessage;
-  return {type, outflow.take(record), &lane == first_ ? feed().inflow.tell() : 0, ticket};
+  return {type, outflow.take(record), &lane == first_ ? flow().inflow.tell() : 0, window_id};
 }
 
 [[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
@@ -71,10 +71,10 @@ inline Notice VerbsLink::number(Notice::Type type, const Lane& lane, uint32_t re
 
 [[gnu::always_inline]] inline void VerbsLink::send_staged(const Header& header) {
   if (header.bytes >= kBulkBytes || first_->queued() != 0) return queue_staged(header);
-  const uint32_t offset = feed().outflow.offset(), bytes = sizeof header + header.bytes;
+  const uint32_t offset = flow().outflow.offset(), bytes = sizeof header + header.bytes;
   std::memcpy(outgoing_ + offset, &header, sizeof header);
   first_->post_alone({outgoing_ + offset, bytes, first_->local_key}, first_->peer_ring.slice(offset, bytes),
-                     number(Notice::Type::message, *first_, record_bytes(header.bytes)));
+                     number(Immediate::Type::message, *first_, record_bytes(header.bytes)));
   check(*first_);
 }
 
@@ -105,7 +105,14 @@ bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& wind
   return true;
 }
 
-Link::Writable VerbsLink::reserve_write(size_t bytes, Region& region) {
+std::function<void()> VerbsLink::pinning(Region& region) {
+  for (const auto& lane : connection_.lanes)
+    if (!region.has_pin(lane->card().get()))
+      return [&host = host_, &region, card = lane->card()] { host.pin(region, card); };
+  return {};
+}
+
+PutWindows::Writable VerbsLink::reserve_write(size_t bytes, Region& region) {
   if (!can_queue() && (poll(), !can_queue())) return Writable::later;
   const Lane& lane = *connection_.lanes[write_lane_ = bulk_lane()];
   const bool fits = bytes <= std::min(lane.rail().local.max_message, lane.rail().remote.max_message);
@@ -113,14 +120,14 @@ Link::Writable VerbsLink::reserve_write(size_t bytes, Region& region) {
 }
 
 void VerbsLink::write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
-                      uint16_t ticket) {
+                      uint16_t window_id) {
   Lane& lane = *connection_.lanes[write_lane_];
   auto source = host_.pin(region, lane.card());
   if (!source) fail(TUTTI_ERR_RESOURCE, "a buffer's pages were replaced while it was being sent");
   const verbs::Slice from = source->slice(block);
   const verbs::RemotePointer to{window.address + offset, block.size(), window.keys[write_lane_]};
-  queue(lane, Lane::Request().write(to, number(Notice::Type::placed, lane, 0, ticket).raw()).add(from),
-        std::move(source), block, ticket);
+  queue(lane, Lane::Request().write(to, number(Immediate::Type::put, lane, 0, window_id).raw()).add(from),
+        std::move(source), block, window_id);
 }
 
 // The lane whose turn it is, or else the first, on which can_post() made sure of a slot.
@@ -133,13 +140,13 @@ size_t VerbsLink::bulk_lane() {
 // The payload is in the reserved room unless there is a source.
 void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte* payload,
                               std::shared_ptr<const verbs::MemoryRegion> source) {
-  const uint32_t offset = feed().outflow.offset();
+  const uint32_t offset = flow().outflow.offset();
   Header staged = header;
   if (source) staged.link_word = kPayloadElsewhere;
   std::memcpy(outgoing_ + offset, &staged, sizeof staged);
   Lane::Request request;
   request.write(lane.peer_ring.slice(offset, sizeof header + header.bytes),
-                number(Notice::Type::message, lane, record_bytes(header.bytes)).raw());
+                number(Immediate::Type::message, lane, record_bytes(header.bytes)).raw());
   request.add({outgoing_ + offset, sizeof header + (source ? 0 : size_t{header.bytes}), lane.local_key});
   const std::span block(payload, source ? size_t{header.bytes} : 0);
   if (source) request.add(source->slice(block));
@@ -147,9 +154,9 @@ void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte*
 }
 
 void VerbsLink::queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
-                      std::span<const std::byte> block, uint16_t ticket) {
-  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), feed().outflow.last(), std::move(source), block,
-                                     ticket};
+                      std::span<const std::byte> block, uint16_t window_id) {
+  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), flow().outflow.last(), std::move(source), block,
+                                     window_id};
   check(lane);
 }
 
@@ -171,7 +178,7 @@ void VerbsLink::settle() {
     const bool done =
         work.source ? work.lane->completed() >= work.request : open_ && work.lane->posted() >= work.request;
     // A peer that has left cannot repeat a lost acknowledgement, but its goodbye says what it had received.
-    if (!done && !(feed().goodbye && feed().outflow.among(work.notice, *feed().goodbye))) return;
+    if (!done && !(flow().goodbye && flow().outflow.among(work.immediate, *flow().goodbye))) return;
     work.source.reset();
   }
 }
@@ -185,7 +192,7 @@ void VerbsLink::poll() {
   if (settled_ != issued_) settle();
   if (credit_owed_) [[unlikely]]
     send_credit();
-  if (growth_ == Growth::none && feed().offered) [[unlikely]]
+  if (growth_ == Growth::none && flow().offered) [[unlikely]]
     offer_growth();
 }
 
@@ -197,14 +204,14 @@ void VerbsLink::poll_further_lanes() {
 }
 
 bool VerbsLink::receive(Arrival& arrival) {
-  Inflow& inflow = feed().inflow;
-  Notice notice = inflow.next();
-  if (notice.type() == Notice::Type::none) {
+  Inflow& inflow = flow().inflow;
+  Immediate immediate = inflow.next();
+  if (immediate.type() == Immediate::Type::none) {
     poll();
-    notice = inflow.next();
-    if (notice.type() == Notice::Type::none) return false;
+    immediate = inflow.next();
+    if (immediate.type() == Immediate::Type::none) return false;
   }
-  if (notice.type() != Notice::Type::message) return receive_other(notice, arrival);
+  if (immediate.type() != Immediate::Type::message) return receive_other(immediate, arrival);
   const auto* header = reinterpret_cast<const Header*>(incoming_ + inflow.offset());
   const uint32_t record = record_bytes(header->bytes);
   if (record > inflow.longest()) [[unlikely]] {
@@ -217,11 +224,11 @@ bool VerbsLink::receive(Arrival& arrival) {
   return true;
 }
 
-[[gnu::noinline]] bool VerbsLink::receive_other(Notice notice, Arrival& arrival) {
-  Inflow& inflow = feed().inflow;
-  if (notice.type() == Notice::Type::placed) {
-    placed_.transfer = notice.ticket();
-    arrival = {&placed_, nullptr, inflow.lend(0)};
+[[gnu::noinline]] bool VerbsLink::receive_other(Immediate immediate, Arrival& arrival) {
+  Inflow& inflow = flow().inflow;
+  if (immediate.type() == Immediate::Type::put) {
+    put_.transfer = immediate.window_id();
+    arrival = {&put_, nullptr, inflow.lend(0)};
     return true;
   }
   inflow.move_to(grown_cursor());
@@ -231,28 +238,28 @@ bool VerbsLink::receive(Arrival& arrival) {
 }
 
 void VerbsLink::release(uint32_t token) {
-  feed().inflow.release(token);
-  if (feed().inflow.credit_due()) [[unlikely]]
+  flow().inflow.release(token);
+  if (flow().inflow.credit_due()) [[unlikely]]
     send_credit();
 }
 
 void VerbsLink::send_credit() {
-  credit_owed_ = open_ && !feed().goodbye && feed().inflow.credit_due();
+  credit_owed_ = open_ && !flow().goodbye && flow().inflow.credit_due();
   // The last slot may have been promised by reserve().
   if (!credit_owed_ || first_->free_slots() <= 1) return;
   credit_owed_ = false;
-  post_now(Notice(Notice::Type::credit, 0, feed().inflow.tell()));
+  post_now(Immediate(Immediate::Type::credit, 0, flow().inflow.tell()));
 }
 
 // A chain that is waiting holds an older count of credit, which must not arrive after this one.
-void VerbsLink::post_now(Notice notice, size_t offset, size_t bytes) {
+void VerbsLink::post_now(Immediate immediate, size_t offset, size_t bytes) {
   const verbs::Slice from(outgoing_ + offset, bytes, first_->local_key);
   const verbs::RemotePointer to = first_->peer_ring.slice(offset, bytes);
   if (first_->queued() != 0) {
-    first_->queue(Lane::Request().write(to, notice.raw()).add(from));
+    first_->queue(Lane::Request().write(to, immediate.raw()).add(from));
     first_->post_chain();
   } else {
-    first_->post_alone(from, to, notice);
+    first_->post_alone(from, to, immediate);
   }
   check(*first_);
 }
@@ -261,7 +268,7 @@ void VerbsLink::post_now(Notice notice, size_t offset, size_t bytes) {
 
 // If it cannot just now, the next poll or reserve() tries again.
 void VerbsLink::offer_growth() {
-  if (!open_ || leaving_ || feed().goodbye || first_->free_slots() <= 1) return;
+  if (!open_ || leaving_ || flow().goodbye || first_->free_slots() <= 1) return;
   try {
     connection_.grown_rings = Rings::grown(record_bytes(max_payload_), connection_.lanes, *host_.budget);
   } catch (const std::exception& error) {
@@ -276,7 +283,7 @@ void VerbsLink::offer_growth() {
   const size_t offset = connection_.rings->bytes() - kOfferBytes;
   std::memcpy(outgoing_ + offset, &offer, sizeof offer);
   growth_ = Growth::offered;
-  post_now(Notice(Notice::Type::offer, 0, feed().inflow.tell()), offset, sizeof offer);
+  post_now(Immediate(Immediate::Type::offer, 0, flow().inflow.tell()), offset, sizeof offer);
 }
 
 Window VerbsLink::peers_offer() const {
@@ -292,9 +299,9 @@ RingCursor VerbsLink::grown_cursor() const {
 
 // Only from reserve(), as room that it gave earlier lies in the first ring.
 void VerbsLink::move_outflow() {
-  post_now(number(Notice::Type::moved, *first_, 0));
+  post_now(number(Immediate::Type::moved, *first_, 0));
   growth_ = Growth::moved;
-  feed().outflow.move_to(grown_cursor());
+  flow().outflow.move_to(grown_cursor());
   outgoing_ = connection_.grown_rings->outgoing();
   const Window offer = peers_offer();
   for (size_t at = 0; at < connection_.lanes.size(); ++at) {
@@ -327,40 +334,31 @@ void VerbsLink::halt() {
   for (const auto& each : connection_.lanes) each->pair().halt();
 }
 
-// False if there is no more point in waiting.
-template <class Done>
-bool VerbsLink::wait(Time deadline, Done done) {
-  for (const Time start = Clock::now();; poll()) {
-    if (!open_) return false;
-    if (done()) return true;
-    const Time now = Clock::now();
-    if (feed().goodbye) return false;
-    if (now >= deadline) {
-      first_->note_failure("the last messages were not acknowledged in time");
-      return check(*first_), false;
-    }
-    if (now - start > 50us) std::this_thread::sleep_for(100us);
-  }
+bool VerbsLink::connecting() const {
+  return std::ranges::any_of(connection_.lanes,
+                             [](const auto& lane) { return lane->transition() && lane->transition()->running(); });
 }
 
 // The goodbye goes last and alone, so a peer that has seen it may end its queue pairs without another word.
-void VerbsLink::close(Time deadline) {
-  if (!open_) return;
+bool VerbsLink::finish() {
+  if (!open_) return true;
   leaving_ = true;
   poll();
-  const auto drain = [&](Lane& lane, const auto& make_last) {
+  for (const auto lanes = connection_.lanes.rbegin(); open_ && !flow().goodbye; ++lanes_told_) {
+    if (lanes_told_ && lanes[lanes_told_ - 1]->busy()) return false;
+    if (lanes_told_ == connection_.lanes.size()) break;
+    Lane& lane = *lanes[lanes_told_];
     lane.post_chain();
-    if (!wait(deadline, [&] { return lane.free_slots() != 0; })) return false;
-    lane.queue(make_last());
+    if (lane.free_slots() == 0) return false;
+    Lane::Request last;
+    if (&lane == first_)
+      last.write(lane.peer_ring, Immediate(Immediate::Type::goodbye, flow().inflow.received(), flow().inflow.tell()).raw());
+    else
+      last.write(lane.peer_ring);
+    lane.queue(last);
     lane.post_chain();
-    return wait(deadline, [&] { return !lane.busy(); });
-  };
-  for (const auto& lane : connection_.lanes)
-    if (lane.get() != first_ && !drain(*lane, [&] { return Lane::Request().write(lane->peer_ring); })) return;
-  drain(*first_, [&] {
-    return Lane::Request().write(first_->peer_ring,
-                                 Notice(Notice::Type::goodbye, feed().inflow.received(), feed().inflow.tell()).raw());
-  });
+  }
+  return true;
 }
 
 }  // namespace tutti::core

@@ -8,7 +8,7 @@
 
 namespace tutti::core {
 
-class VerbsLink final : public Link {
+class VerbsLink final : public Link, PutWindows, Recovery {
  public:
   VerbsLink(VerbsHost& host, LinkRequest request);
 
@@ -19,17 +19,21 @@ class VerbsLink final : public Link {
   void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) override;
   bool receive(Arrival& arrival) override;
   void release(uint32_t token) override;
-  bool congested() const override { return connection_.feed.inflow.congested(); }
+  bool congested() const override { return connection_.flow.inflow.congested(); }
   void flush() override;
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
+  std::function<void()> pinning(Region& region) override;
   Writable reserve_write(size_t bytes, Region& region) override;
   void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
-             uint16_t ticket) override;
+             uint16_t window_id) override;
 
-  void close(Time deadline) override;
+  bool finish() override;
+  // Whether destroying it would wait for a thread.
+  bool connecting() const;
 
   void diagnose() override;
+  uint64_t activity() const override { return settled_ + connection_.flow.inflow.received(); }
   void halt() override;
   // In salvage.cc.
   uint64_t tally() override;
@@ -43,33 +47,33 @@ class VerbsLink final : public Link {
   struct Work {
     const Lane* lane;
     uint64_t request;
-    uint32_t notice;
+    uint32_t immediate;
     std::shared_ptr<const verbs::MemoryRegion> source;
     std::span<const std::byte> block;  // in the source
-    uint16_t ticket;                   // of a direct write
+    uint16_t window_id;                   // of a direct write
   };
 
   static constexpr uint32_t kPayloadElsewhere = 1;  // as a header's link_word: only the header is in the mirror
   static constexpr std::array<std::byte, 1> kMarker{};
   static constexpr const std::byte* kNoMessage = kMarker.data();
 
-  Feed& feed() { return connection_.feed; }
+  FlowState& flow() { return connection_.flow; }
   bool can_post() const;
   bool can_queue() const;
   bool has_room(size_t bytes) const;
   std::byte* make_room(size_t bytes);
   size_t bulk_lane();
-  Notice number(Notice::Type type, const Lane& lane, uint32_t record, uint16_t ticket = 0);
+  Immediate number(Immediate::Type type, const Lane& lane, uint32_t record, uint16_t window_id = 0);
   void send_staged(const Header& header);
   void queue_staged(const Header& header);
   bool send_pinned(const Header& header, const std::byte* payload, Region& region);
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,
                      std::shared_ptr<const verbs::MemoryRegion> source);
   void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
-             std::span<const std::byte> block, uint16_t ticket = 0);
-  void post_now(Notice notice, size_t offset = 0, size_t bytes = 0);
+             std::span<const std::byte> block, uint16_t window_id = 0);
+  void post_now(Immediate immediate, size_t offset = 0, size_t bytes = 0);
   void send_credit();
-  bool receive_other(Notice notice, Arrival& arrival);
+  bool receive_other(Immediate immediate, Arrival& arrival);
   void offer_growth();
   Window peers_offer() const;
   RingCursor grown_cursor() const;
@@ -82,8 +86,6 @@ class VerbsLink final : public Link {
       break_down(lane);
   }
   void break_down(const Lane& lane);
-  template <class Done>
-  bool wait(Time deadline, Done done);
 
   VerbsHost& host_;
   Lane* first_ = nullptr;  // null until established
@@ -93,10 +95,11 @@ class VerbsLink final : public Link {
   const bool last_resort_;
   Growth growth_ = Growth::none;
   size_t turn_ = 0, write_lane_ = 0;
-  Header placed_{};
-  std::array<Work, kNotices> work_{};
+  size_t lanes_told_ = 0;  // of its end, from the last lane to the first
+  Header put_{};
+  std::array<Work, kImmediates> work_{};
   // By notice: the record in the mirror, null for a direct write, or kNoMessage.
-  std::array<const std::byte*, kNotices> records_{};
+  std::array<const std::byte*, kImmediates> records_{};
   std::unique_ptr<Handshake> handshake_;
   Connection connection_;  // last, so that the queue pairs end before the memory that they read is unpinned
 };

@@ -19,7 +19,7 @@ class Receives {
  public:
   static constexpr uint32_t kRefill = 16;
   // For all that a link's credit allows.
-  static constexpr uint32_t kDepth = kNotices + kUnnumberedNotices + kRefill;
+  static constexpr uint32_t kDepth = kImmediates + kUnnumberedNotices + kRefill;
 
   Receives() {
     while (!chain_.full()) chain_.append();

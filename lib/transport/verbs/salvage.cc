@@ -31,17 +31,17 @@ void append(std::string& to, const std::byte* payload, size_t bytes) {
 
 }  // namespace
 
-uint64_t VerbsLink::tally() { return feed().inflow.received(); }
+uint64_t VerbsLink::tally() { return flow().inflow.received(); }
 
 std::string VerbsLink::missing(uint64_t tally) {
-  const uint32_t sent = feed().outflow.last() + 1;
-  if (sent - static_cast<uint32_t>(tally) > feed().outflow.unretired()) damaged();
+  const uint32_t sent = flow().outflow.last() + 1;
+  if (sent - static_cast<uint32_t>(tally) > flow().outflow.unretired()) damaged();
   std::string all;
   for (auto number = static_cast<uint32_t>(tally); number != sent; ++number) {
-    const std::byte* record = records_[number % kNotices];
+    const std::byte* record = records_[number % kImmediates];
     if (record == kNoMessage) continue;
-    const auto work = std::ranges::find_if(work_, [&](const Work& one) { return one.source && one.notice == number; });
-    Repeat repeat{{.kind = Kind::carried}, number, work == work_.end()};
+    const auto work = std::ranges::find_if(work_, [&](const Work& one) { return one.source && one.immediate == number; });
+    Repeat repeat{{.kind = MessageKind::carried}, number, work == work_.end()};
     const std::byte* payload = repeat.gone ? nullptr : work->block.data();
     if (record) {
       std::memcpy(&repeat.header, record, sizeof(Header));
@@ -50,7 +50,7 @@ std::string VerbsLink::missing(uint64_t tally) {
       repeat.offset = repeat.grown ? record - connection_.grown_rings->outgoing() : offset;
       if (repeat.header.link_word != kPayloadElsewhere) payload = record + sizeof(Header), repeat.gone = false;
     } else if (!repeat.gone) {
-      repeat.header.transfer = work->ticket;
+      repeat.header.transfer = work->window_id;
       repeat.header.bytes = work->block.size();
     }
     append(all, repeat);
@@ -61,7 +61,7 @@ std::string VerbsLink::missing(uint64_t tally) {
 
 std::string VerbsLink::complete(std::string_view missing) {
   poll();
-  const Inflow& inflow = feed().inflow;
+  const Inflow& inflow = flow().inflow;
   std::string all;
   for (Repeat repeat{}; !missing.empty();) {
     if (missing.size() < sizeof repeat) damaged();
@@ -70,17 +70,17 @@ std::string VerbsLink::complete(std::string_view missing) {
     const size_t follows = repeat.gone ? 0 : repeat.header.bytes;
     if (follows > missing.size()) damaged();
     missing.remove_prefix(follows);
-    if (repeat.number - inflow.received() >= kNotices) continue;  // it has come since the tally
+    if (repeat.number - inflow.received() >= kImmediates) continue;  // it has come since the tally
 
     if (repeat.gone) {
-      const Notice notice = inflow.arrived(repeat.number);
-      if (notice.type() == Notice::Type::none)
+      const Immediate immediate = inflow.arrived(repeat.number);
+      if (immediate.type() == Immediate::Type::none)
         fail(TUTTI_ERR_TRANSPORT, "the card lost data after it had acknowledged it; see dmesg");
       const Rings* rings = (repeat.grown ? connection_.grown_rings : connection_.rings).get();
       if (!rings || size_t{repeat.offset} + record_bytes(repeat.header.bytes) > rings->bytes()) damaged();
       payload = rings->incoming() + repeat.offset + sizeof(Header);
-      if (notice.type() == Notice::Type::placed)
-        repeat.header = {.sequence = 1, .transfer = notice.ticket(), .kind = Kind::placed};
+      if (immediate.type() == Immediate::Type::put)
+        repeat.header = {.sequence = 1, .transfer = immediate.window_id(), .kind = MessageKind::put};
     }
     append(all, repeat.header);
     append(all, payload, repeat.header.bytes);

@@ -30,9 +30,10 @@ class Transition {
   Transition(const Transition&) = delete;
   Transition& operator=(const Transition&) = delete;
 
+  bool running() const { return result_.wait_for(std::chrono::seconds(0)) != std::future_status::ready; }
   // Throws if it has failed.
   bool done() const {
-    if (result_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    if (running()) return false;
     result_.get();
     return true;
   }

@@ -1,7 +1,7 @@
 #include "lib/transport/verbs/transport.h"
 
 #include "lib/transport/verbs/link.h"
-#include "lib/verbs/rails.h"
+#include "lib/transport/verbs/ports/rails.h"
 
 namespace tutti::core {
 namespace {
@@ -12,19 +12,24 @@ class VerbsTransport final : public Transport {
       : host_(settings, std::move(budget), log, counters) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
+    reap();
     return std::make_unique<VerbsLink>(host_, std::move(request));
+  }
+  void discard(std::unique_ptr<Link> link) noexcept override try {
+    if (static_cast<VerbsLink&>(*link).connecting()) discarded_.push_back(std::move(link));
+  } catch (const std::bad_alloc&) {  // so it waits
   }
 
   // Reading events is a system call, and a failure shows in completions too, so a spinning rank reads them rarely.
   void poll() override {
     for (const auto& queues : host_.queues()) queues->poll();
-    if (++polls_ % 1024 == 0) host_.read_events();
+    if (++polls_ % 1024 == 0) host_.read_events(), reap();
   }
 
   bool tells_news() const override { return true; }
   int next_news() override {
-    const Feed* feed = host_.news.pop();
-    return feed ? feed->rank : -1;
+    const FlowState* flow = host_.news.pop();
+    return flow ? flow->rank : -1;
   }
 
   int descriptor() const override { return host_.descriptor(); }
@@ -38,16 +43,21 @@ class VerbsTransport final : public Transport {
   }
 
  private:
+  void reap() {
+    std::erase_if(discarded_, [](const auto& link) { return !static_cast<VerbsLink&>(*link).connecting(); });
+  }
+
   VerbsHost host_;
+  std::vector<std::unique_ptr<Link>> discarded_;
   unsigned polls_ = 0;
 };
 
 }  // namespace
 
-VerbsAbility probe_verbs(const VerbsSettings& settings, int ranks) {
+Ability probe_verbs(const VerbsSettings& settings, int ranks) {
   const Survey survey = survey_ports(verbs::DeviceList(), settings, 0);
   if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
-  VerbsAbility ability{static_cast<uint32_t>(affordable_payload(LockedMemory::now(), ranks))};
+  Ability ability{static_cast<uint32_t>(affordable_payload(LockedMemory::now(), ranks))};
   for (const Rail& rail : choose_rails(survey.usable, survey.usable, true)) ability.megabits += rail.local.megabits;
   return ability;
 }

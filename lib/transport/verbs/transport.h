@@ -4,20 +4,16 @@
 #include <memory>
 
 #include "lib/base/log.h"
-#include "lib/settings/verbs.h"
-#include "lib/transport/link.h"
+#include "lib/transport/verbs/settings.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core {
 
-inline constexpr LinkTraits kVerbsTraits{"verbs", 16, 8, 16 << 10, false, false};
+inline constexpr LinkTraits kVerbsTraits{.name = "verbs", .depth = 16, .burst = 8, .access = RemoteAccess::put, .direct_from = 16 << 10};
 
-// What this rank's links could do in a job of `ranks`. Ranks agree on the least.
-struct VerbsAbility {
-  uint32_t payload = 0;   // the longest within its locked-memory limit
-  uint32_t megabits = 0;  // as reported by the rails that it would choose to a host like its own
-};
+// The payload is the longest within the locked-memory limit, and the rate is of the rails to a host like its own.
 // Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.
-VerbsAbility probe_verbs(const VerbsSettings& settings, int ranks);
+Ability probe_verbs(const VerbsSettings& settings, int ranks);
 
 class PinBudget;
 // Sets locked memory aside for a job's links, for as long as the result lives.

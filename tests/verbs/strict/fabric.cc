@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "lib/verbs/locked_memory.h"
+#include "lib/transport/verbs/ports/locked_memory.h"
 #include "tests/verbs/strict/model.h"
 
 namespace strict {

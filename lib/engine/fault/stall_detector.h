@@ -1,0 +1,52 @@
+// Finds out why a call makes no progress, and holds it to its deadline.
+//
+// A stalled rank asks the peer that it is waiting for, whose control thread answers even if the program is elsewhere.
+// The answer is a mismatch, or a culprit: the peer itself if it is late, or, if it is stalled too, whomever it blames.
+// A peer that does not answer is the culprit. Changes of blame are passed back at once, so a chain of any length soon
+// agrees on the rank at its end. With each question, both ends also diagnose their link.
+#pragma once
+
+#include "lib/engine/fault/failures.h"
+
+namespace tutti::core {
+
+class StallDetector {
+ public:
+  StallDetector(Mesh& mesh, Groups& groups, const Network& network, Failures& failures, Duration stall_warning, Log log)
+      : mesh_(mesh),
+        groups_(groups),
+        peers_(network.peers),
+        inbox_(network.inbox),
+        failures_(failures),
+        stall_warning_(stall_warning),
+        log_(log) {}
+
+  // For a call that somebody is waiting for or testing.
+  void watch(Request& request, Time now);
+
+  void on(int peer, const message::StallQuery& query);
+  void on(int peer, const message::StallReply& answer);
+
+ private:
+  bool may_ask(const Request& request, Time now);
+  void ask(Request& request, Peer& peer, Time now, Duration period);
+  void enforce(Request& request, Duration stalled, const std::string& verdict, int culprit);
+  void forget_old_askers();
+  void blame(Request& request, int culprit, std::string what, bool circular = false);
+  void answer(int peer, const message::StallQuery& query);
+  void say_if_no_more(int rank, const message::StallQuery& query, const MatchContext& matching, Request* call);
+  static std::string whereabouts(const MatchContext* matching);
+
+  Mesh& mesh_;
+  Groups& groups_;
+  Peers& peers_;
+  Inbox& inbox_;
+  Failures& failures_;
+  const Duration stall_warning_;
+  const Log log_;
+  List<Request> stalled_;  // that have asked
+  uint64_t questions_ = 0;
+  std::map<std::pair<int, uint64_t>, std::pair<Time, message::StallQuery>> askers_;  // by peer and question
+};
+
+}  // namespace tutti::core

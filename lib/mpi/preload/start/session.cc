@@ -1,0 +1,133 @@
+// The back end's start, after MPI_Init, and its end, inside MPI_Finalize. All ranks use Tutti, or none does.
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+
+#include "lib/mpi/preload/collectives/collectives.h"
+#include "lib/mpi/preload/start/device.h"
+#include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/start/links.h"
+#include "lib/mpi/preload/report/report.h"
+#include "lib/mpi/preload/requests/requests.h"
+#include "lib/mpi/preload/start/roll_call.h"
+#include "lib/mpi/preload/abi/wrappers.h"
+
+namespace tutti::preload {
+namespace {
+
+constexpr int64_t kSetUpMs = 60000;  // a firewall that drops packets must not hang the job
+
+int gather_by_mpi(const void* mine, void* all, size_t bytes, void* /*context*/ = nullptr) {
+  const int count = static_cast<int>(bytes);
+  return host.Allgather(mine, count, host.byte, all, count, host.byte, host.world);
+}
+
+// Whether no rank is in trouble; the first that is says why. What one rank asks for, all do.
+bool agree(const std::string& trouble) {
+  struct Vote {
+    uint32_t passed;
+    uint16_t reports, in_trouble;
+  } const mine{options.passed, options.reports, !trouble.empty()};
+  std::vector<Vote> votes(host.size);
+  gather_by_mpi(&mine, votes.data(), sizeof mine);
+  for (const Vote& vote : votes) {
+    options.passed |= vote.passed;
+    options.reports |= vote.reports != 0;
+  }
+  const auto first = std::ranges::find(votes, 1, &Vote::in_trouble) - votes.begin();
+  if (first == host.rank) warn("leaving this job to MPI: " + trouble);
+  return first == host.size;
+}
+
+std::string check_process(std::string trouble) {
+  if (!trouble.empty()) return trouble;
+  if (!host.front.sees_every_wait) return "the system does not let the preload write the symbol table of MPI's library";
+  if (std::string objection = objection_to_gpus(); !objection.empty()) return objection;
+  return reserve_descriptors();
+}
+
+template <class Work>
+std::string trouble_with(Work work) {
+  try {
+    return work();
+  } catch (const TuttiFailure& failure) {
+    return failure.message;
+  } catch (const std::exception& error) {
+    return std::string("cannot start: ") + error.what();
+  }
+}
+
+bool start_tutti() {
+  tutti_options given = TUTTI_OPTIONS_INIT;
+  given.rank = host.rank;
+  given.size = host.size;
+  given.allgather = gather_by_mpi;
+  given.idle = turn_mpi;
+  given.never_sleep = 1;
+  given.flags = TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS;
+  if (!options.has_timeout) given.timeout_ms = kSetUpMs;
+  tutti_comm* context = nullptr;
+  const auto set_up = [&] {
+    require(tutti_init(&given, &context));
+    load_predefined();
+    open_communicators(context);
+    start_helper(context);
+    return "";
+  };
+  const auto all_pass = [&](auto step) { return agree(trouble_with([&] { return step(context); })); };
+  if (agree(trouble_with(set_up)) && all_pass(make_links) && all_pass(race_with_mpi)) {
+    if (!options.has_timeout) tutti_set_timeout(context, TUTTI_NO_TIMEOUT);
+    return true;
+  }
+  stop_helper();
+  tutti_destroy(context);
+  return false;
+}
+
+int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
+  uninstall();
+  uint64_t handled = 0;
+  if (tutti_started) {
+    MpiRequest::close_all();
+    stop_helper();
+    handled = close_communicators();
+  }
+  if (host.rank == 0 && (options.summarizes || options.reports))
+    std::fprintf(stderr, "tutti: %" PRIu64 " collectives handled, %" PRIu64 " passed to MPI\n", handled,
+                 passed_to_mpi.load());
+  if (options.reports)
+    if (const std::string trouble = trouble_with([] { return deliver_report(), ""; }); !trouble.empty())
+      warn("no report: " + trouble);
+  return kSuccess;
+}
+
+void start(const Front& front) {
+  adopt_host(front);
+  const std::string trouble = read_options();
+  // The launcher turns this on for the whole job.
+  const bool tolerant = host.tolerates_faults();
+  if (tolerant && host.rank == 0)
+    warn("leaving this job to MPI: its fault tolerance is on, and Tutti would not see a communicator revoked");
+  const bool all_present = !tolerant && all_ranks_answer();
+  options.reports &= all_present;
+  tutti_started = all_present && agree(check_process(trouble)) && start_tutti();
+
+  // MPI_Finalize begins by destroying these attributes, the oldest last, in whatever language it was called.
+  int key = 0;
+  host.Comm_create_keyval(copy_no_attribute, finish, &key, nullptr);
+  host.Comm_set_attr(host.self, key, nullptr);
+  host.Comm_free_keyval(&key);
+  if (options.reports) begin_report();
+  install(Stage::start);
+}
+
+}  // namespace
+}  // namespace tutti::preload
+
+extern "C" TUTTI_API void tutti_pmpi_start(const Front* front) {
+  if (front->route_count == ROUTES)
+    tutti::preload::start(*front);
+  else
+    std::fputs("tutti: warning: leaving this job to MPI: libtutti-pmpi and its back end are of different releases\n",
+               stderr);
+}
