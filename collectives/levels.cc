@@ -85,7 +85,7 @@ Cells Levels::rank_parts(int first_host) const {
     for (int turn = 0; const int rank : cluster_.hosts.domains[host])
       if (!listed[rank]) lists[turn++ % lanes * domains() + host].push_back(rank);
   }
-  std::ranges::rotate(lists, lists.begin() + first_host);
+  std::rotate(lists.begin(), lists.begin() + first_host, lists.end());
   Cells cells;
   for (const std::vector<int>& list : lists) {
     cells.parts.insert(cells.parts.end(), list.begin(), list.end());

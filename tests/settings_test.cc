@@ -7,9 +7,9 @@
 #include <fstream>
 #include <thread>
 
+#include "lib/base/parse.h"
 #include "lib/settings/tuning.h"
 #include "lib/transport/table.h"
-#include "lib/base/parse.h"
 #include "tests/support/world.h"
 
 using namespace tutti::core;

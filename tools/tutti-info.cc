@@ -4,9 +4,9 @@
 
 #include <cstdio>
 
+#include "lib/base/parse.h"
 #include "lib/bootstrap/job.h"
 #include "lib/settings/tuning.h"
-#include "lib/base/parse.h"
 #include "lib/topology/topology.h"
 #include "lib/transport/tcp/transport.h"
 #include "tools/machine.h"

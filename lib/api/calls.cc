@@ -65,7 +65,7 @@ tutti_request* make_request(Communicator& communicator, const Arguments& argumen
 tutti_request* make_request(Communicator& communicator, const P2pArguments& given) {
   const MessageArguments arguments = prepare(communicator, given);
   return given.sends ? tutti_request::make<SendRequest>(communicator, arguments)
-                      : tutti_request::make<ReceiveRequest>(communicator, arguments);
+                     : tutti_request::make<ReceiveRequest>(communicator, arguments);
 }
 
 template <class Given>

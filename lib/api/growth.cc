@@ -160,8 +160,6 @@ class Growth {
 
 }  // namespace
 
-Communicator::Handle grow(Communicator& members, const GrowRequest& request) {
-  return Growth(members).run(request);
-}
+Communicator::Handle grow(Communicator& members, const GrowRequest& request) { return Growth(members).run(request); }
 
 }  // namespace tutti::core

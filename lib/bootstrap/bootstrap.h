@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "lib/base/log.h"
 #include "lib/base/init_deadline.h"
+#include "lib/base/log.h"
 #include "lib/net/socket.h"
 #include "lib/settings/settings.h"
 

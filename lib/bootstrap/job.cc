@@ -80,8 +80,8 @@ void share_segment(Rounds& rounds, Job& job, Descriptor file, shm::FdChannel fd_
     std::vector<int> ranks = ranks_sharing_memory(job);
     if (ranks.size() == 1) return;
     if (!file) file = fd_channel.take(ranks[0], shm::FdChannel::FdKind::segment);
-    job.transports.segment = std::make_shared<shm::Segment>(std::move(file), std::move(ranks), job.roster.rank, job.chunks.local,
-                                                 std::move(fd_channel));
+    job.transports.segment = std::make_shared<shm::Segment>(std::move(file), std::move(ranks), job.roster.rank,
+                                                            job.chunks.local, std::move(fd_channel));
   });
   rounds.unless_failed(rounds.gather_status(Ready{}));
 }
@@ -209,7 +209,8 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   // Listeners are open before their addresses are out.
   rounds.attempt([&] {
     for (size_t at = 0; const TransportRow& row : all_transports()) {
-      if (row.probe && !one_host) obstacles[at] = probe(settings, row, [&] { abilities[at] = row.probe(job.transports); });
+      if (row.probe && !one_host)
+        obstacles[at] = probe(settings, row, [&] { abilities[at] = row.probe(job.transports); });
       ++at;
     }
     if (size == 1) return;

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "lib/net/socket.h"
 #include "lib/base/parse.h"
+#include "lib/net/socket.h"
 
 namespace tutti::core {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <map>
 
+#include "lib/base/parse.h"
 #include "lib/bootstrap/store.h"
 #include "lib/net/interfaces.h"
-#include "lib/base/parse.h"
 
 namespace tutti::core {
 namespace {

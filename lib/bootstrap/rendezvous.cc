@@ -45,8 +45,8 @@ class RendezvousServer : public RendezvousEnd {
   explicit RendezvousServer(RendezvousConfig config) : RendezvousEnd(std::move(config)) {
     Descriptor listener = config_.listener ? std::move(config_.listener) : listen();
     if (const int code = errno; !listener)
-      fail(TUTTI_ERR_RESOURCE, "rank 0 cannot listen at ",
-           config_.host.empty() ? config_.addresses[0].text() : place(), ": ",
+      fail(TUTTI_ERR_RESOURCE, "rank 0 cannot listen at ", config_.host.empty() ? config_.addresses[0].text() : place(),
+           ": ",
            code == EADDRINUSE
                ? "the port is taken, by another job or a second rank 0; choose another with TUTTI_RENDEZVOUS"
            : code == EADDRNOTAVAIL ? "that is not an address of its host"

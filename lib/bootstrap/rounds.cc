@@ -1,8 +1,8 @@
 #include "lib/bootstrap/rounds.h"
 
 #include "lib/base/names.h"
-#include "lib/settings/tuning.h"
 #include "lib/base/parse.h"
+#include "lib/settings/tuning.h"
 
 namespace tutti::core {
 namespace {

@@ -209,7 +209,8 @@ bool Mesh::redial(Dial& call, int error, Time now) {
   call.channel.reset();
   call.due = now + kRedial;
   if (error == EAGAIN) return true;  // a Unix socket's queue is full
-  const bool relinks = call.purpose == Purpose::link && neighbours_[call.peer].relinking;  // the ConnectionManager tries again
+  const bool relinks =
+      call.purpose == Purpose::link && neighbours_[call.peer].relinking;  // the ConnectionManager tries again
   // A port that is down for a moment gets as long as it would on a connection that was already there.
   const bool outage = joined_ && !relinks && !call.doubt_until && (error == EHOSTUNREACH || error == ENETUNREACH);
   if (outage && now - call.began < roster_.keepalive) return true;
@@ -247,7 +248,8 @@ void Mesh::adopt(Channel channel, int peer) {
     return post({peer, LinkSocket{std::move(channel).release(), false}});
   keep_alive(channel.socket(), roster_.keepalive);
   (channel.dialled() ? neighbour.reached : neighbour.heard_from) = true;
-  for (const message::Death& death : deaths_) channel.send(neighbour.retransmit_log.remark(encode(message::Any(death))));
+  for (const message::Death& death : deaths_)
+    channel.send(neighbour.retransmit_log.remark(encode(message::Any(death))));
   if (neighbour.connections.empty())
     for (const std::string& frame : neighbour.retransmit_log.unconfirmed()) channel.send(frame);
   neighbour.connections.push_back({std::move(channel)});

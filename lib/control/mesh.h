@@ -16,8 +16,8 @@
 #include "lib/base/init_deadline.h"
 #include "lib/control/messages.h"
 #include "lib/control/overlay.h"
-#include "lib/control/roster.h"
 #include "lib/control/retransmit_log.h"
+#include "lib/control/roster.h"
 #include "lib/net/channel.h"
 
 namespace tutti::core {

@@ -132,8 +132,8 @@ struct Decision {
   auto fields() { return std::tie(communicator, survivors); }
 };
 
-using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Decision, Probe,
-                         Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
+using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Decision,
+                         Probe, Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
 
 std::string encode(Any message);
 // Nothing, unless the frame is exactly one message and every rank in it is below `size`.

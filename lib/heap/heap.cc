@@ -178,7 +178,8 @@ PagePool::Listener Heap::listener() {
 
 void Heap::mark(const HeapSegment& segment, bool ours) {
   const size_t first = heap_granule(segment.whole().data()), count = segment.whole().size() >> kHeapGranuleBits;
-  for (size_t granule = first; granule < first + count; ++granule) std::atomic_ref(page_map_.load()[granule]).store(ours);
+  for (size_t granule = first; granule < first + count; ++granule)
+    std::atomic_ref(page_map_.load()[granule]).store(ours);
   ++region_table_version;
 }
 

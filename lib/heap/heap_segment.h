@@ -12,9 +12,9 @@
 #include <memory>
 #include <mutex>
 
-#include "lib/memory/region.h"
 #include "lib/heap/page_watch.h"
 #include "lib/heap/process_memory.h"
+#include "lib/memory/region.h"
 
 namespace tutti::core {
 
@@ -76,7 +76,6 @@ class HeapSegment final : public SharedPages {
   // The kernel seldom gives shared memory huge pages by itself. This asks for one wherever every small page is there
   // already. For one thread only, which has the heap's lock only within `under_lock`.
   void collapse_full_pages(const std::function<void(const std::function<void()>&)>& under_lock);
-
 
  private:
   class Unwatched;

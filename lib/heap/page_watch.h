@@ -10,8 +10,8 @@
 #include <list>
 #include <mutex>
 
-#include "lib/memory/arena.h"
 #include "lib/heap/extents.h"
+#include "lib/memory/arena.h"
 
 namespace tutti::core {
 

@@ -106,7 +106,8 @@ bool remove_allocation(const void* data) {
 
 std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
   const auto* start = static_cast<const std::byte*>(data);
-  if (RegionSource* heap = region_source; heap && heap->holds(data)) return heap->region_for({const_cast<std::byte*>(start), bytes});
+  if (RegionSource* heap = region_source; heap && heap->holds(data))
+    return heap->region_for({const_cast<std::byte*>(start), bytes});
   RegionTable& all = table();
   const std::lock_guard lock(all.mutex);
   if (auto at = all.allocated.upper_bound(start); at != all.allocated.begin() && holds(*(--at)->second, start, bytes))

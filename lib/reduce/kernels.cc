@@ -394,7 +394,8 @@ Kernels lookup(tutti_dtype dtype, tutti_op op) {
     case TUTTI_UINT32: return {integer_binary<uint32_t>(op)};
     case TUTTI_UINT64: return {integer_binary<uint64_t>(op)};
     case TUTTI_FLOAT16: return {float_binary<Half>(op), widen<Half>, narrow<Half>, nullptr, scale_narrow<Half>};
-    case TUTTI_BFLOAT16: return {float_binary<Bfloat16>(op), widen<Bfloat16>, narrow<Bfloat16>, nullptr, scale_narrow<Bfloat16>};
+    case TUTTI_BFLOAT16:
+      return {float_binary<Bfloat16>(op), widen<Bfloat16>, narrow<Bfloat16>, nullptr, scale_narrow<Bfloat16>};
     case TUTTI_FLOAT32: return {float_binary<Real<float>>(op), nullptr, nullptr, divide<float>, scale<float>};
     case TUTTI_FLOAT64: return {float_binary<Real<double>>(op), nullptr, nullptr, divide<double>, scale<double>};
     case TUTTI_BOOL: return {bool_binary(op)};

@@ -24,7 +24,7 @@ enum class MessageKind : uint8_t {
   // Of a communicator that the sender destroys:
   final_ack,  // `sequence` is the number of the last alltoallv in which it received a part from this rank
   // Of the link:
-  put,   // `sequence` more blocks are in the window that was granted under the window id `transfer`
+  put,      // `sequence` more blocks are in the window that was granted under the window id `transfer`
   carried,  // the next block for that window, which the link could not write there
   refund,   // `shape` bytes of the eager budget numbered `transfer` are free again
 };
@@ -32,7 +32,7 @@ enum class MessageKind : uint8_t {
 // A link reads `bytes`, owns `link_word`, and carries the rest.
 struct Header {
   uint64_t context_id;  // the communicator
-  uint64_t shape;   // with `call`, the signature of the call
+  uint64_t shape;       // with `call`, the signature of the call
   uint32_t sequence;
   uint16_t call;
   uint16_t transfer;
@@ -68,7 +68,7 @@ struct PutCount {
 
 struct Credit {
   uint32_t consumed;  // blocks of the transfer
-  PutCount put;      // of the reply to them, in place of a message of its own
+  PutCount put;       // of the reply to them, in place of a message of its own
 };
 
 struct Announcement {

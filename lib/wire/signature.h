@@ -28,9 +28,9 @@ struct Signature {
   // Whether its empty parts are not sent at all.
   bool sparse() const;
 
-  const char* name() const;      // "allreduce"
+  const char* name() const;       // "allreduce"
   const char* form_name() const;  // "allgatherv"
-  std::string describe() const;  // "allreduce(1000 x float32, sum)"
+  std::string describe() const;   // "allreduce(1000 x float32, sum)"
 };
 
 }  // namespace tutti::core

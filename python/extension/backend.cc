@@ -5,8 +5,8 @@
 #include <numeric>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "python/extension/store_bootstrap.h"
 #include "python/extension/memory.h"
+#include "python/extension/store_bootstrap.h"
 
 namespace tutti::pytorch {
 namespace {
@@ -156,8 +156,8 @@ Backend::Handle Backend::reconfigure(const c10d::ReconfigureOptions& options) {
   TORCH_CHECK_WITH(DistBackendError, store_, "tutti: the process group has been destroyed");
   c10d::PrefixStore store(c10::str("reconfigure/", options.uuid), store_);
   lock.unlock();
-  auto group =
-      std::make_shared<WorkQueue>(meet(store, rank, size, options.timeout.value_or(options_->timeout)), options_->timeout);
+  auto group = std::make_shared<WorkQueue>(meet(store, rank, size, options.timeout.value_or(options_->timeout)),
+                                           options_->timeout);
   lock.lock();
   group.swap(group_);
   rank_ = rank, size_ = size, collectives_ = 0;

@@ -111,7 +111,7 @@ class Backend : public c10d::Backend {
   const uint64_t identity_;
   mutable std::mutex mutex_;
   std::shared_ptr<WorkQueue> group_;  // under the mutex
-  Store store_;                   // likewise
+  Store store_;                       // likewise
   std::atomic<uint64_t> collectives_{0};
 };
 

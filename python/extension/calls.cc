@@ -75,7 +75,8 @@ void allgather_list(TensorCall& call, at::TensorList outputs, const at::Tensor& 
   require_parts(outputs[call.rank], 1, input);
   const Flat in = call.read(input);
   if (all_equal(outputs) && in.bytes() < kLargePart)
-    return call.run(tutti_allgather, tutti_allgather_init, in.data, call.write(outputs, input).data, in.count, in.dtype);
+    return call.run(tutti_allgather, tutti_allgather_init, in.data, call.write(outputs, input).data, in.count,
+                    in.dtype);
   const Parts out = call.write_parts(outputs, input);
   call.run(tutti_allgatherv, tutti_allgatherv_init, in.data, out.data, out.counts, out.offsets, in.dtype);
 }
@@ -88,7 +89,8 @@ void allgather_tensor(TensorCall& call, const at::Tensor& output, const at::Tens
   call.run(tutti_allgather, tutti_allgather_init, in.data, out.data, in.count, in.dtype);
 }
 
-void reduce_scatter_tensor(TensorCall& call, const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op) {
+void reduce_scatter_tensor(TensorCall& call, const at::Tensor& output, const at::Tensor& input,
+                           const c10d::ReduceOp& op) {
   require_parts(input, call.size, output);
   Flat in = call.read(input);
   const Flat out = call.write(output);
@@ -98,7 +100,8 @@ void reduce_scatter_tensor(TensorCall& call, const at::Tensor& output, const at:
 
 }  // namespace
 
-Handle Backend::submit(const std::shared_ptr<WorkQueue>& group, std::shared_ptr<TensorCall> call, const Summary& summary) {
+Handle Backend::submit(const std::shared_ptr<WorkQueue>& group, std::shared_ptr<TensorCall> call,
+                       const Summary& summary) {
   auto work = c10::make_intrusive<Work>(group, std::move(call), summary, at::hasCallbacks());
   if (const Recorder record = recorder; record && !work->is_message()) record(*this, summary, *work);
   group->submit(work);
@@ -229,8 +232,8 @@ Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const at::Tensor& tensor = only(tensors);
     const Flat all = options.rootRank == rank_ ? call.update(tensor) : call.read(tensor);
-    call.run(tutti_reduce, tutti_reduce_init, all.data, all.data, all.count, all.dtype, call.op(options.reduceOp, tensor),
-             options.rootRank);
+    call.run(tutti_reduce, tutti_reduce_init, all.data, all.data, all.count, all.dtype,
+             call.op(options.reduceOp, tensor), options.rootRank);
   });
 }
 
@@ -309,27 +312,29 @@ Handle Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& input
 Handle Backend::gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
   const bool root = options.rootRank == rank_;
   const at::TensorList parts = root ? at::TensorList(only(outputs)) : at::TensorList();
-  return collective({OpType::GATHER, "tutti:gather", inputs, parts, options.timeout}, options.asyncOp, [&](TensorCall& call) {
-    if (root) require_equal_parts(parts, size_, only(inputs));
-    const Flat in = call.read(only(inputs));
-    if (in.bytes() < kLargePart) {
-      const Flat out = root ? call.write(parts, inputs[0]) : Flat{};
-      return call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
-    }
-    const Parts out = root ? call.write_parts(parts, inputs) : Parts{};
-    call.run(tutti_gatherv, tutti_gatherv_init, in.data, in.count, out.data, out.counts, out.offsets, in.dtype,
-             options.rootRank);
-  });
+  return collective(
+      {OpType::GATHER, "tutti:gather", inputs, parts, options.timeout}, options.asyncOp, [&](TensorCall& call) {
+        if (root) require_equal_parts(parts, size_, only(inputs));
+        const Flat in = call.read(only(inputs));
+        if (in.bytes() < kLargePart) {
+          const Flat out = root ? call.write(parts, inputs[0]) : Flat{};
+          return call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
+        }
+        const Parts out = root ? call.write_parts(parts, inputs) : Parts{};
+        call.run(tutti_gatherv, tutti_gatherv_init, in.data, in.count, out.data, out.counts, out.offsets, in.dtype,
+                 options.rootRank);
+      });
 }
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
 Handle Backend::gather_single(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options) {
-  return collective({OpType::GATHER, "tutti:gather", input, output, options.timeout}, options.asyncOp, [&](TensorCall& call) {
-    const bool root = options.rootRank == rank_;
-    if (root) require_parts(output, size_, input);
-    const Flat out = root ? call.write(output) : Flat{}, in = call.apart(call.read(input), out);
-    call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
-  });
+  return collective(
+      {OpType::GATHER, "tutti:gather", input, output, options.timeout}, options.asyncOp, [&](TensorCall& call) {
+        const bool root = options.rootRank == rank_;
+        if (root) require_parts(output, size_, input);
+        const Flat out = root ? call.write(output) : Flat{}, in = call.apart(call.read(input), out);
+        call.run(tutti_gather, tutti_gather_init, in.data, out.data, in.count, in.dtype, options.rootRank);
+      });
 }
 #endif
 
@@ -388,9 +393,9 @@ Handle Backend::recv(Tensors& tensors, int peer, int tag) {
 }
 
 Handle Backend::recvAnysource(Tensors& tensors, int tag) {
-  return message(OpType::RECVANYSOURCE, "tutti:recvAnySource", tensors, tag, [&](TensorCall& call, const at::Tensor& tensor) {
-    call.receive(call.update(tensor), TUTTI_ANY_SOURCE, tag);
-  });
+  return message(
+      OpType::RECVANYSOURCE, "tutti:recvAnySource", tensors, tag,
+      [&](TensorCall& call, const at::Tensor& tensor) { call.receive(call.update(tensor), TUTTI_ANY_SOURCE, tag); });
 }
 
 }  // namespace tutti::pytorch

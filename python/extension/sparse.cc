@@ -17,7 +17,8 @@ at::Tensor gather_rows(TensorCall& call, const at::Tensor& mine, const std::vect
 }
 
 // `headers` has a row for each rank: its number of entries, and a digest of its tensor's shape and type.
-void exchange(TensorCall& call, const at::Tensor& mine, const at::Tensor& headers, const std::vector<at::Tensor>& outputs) {
+void exchange(TensorCall& call, const at::Tensor& mine, const at::Tensor& headers,
+              const std::vector<at::Tensor>& outputs) {
   const auto header = headers.accessor<int64_t, 2>();
   std::vector<int64_t> rows;
   for (int rank = 0; rank < call.size; ++rank) {

@@ -73,7 +73,7 @@ class Work final : public FinishedWork {
 
   const std::shared_ptr<WorkQueue> group_;
   std::shared_ptr<TensorCall> call_;  // under the mutex
-  Future future_;               // likewise; made when it is asked for
+  Future future_;                     // likewise; made when it is asked for
   const std::shared_ptr<std::atomic<bool>> settled_ = std::make_shared<std::atomic<bool>>(false);
   std::atomic<bool> started_{false}, future_due_{false};
   std::atomic_flag completing_future_;

@@ -72,7 +72,8 @@ void send_to_rank_0(Job& job, int from, uint32_t call, int value, Signature sign
   Peer& peer = sender.peers[0];
   sender.peers.connect(peer);
   ASSERT_TRUE(job.run([&] { return peer.link != nullptr; }));
-  peer.send_control({sender.group.id, signature.shape, MatchContext::kFirstSequence + call, signature.call}, as_payload(value));
+  peer.send_control({sender.group.id, signature.shape, MatchContext::kFirstSequence + call, signature.call},
+                    as_payload(value));
 }
 
 // The calls cross the wrap of their numbers, and far more arrives early than a link can hold.

@@ -90,7 +90,8 @@ class Stream {
     const auto source =
         way == 0 ? std::span(room, bytes) : source_->memory().subspan(lent_++ % kSlots * max_payload_, bytes);
     for (size_t at = 0; at < bytes; ++at) source[at] = pattern(message, at);
-    if (direct) link.windows()->write(window_, written_++ % kSlots * max_payload_, source, *source_, message % kWindowIds);
+    if (direct)
+      link.windows()->write(window_, written_++ % kSlots * max_payload_, source, *source_, message % kWindowIds);
     if (way == 0) link.send(header);
     if (way != 0 && !direct) link.send_from(header, room, source.data(), way == 1 ? nullptr : source_.get());
     if (way == 1) std::ranges::fill(source, std::byte{0xee});

@@ -60,7 +60,8 @@ void Handover::on(const message::Tally& tally) {
 void Handover::on(const message::Missing& missing) {
   missing_ += missing.bytes;
   if (!missing.last) return;
-  auto gap = std::make_unique<HandoverLink>(peer_.link->recovery()->complete(std::exchange(missing_, {})), max_payload_);
+  auto gap =
+      std::make_unique<HandoverLink>(peer_.link->recovery()->complete(std::exchange(missing_, {})), max_payload_);
   network_.peers.install(peer_, std::move(gap), nullptr);
   network_.inbox.drain(peer_);
   recovered_ = true;

@@ -35,7 +35,8 @@ class ConnectionManager {
     std::string fallback;  // why it is not the best, or empty
   };
 
-  ConnectionManager(Mesh& mesh, const Roster& roster, TransportOptions& options, const Network& network, size_t max_payload, Log log)
+  ConnectionManager(Mesh& mesh, const Roster& roster, TransportOptions& options, const Network& network,
+                    size_t max_payload, Log log)
       : mesh_(mesh),
         roster_(roster),
         options_(options),
@@ -55,7 +56,8 @@ class ConnectionManager {
   void on(int rank, const Message& message) {
     Pair* pair = find(rank);
     // Only the last message of a handover comes after the old link has gone.
-    if (!pair || !pair->peer.link || (!pair->peer.link->recovery() && !std::is_same_v<Message, message::Recovered>)) return;
+    if (!pair || !pair->peer.link || (!pair->peer.link->recovery() && !std::is_same_v<Message, message::Recovered>))
+      return;
     if constexpr (std::is_same_v<Message, message::Halted>) retire(*pair, message.why, "it reports: ");
     if (pair->handover) continue_handover(*pair, [&] { pair->handover->on(message); });
   }

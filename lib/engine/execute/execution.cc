@@ -22,8 +22,13 @@ Execution::Execution(const Schedule& schedule, const Network& network, ScratchPo
   for (Receive* receives = session_.receives(); const ScheduleStep& step : schedule.steps) {
     const std::span own(receives, std::ranges::count_if(step.sources, &ScheduleStep::Source::remote));
     const auto local = std::ranges::find_if_not(step.sources, &ScheduleStep::Source::remote);
-    steps_.push_back({step, step.form, step.sources[0].remote(), step.last * step.width, own,
-                      {session_.sends() + step.first_send, step.sends}, local == step.sources.end() ? Local{} : local->local});
+    steps_.push_back({step,
+                      step.form,
+                      step.sources[0].remote(),
+                      step.last * step.width,
+                      own,
+                      {session_.sends() + step.first_send, step.sends},
+                      local == step.sources.end() ? Local{} : local->local});
     receives += own.size();
   }
 }
@@ -240,7 +245,8 @@ Execution::Outcome Execution::advance(Task& task) {
   if (!begun_) {
     if (!session_.linked() && !session_.link_up()) return Outcome::blocked;
     if (!pinned_[0].ready() || !pinned_[1].ready()) return session_.hold(), Outcome::blocked;
-    if (const auto work = pinning()) return session_.hold(), task.run_unlocked(work) ? Outcome::moved : Outcome::blocked;
+    if (const auto work = pinning())
+      return session_.hold(), task.run_unlocked(work) ? Outcome::moved : Outcome::blocked;
     quick_ = !trace_ && !schedule_.call.has_user_function() && (!bulk || (schedule_.blocks == 1 && !staging_));
     bulk ? begin<true>() : begin<false>();
     step_ = steps_.data();

@@ -91,8 +91,8 @@ class Execution {
   std::vector<BoundStep> steps_;
   const BoundStep* step_ = nullptr;  // the first that has blocks left
   bool begun_ = false, quick_ = false;
-  const bool untidy_;           // it may have scratch to give back, or a result to move
-  uint32_t window_ = 1;         // blocks by which the first step may lead the last
+  const bool untidy_;    // it may have scratch to give back, or a result to move
+  uint32_t window_ = 1;  // blocks by which the first step may lead the last
   std::vector<const std::byte*> operands_;
   std::vector<std::byte> scratch_;
   Reducer reducer_;

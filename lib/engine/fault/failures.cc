@@ -60,8 +60,7 @@ void Failures::on(const message::Death& death) {
 }
 
 void Failures::on(const message::Revoke& revoke) {
-  if (MemberGroup* group = groups_.find(revoke.communicator))
-    return group->mark_failed(failure_of(revoke));
+  if (MemberGroup* group = groups_.find(revoke.communicator)) return group->mark_failed(failure_of(revoke));
   if (unclaimed_.size() == kMostUnclaimed) unclaimed_.pop_front();
   unclaimed_.push_back(revoke);
 }

@@ -56,13 +56,16 @@ void StallDetector::watch(Request& request, Time now) {
     return;
   }
   if (peer->state == Peer::State::departed && now - std::max(stall.since, peer->troubled_since) > Failures::kGrace)
-    return group.fail({TUTTI_ERR_PEER, group.describe(peer->rank) +
-                                           " has destroyed its communicator or exited, without making this call", peer->rank});
+    return group.fail(
+        {TUTTI_ERR_PEER,
+         group.describe(peer->rank) + " has destroyed its communicator or exited, without making this call",
+         peer->rank});
   if (peer->fault_judged) failures_.suspect(*peer);
   if (stalled < period || !may_ask(request, now)) return;
   ask(request, *peer, now, period);
   // There is no verdict until an answer has had time to come.
-  if (now - stall.first_asked >= period && stalled >= std::min(request.deadline(), stall.warned ? kForever : stall_warning_))
+  if (now - stall.first_asked >= period &&
+      stalled >= std::min(request.deadline(), stall.warned ? kForever : stall_warning_))
     enforce(request, stalled, text(group.describe(stall.culprit), " ", stall.what), stall.culprit);
 }
 
@@ -90,7 +93,7 @@ void StallDetector::ask(Request& request, Peer& peer, Time now, Duration period)
   if (stall.asked_whom != peer.rank) blame(request, peer.rank, kSilent);
   const CallName call = request.name();
   mesh_.send(peer.rank, message::StallQuery{request.group.id, stall.question, call.signature.shape, call.number,
-                                         call.signature.call, static_cast<uint8_t>(call.role)});
+                                            call.signature.call, static_cast<uint8_t>(call.role)});
   stall.asked = now;
   stall.asked_whom = peer.rank;
   stall.answered = false;
@@ -100,7 +103,8 @@ void StallDetector::ask(Request& request, Peer& peer, Time now, Duration period)
 void StallDetector::enforce(Request& request, Duration stalled, const std::string& verdict, int culprit) {
   MemberGroup& group = request.group;
   if (stalled >= request.deadline())
-    group.fail({TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict), culprit});
+    group.fail(
+        {TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict), culprit});
   else if (stalled >= stall_warning_ && !std::exchange(request.stall->warned, true))
     log_.warn(request.title(), " has made no progress for ", duration_text(stalled), ": ", verdict);
 }
@@ -126,13 +130,15 @@ std::string StallDetector::whereabouts(const MatchContext* matching) {
   if (message.made && message.next == matching->next())
     return text("has not made this call; its last call was ", message.signature.describe(),
                 message.tag == kAny ? "" : text(" with tag ", message.tag));
-  if (matching->next() == MatchContext::kFirstSequence) return "has not made this call, nor any other on this communicator";
+  if (matching->next() == MatchContext::kFirstSequence)
+    return "has not made this call, nor any other on this communicator";
   return text("has not made this call; its last call was #", MatchContext::call_number(matching->next() - 1), ", ",
               matching->recall(matching->next() - 1)->describe());
 }
 
 // The asker may expect a part that this rank takes for empty. On the link, the answer follows all that has been sent.
-void StallDetector::say_if_no_more(int rank, const message::StallQuery& query, const MatchContext& matching, Request* call) {
+void StallDetector::say_if_no_more(int rank, const message::StallQuery& query, const MatchContext& matching,
+                                   Request* call) {
   const auto is_sent_to = [&](const PeerCallState& peer_call) {
     return peer_call.peer.rank == rank && !peer_call.plan.sends.empty();
   };

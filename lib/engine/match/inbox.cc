@@ -41,7 +41,8 @@ void Inbox::dispatch(Peer& peer, const Arrival& arrival) noexcept {
     return payload.release();
   }
   if (header.kind == MessageKind::carried) {
-    if (WindowIds::Holder* holder = peer.window_ids.holder(header.transfer)) holder->place({payload.data, payload.bytes});
+    if (WindowIds::Holder* holder = peer.window_ids.holder(header.transfer))
+      holder->place({payload.data, payload.bytes});
     return payload.release();
   }
   if (header.kind == MessageKind::refund) {

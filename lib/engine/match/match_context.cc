@@ -23,8 +23,8 @@ void MatchContext::drop(Peer& peer, const Header& header, const Payload& payload
 }
 
 void MatchContext::deliver(Peer& peer, const Header& header, const Payload& payload) {
-  const bool answers =
-      header.kind == MessageKind::clear_to_send || header.kind == MessageKind::credit || header.kind == MessageKind::refusal;
+  const bool answers = header.kind == MessageKind::clear_to_send || header.kind == MessageKind::credit ||
+                       header.kind == MessageKind::refusal;
   const CallId id{header.sequence, traffic_of(header) == Traffic::collectives ? CallId::kEveryone
                                    : answers                                  ? self_
                                                                               : peer.rank};
@@ -42,8 +42,8 @@ void MatchContext::deliver(Peer& peer, const Header& header, const Payload& payl
   drop(peer, header, payload);
   const Signature theirs{header.shape, header.call};
   const Signature* mine = id.collective() ? recall(id.sequence) : nullptr;
-  const bool has_data = header.kind == MessageKind::data || header.kind == MessageKind::offer || header.kind == MessageKind::attachment ||
-                        header.kind == MessageKind::request_to_send;
+  const bool has_data = header.kind == MessageKind::data || header.kind == MessageKind::offer ||
+                        header.kind == MessageKind::attachment || header.kind == MessageKind::request_to_send;
   if (group && (has_data || (mine && !agree(*mine, peer.rank, theirs)))) mismatch(id, mine, peer.rank, theirs);
 }
 
@@ -60,7 +60,7 @@ void MatchContext::keep(CallEntry& call, Peer& peer, const Header& header, const
 }
 
 void MatchContext::hand_over(CallId call, Recipient& recipient, Peer& peer, const Header& header,
-                       const Payload& payload) const {
+                             const Payload& payload) const {
   const Signature theirs{header.shape, header.call};
   bool kept = false;
   try {
@@ -111,13 +111,16 @@ void MatchContext::mismatch(CallId call, const Signature* mine, int peer, Signat
            call.collective() ? call_number(call.sequence) : 0);
 }
 
-void MatchContext::mismatch(const std::string& where, const Signature* mine, int peer, Signature theirs, uint32_t number) const {
+void MatchContext::mismatch(const std::string& where, const Signature* mine, int peer, Signature theirs,
+                            uint32_t number) const {
   std::array calls{
       std::pair(group->rank(), text(group->describe_self(), " called ", mine ? mine->describe() : "something else")),
       std::pair(group->rank_of(peer), text(group->describe(peer), " called ", theirs.describe()))};
   std::ranges::sort(calls);
-  group->fail({TUTTI_ERR_MISMATCH, text("ranks differ in ", where, ": ", calls[0].second, ", but ", calls[1].second,
-                                        mine && mine->describe() == theirs.describe() ? " with other counts" : ""), -1, number, (mine ? *mine : theirs).call});
+  group->fail({TUTTI_ERR_MISMATCH,
+               text("ranks differ in ", where, ": ", calls[0].second, ", but ", calls[1].second,
+                    mine && mine->describe() == theirs.describe() ? " with other counts" : ""),
+               -1, number, (mine ? *mine : theirs).call});
 }
 
 }  // namespace tutti::core

@@ -58,7 +58,8 @@ class Peer {
   void lend(Borrower& borrower) { borrowers_.add(borrower.among_borrowers, borrower); }
   // Has the borrowers copy out their payloads of up to `most` bytes.
   void copy_out(size_t most = SIZE_MAX);
-  // After payloads have been lent: copies out those that are cheap to copy and dear to keep, if the link is short of room.
+  // After payloads have been lent: copies out those that are cheap to copy and dear to keep, if the link is short of
+  // room.
   void relieve() {
     if (link->congested()) copy_out(traits.grows ? SIZE_MAX : kCheapToCopy);
   }
@@ -131,7 +132,8 @@ class Delivery {
   bool done(Peer& peer, Task* task);
   void reset(Peer& peer);
 
-  // For a call that has failed: control messages no longer matter, but the link may still be reading the caller's memory.
+  // For a call that has failed: control messages no longer matter, but the link may still be reading the caller's
+  // memory.
   void cut_short(Peer& peer);
   bool in_flight(const Peer& peer) const { return peer.listening() && peer.link->settled() < mark_; }
 

@@ -40,7 +40,9 @@ class WindowIds {
     newest_ = window_id;
   }
 
-  Holder* holder(uint16_t window_id) const { return window_id < entries_.size() ? entries_[window_id].holder : nullptr; }
+  Holder* holder(uint16_t window_id) const {
+    return window_id < entries_.size() ? entries_[window_id].holder : nullptr;
+  }
 
  private:
   struct Entry {

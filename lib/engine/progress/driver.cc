@@ -45,8 +45,8 @@ template <class Done>
 void Driver::drive(Done done, Request* focus, MemberGroup* interruptible, Time limit) {
   Pace pace{focus, interruptible, !focus && std::this_thread::get_id() == thread_id_, limit};
   const unsigned spins = policy_.yields || !focus ? kYieldsPerLook
-                         : hooks_.never_sleep      ? kSpinsPerLook / 4
-                                                   : kSpinsPerLook;
+                         : hooks_.never_sleep     ? kSpinsPerLook / 4
+                                                  : kSpinsPerLook;
   for (unsigned idle = 0, turns = 0;;) {
     bool moved = turn(focus);
     if (done()) return;

@@ -35,8 +35,8 @@ class Requests {
   List<Task> ready;
   std::list<Callback> due;
   size_t running = 0;
-  size_t dormant = 0;    // of those: receives that no message has come for
-  bool polling = false;  // a call has waited for a GPU, which wakes nobody, since the driver last backed off
+  size_t dormant = 0;        // of those: receives that no message has come for
+  bool polling = false;      // a call has waited for a GPU, which wakes nobody, since the driver last backed off
   bool supervising = false;  // the lock must be kept, and no function of the program's run
   Sleepers sleepers;
   Groups& groups;
@@ -78,7 +78,8 @@ struct Stall {
 class Request : public Task {
  public:
   // While it runs, it is in `calls`, one of the group's lists.
-  Request(Requests& all, MemberGroup& group, List<Task>& calls) : Task(all.ready), group(group), all_(all), calls_(calls) {}
+  Request(Requests& all, MemberGroup& group, List<Task>& calls)
+      : Task(all.ready), group(group), all_(all), calls_(calls) {}
 
   // Goes as far as it can. On a group that has failed, it ends there and then.
   // `resuming` is for a call that has been begun without a request, and has had to wait.

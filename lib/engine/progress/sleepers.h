@@ -1,5 +1,5 @@
-// Threads that have nothing to do until another thread or a peer acts. The first polls the links and an eventfd, and the
-// others wait for a wake-up alone. Every method needs the lock.
+// Threads that have nothing to do until another thread or a peer acts. The first polls the links and an eventfd, and
+// the others wait for a wake-up alone. Every method needs the lock.
 #pragma once
 
 #include <condition_variable>

@@ -29,7 +29,8 @@ void CollectiveRequest::begin() noexcept try {
   capture_float_mode();
   if (communicator_.context().trace) began_ = Clock::now();
   if (communicator_.seeks_gpus && gpu_driver_loaded())
-    execution_->stage_gpu_buffers({communicator_.order(execution_->buffer(0), gpu_stream), communicator_.order(execution_->buffer(1), gpu_stream)});
+    execution_->stage_gpu_buffers({communicator_.order(execution_->buffer(0), gpu_stream),
+                                   communicator_.order(execution_->buffer(1), gpu_stream)});
 } catch (...) {
   group.fail_on_exception();
 }

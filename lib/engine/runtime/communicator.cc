@@ -76,9 +76,10 @@ void Communicator::confirm_parts() noexcept try {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   context.driver.poll();
   if (const auto lost = matching_->parts.dropped())
-    fail({TUTTI_ERR_MISMATCH, text("ranks differ in call #", lost->call, ": ", describe_self(),
-                                   " sent a part in alltoallv, but ", describe(lost->peer), " did not receive it"), -1, lost->call,
-          Signature::of({.kind = plan::Collective::alltoall, .varied = true}, 0).call});
+    fail({TUTTI_ERR_MISMATCH,
+          text("ranks differ in call #", lost->call, ": ", describe_self(), " sent a part in alltoallv, but ",
+               describe(lost->peer), " did not receive it"),
+          -1, lost->call, Signature::of({.kind = plan::Collective::alltoall, .varied = true}, 0).call});
 } catch (...) {
   fail_on_exception();
 }

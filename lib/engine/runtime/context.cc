@@ -92,8 +92,8 @@ Failure Context::deliver_what_is_owed(std::optional<Duration> timeout) {
 void Context::announce(const MemberGroup& group) {
   requests.sleepers.wake();
   const Failure& failure = group.failure();
-  mesh.flood(
-      message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, message::kLongestText), failure.number, failure.call});
+  mesh.flood(message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, message::kLongestText),
+                             failure.number, failure.call});
 }
 
 void Context::abort(MemberGroup& group, const char* how) noexcept {
@@ -122,7 +122,8 @@ void Context::handle(Mesh::Event& event) {
     peer.for_delivery.wake_first();
     return connections.forget(event.peer);
   }
-  if (const auto* death = std::get_if<message::Death>(&std::get<message::Any>(event.what))) connections.forget(death->rank);
+  if (const auto* death = std::get_if<message::Death>(&std::get<message::Any>(event.what)))
+    connections.forget(death->rank);
   std::visit(
       [&](const auto& message) {
         if constexpr (requires { failures.on(message); })

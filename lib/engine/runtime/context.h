@@ -2,9 +2,9 @@
 // plane's news. One thread at a time works here, the one that holds the lock.
 #pragma once
 
-#include "lib/engine/fault/stall_detector.h"
 #include "lib/engine/connect/manager.h"
 #include "lib/engine/fault/shrink.h"
+#include "lib/engine/fault/stall_detector.h"
 #include "lib/engine/runtime/cache.h"
 #include "lib/engine/runtime/routes.h"
 

@@ -21,7 +21,8 @@ void MessageRequest::begin() noexcept try {
   ++communicator_.calls;
   if (communicator_.context().trace) began_ = Clock::now();
   // A capacity may be more than there is, so only the first byte says where the buffer is.
-  if (communicator_.seeks_gpus) on_gpu_ = communicator_.order({arguments_.data, std::min<size_t>(arguments_.bytes, 1)}, gpu_stream);
+  if (communicator_.seeks_gpus)
+    on_gpu_ = communicator_.order({arguments_.data, std::min<size_t>(arguments_.bytes, 1)}, gpu_stream);
 } catch (...) {
   group.fail_on_exception();
 }
@@ -171,7 +172,7 @@ bool ReceiveRequest::fits(const Message& message) const {
   if (group.rank_of(sender) < 0) fail(TUTTI_ERR_TRANSPORT, "a message came from ", group.describe(sender));
   if (arguments_.strict && (message.signature != arguments_.signature || message.bytes != arguments_.bytes))
     communicator_.matching().mismatch(text("a message with tag ", message.tag), &arguments_.signature, sender,
-                                    message.signature);
+                                      message.signature);
   else if (message.bytes > arguments_.bytes)
     group.fail(
         {TUTTI_ERR_MISMATCH, text(group.describe(sender), " sent ", message.bytes, " bytes with tag ", message.tag,

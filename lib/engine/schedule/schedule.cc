@@ -59,7 +59,8 @@ class Binder {
         pooled_(choice.estimate.pools) {}
 
   void bind() {
-    // So that an exchange with a few neighbours links only those. StallDetector finds ends that differ about an empty part.
+    // So that an exchange with a few neighbours links only those. StallDetector finds ends that differ about an empty
+    // part.
     std::erase_if(plan_.steps, [&](const plan::Step& step) {
       return transfers_.signature.sparse() ? layout_.extent(step).total() == 0 : layout_.idle(step);
     });
@@ -162,9 +163,11 @@ class Binder {
       transfer.lendable = sends && step.lendable;
       transfer.offerable = sends && step.offerable;
       transfer.placeable = !sends && step.placeable;
-      transfer.attachable = traits.access == RemoteAccess::mapped && !pooled_ && worth_attaching(peer_calls_[member], transfer);
+      transfer.attachable =
+          traits.access == RemoteAccess::mapped && !pooled_ && worth_attaching(peer_calls_[member], transfer);
       transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
-      transfers_.pins[transfer.buffer] |= traits.access == RemoteAccess::put && (transfer.lendable || transfer.placeable);
+      transfers_.pins[transfer.buffer] |=
+          traits.access == RemoteAccess::put && (transfer.lendable || transfer.placeable);
       // Only finished data has a place waiting for it.
       transfer.awaits_grant = transfer.lendable && traits.access == RemoteAccess::put &&
                               (!call_.reduces() || (!place.partial && home->buffer == plan::Buffer::output));
@@ -258,8 +261,8 @@ class Binder {
     peer_call.must_clear |= incoming > placement_.eager_limit / (peer_call.sends.empty() ? 3 : 1);
     transfers_.bulk |= peer_call.must_clear;
     for (const uint32_t index : peer_call.sends)
-      transfers_.bulk |=
-          traits.shared_slots && peer_call.receives.empty() && transfers_.sends[index].window() >= 2 * CopyTuner::kWorthTiming;
+      transfers_.bulk |= traits.shared_slots && peer_call.receives.empty() &&
+                         transfers_.sends[index].window() >= 2 * CopyTuner::kWorthTiming;
   }
 
   Schedule& schedule_;
@@ -271,9 +274,9 @@ class Binder {
   unsigned window_;
   const bool pooled_;  // so a part's receiver may have no place for it in the caller's memory
   const Caches caches_ = cache_sizes();
-  std::map<int, Known> peer_calls_;   // by rank in the job
-  std::vector<int> scratch_parts_;  // how many are used below each
-  size_t scratch_stride_ = 0;       // between blocks
+  std::map<int, Known> peer_calls_;  // by rank in the job
+  std::vector<int> scratch_parts_;   // how many are used below each
+  size_t scratch_stride_ = 0;        // between blocks
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
-// Cross-memory attach (CMA), between ranks of one host whose kernel allows it: the sender offers a buffer of any kind that is
-// complete from the start of the call, and the receiver has the kernel copy each block straight to its place. One
-// credit, for all of them, gives the buffer back. A receiver that cannot read a block says so, and the rest are eager.
+// Cross-memory attach (CMA), between ranks of one host whose kernel allows it: the sender offers a buffer of any kind
+// that is complete from the start of the call, and the receiver has the kernel copy each block straight to its place.
+// One credit, for all of them, gives the buffer back. A receiver that cannot read a block says so, and the rest are
+// eager.
 #pragma once
 
 #include "lib/engine/transfer/peer_call.h"
@@ -50,7 +51,8 @@ class CmaReceive {
   bool fetch(uint32_t block) const {
     const UserBuffer* buffer = end_.buffer();
     if (buffer && buffer->data() &&
-        end_.link->mappings()->read(window_, block * end_.transfer.stride, {end_.home(block), end_.transfer.size(block)})) {
+        end_.link->mappings()->read(window_, block * end_.transfer.stride,
+                                    {end_.home(block), end_.transfer.size(block)})) {
       end_.arrived = block + 1;
       return true;
     }

@@ -1,13 +1,13 @@
-// The eager protocol, which every link and every kind of memory allows: blocks travel in the link's own memory, on credit
-// from the receiver. The link lends each block, so a reduction reads it where it arrived.
+// The eager protocol, which every link and every kind of memory allows: blocks travel in the link's own memory, on
+// credit from the receiver. The link lends each block, so a reduction reads it where it arrived.
 //
 // kBulk is false in a call whose transfers are all one eager block.
 #pragma once
 
 #include <bit>
 
-#include "lib/engine/transfer/peer_call.h"
 #include "lib/engine/transfer/copy.h"
+#include "lib/engine/transfer/peer_call.h"
 
 namespace tutti::core {
 

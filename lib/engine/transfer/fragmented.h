@@ -2,8 +2,8 @@
 // sender and put together again by its receiver, which then holds it like an eager one.
 #pragma once
 
-#include "lib/engine/transfer/peer_call.h"
 #include "lib/engine/transfer/copy.h"
+#include "lib/engine/transfer/peer_call.h"
 
 namespace tutti::core {
 
@@ -14,7 +14,8 @@ class FragmentedSend {
   static bool permitted(SendEnd& end, uint32_t block, size_t /*bytes*/) {
     const auto in_debt = [&] { return block >= end.credited + end.transfer.credits; };
     if (in_debt() && (end.call.drain(end.peer_call.peer), in_debt())) return end.peer_call.await();
-    return end.peer_call.may_send(EagerBudget::kPerRank);  // more than any share, so that the receiver must have started
+    return end.peer_call.may_send(
+        EagerBudget::kPerRank);  // more than any share, so that the receiver must have started
   }
   bool reserve(SendEnd& end, uint32_t /*block*/, size_t /*bytes*/, const std::byte* /*spent*/) {
     end.room = block_.data();

@@ -10,8 +10,7 @@ struct GetSend {
   // False if the buffer cannot be offered.
   static bool offer(SendEnd& end) {
     Window window{};
-    if (!end.transfer.offerable || !end.link->mappings() || !end.peer_call.expose(end.transfer, window))
-      return false;
+    if (!end.transfer.offerable || !end.link->mappings() || !end.peer_call.expose(end.transfer, window)) return false;
     end.offer(MessageKind::offer, window);
     return true;
   }

@@ -12,7 +12,8 @@ bool PeerCallState::request_to_send(size_t bytes) {
   call.drain(peer);
   if (heard() || budget_.affords(bytes)) return true;
   // Data would overtake it in the backlog, and a request that comes after its call has ended shows a mismatch.
-  if (start_ == Start::unknown && peer.try_send_control(header_of(MessageKind::request_to_send, 0))) start_ = Start::asked;
+  if (start_ == Start::unknown && peer.try_send_control(header_of(MessageKind::request_to_send, 0)))
+    start_ = Start::asked;
   return start_ == Start::asked ? await() : await_room();
 }
 

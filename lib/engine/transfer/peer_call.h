@@ -50,12 +50,12 @@ struct CallState {
   PeerCallState* awaited = nullptr;
   uint64_t moves = 0;
   Registration registration = Registration::none;
-  bool sent_control = false;                    // it has sent more than data
-  bool changed = false;                  // what it borrows from links or needs of them
-  bool unannounced = false;              // blocks have been put, and their receiver not told
-  uint32_t offers = 0;                   // that their readers have not finished with
-  std::array<UserBuffer, 2> buffers;         // input and output, of a bulk call
-  std::vector<Grant> grants;             // for the peer that is being opened, until they are sent
+  bool sent_control = false;          // it has sent more than data
+  bool changed = false;               // what it borrows from links or needs of them
+  bool unannounced = false;           // blocks have been put, and their receiver not told
+  uint32_t offers = 0;                // that their readers have not finished with
+  std::array<UserBuffer, 2> buffers;  // input and output, of a bulk call
+  std::vector<Grant> grants;          // for the peer that is being opened, until they are sent
 };
 
 class PeerCallState {
@@ -90,7 +90,9 @@ class PeerCallState {
   // Sends `notice`, unless a credit has taken it along.
   void announce() {
     if (unreported.blocks)
-      send_control({.sequence = std::exchange(unreported.blocks, 0), .transfer = unreported.window_id, .kind = MessageKind::put});
+      send_control({.sequence = std::exchange(unreported.blocks, 0),
+                    .transfer = unreported.window_id,
+                    .kind = MessageKind::put});
   }
 
   // Opens a transfer's place in the caller's buffer to the peer, if its kind and the link allow.
@@ -124,7 +126,7 @@ class PeerCallState {
   PutCount unreported{};  // only within one step
 
  private:
-  enum class Start : uint8_t { unknown, asked, heard };   // whether the peer has started the call
+  enum class Start : uint8_t { unknown, asked, heard };    // whether the peer has started the call
   enum class Blocked : uint8_t { no, on_peer, for_room };  // in this turn
 
   Header header_of(MessageKind kind, uint16_t transfer) const {
@@ -144,8 +146,14 @@ class PeerCallState {
 // What the ways have in common, at either end of a transfer.
 struct TransferEnd {
   TransferEnd(const Transfer& transfer, PeerCallState& peer_call)
-      : header{0, transfer.shape, 0, peer_call.call.signature.call, transfer.number, static_cast<uint32_t>(transfer.last),
-               0, MessageKind::data},
+      : header{0,
+               transfer.shape,
+               0,
+               peer_call.call.signature.call,
+               transfer.number,
+               static_cast<uint32_t>(transfer.last),
+               0,
+               MessageKind::data},
         transfer(transfer),
         peer_call(peer_call),
         call(peer_call.call) {}
@@ -187,7 +195,8 @@ struct SendEnd : TransferEnd {
 struct ReceiveEnd : TransferEnd {
   using TransferEnd::TransferEnd;
   void credit(uint32_t consumed, MessageKind kind = MessageKind::credit) const {
-    peer_call.send_control(kind, transfer.number, as_payload(Credit{consumed, std::exchange(peer_call.unreported, {})}));
+    peer_call.send_control(kind, transfer.number,
+                           as_payload(Credit{consumed, std::exchange(peer_call.unreported, {})}));
   }
 
   uint32_t arrived = 0;  // blocks

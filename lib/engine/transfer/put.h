@@ -1,9 +1,10 @@
-// The put protocol: the receiver's clear-to-send grants a window of its buffer, the sender writes blocks straight there,
-// and notices that carry the grant's window id say how many. It needs registered or shared memory at the receiver.
+// The put protocol: the receiver's clear-to-send grants a window of its buffer, the sender writes blocks straight
+// there, and notices that carry the grant's window id say how many. It needs registered or shared memory at the
+// receiver.
 #pragma once
 
-#include "lib/engine/transfer/peer_call.h"
 #include "lib/engine/transfer/copy.h"
+#include "lib/engine/transfer/peer_call.h"
 
 namespace tutti::core {
 
@@ -56,9 +57,10 @@ class RdmaPutSend {
   void post(SendEnd& end, uint32_t block, const std::byte* /*value*/, size_t bytes) const {
     end.count(bytes);
     if (!end.room)
-      return end.link->windows()->write(grant_.window, block * end.transfer.stride, {end.home(block), bytes}, *end.lent(),
-                             grant_.window_id);
-    const Header header{.transfer = grant_.window_id, .bytes = static_cast<uint32_t>(bytes), .kind = MessageKind::carried};
+      return end.link->windows()->write(grant_.window, block * end.transfer.stride, {end.home(block), bytes},
+                                        *end.lent(), grant_.window_id);
+    const Header header{
+        .transfer = grant_.window_id, .bytes = static_cast<uint32_t>(bytes), .kind = MessageKind::carried};
     end.link->send_from(header, end.room, end.home(block), end.lent());
   }
   static void pause(SendEnd& /*end*/) {}

@@ -5,11 +5,11 @@
 #include <variant>
 
 #include "lib/engine/transfer/cma.h"
+#include "lib/engine/transfer/eager.h"
 #include "lib/engine/transfer/fragmented.h"
 #include "lib/engine/transfer/get.h"
 #include "lib/engine/transfer/put.h"
 #include "lib/engine/transfer/short.h"
-#include "lib/engine/transfer/eager.h"
 
 namespace tutti::core {
 
@@ -34,8 +34,8 @@ class Receive {
       const Header &got = *arrival.header, &wanted = end_.header;
       const uint32_t bytes = kBulk ? end_.transfer.size(block) : wanted.bytes;
       if (got.context_id == call.context_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
-          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == MessageKind::data && got.bytes == bytes &&
-          (!kBulk || eager_.count() == block)) [[likely]] {
+          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == MessageKind::data &&
+          got.bytes == bytes && (!kBulk || eager_.count() == block)) [[likely]] {
         eager_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
         call.changed = true;
         end_.peer_call.hear();

@@ -31,8 +31,7 @@ void Send::take_credit(uint32_t consumed, bool refused) {
   const bool was_finished = finished();
   end_.credited = std::clamp(consumed, end_.credited, end_.transfer.blocks);
   if (refused && std::holds_alternative<GetSend>(way_)) way_ = CmaSend{};  // which can stage its blocks
-  if (auto* cma = std::get_if<CmaSend>(&way_); cma && (refused || cma->refused()))
-    cma->stage_the_rest(end_);
+  if (auto* cma = std::get_if<CmaSend>(&way_); cma && (refused || cma->refused())) cma->stage_the_rest(end_);
   end_.call.offers -= !was_finished && finished();
 }
 

@@ -6,10 +6,10 @@
 #include <variant>
 
 #include "lib/engine/transfer/cma.h"
+#include "lib/engine/transfer/eager.h"
 #include "lib/engine/transfer/get.h"
 #include "lib/engine/transfer/put.h"
 #include "lib/engine/transfer/receive.h"
-#include "lib/engine/transfer/eager.h"
 
 namespace tutti::core {
 
@@ -47,9 +47,7 @@ class Send {
   void announce() { end_.peer_call.announce(); }
 
   // Whether the blocks go with no work at this end.
-  bool passive() const {
-    return std::holds_alternative<GetSend>(way_) || std::holds_alternative<CmaSend>(way_);
-  }
+  bool passive() const { return std::holds_alternative<GetSend>(way_) || std::holds_alternative<CmaSend>(way_); }
 
  private:
   friend class Session;

@@ -26,7 +26,8 @@ Session::Session(const Transfers& plan, const Network& network)
 
 bool Session::link_up() {
   for (const PeerCallState& peer_call : peer_calls_) peers_.connect(peer_call.peer);
-  linked_ = std::ranges::all_of(peer_calls_, [](const PeerCallState& peer_call) { return peer_call.peer.link != nullptr; });
+  linked_ =
+      std::ranges::all_of(peer_calls_, [](const PeerCallState& peer_call) { return peer_call.peer.link != nullptr; });
   if (linked_) {
     for (Send& send : sends_) send.end_.peer_call.peer.follow(send.end_.link);
     for (Receive& receive : receives_) receive.end_.peer_call.peer.follow(receive.end_.link);
@@ -41,7 +42,8 @@ bool Session::link_up() {
 }
 
 std::function<void()> Session::pinning(std::span<std::byte> in, std::span<std::byte> out) {
-  const auto card = std::ranges::find_if(peer_calls_, [](const PeerCallState& one) { return one.peer.link->windows(); });
+  const auto card =
+      std::ranges::find_if(peer_calls_, [](const PeerCallState& one) { return one.peer.link->windows(); });
   for (const int which : {0, 1}) {
     if (!plan_.pins[which] || card == peer_calls_.end()) continue;
     UserBuffer& buffer = call_.buffers[which];
@@ -122,11 +124,11 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
   const Signature expected{receive.end_.header.shape, call_.signature.call};
   if (Signature{header.shape, header.call} != expected)
     return call_.matching->accepts_short_parts && receive.take_short(header, payload) ? false
-                                                                                    : differs(peer, header, expected);
+                                                                                      : differs(peer, header, expected);
   const auto take = header.kind == MessageKind::data         ? &Receive::take_data
                     : header.kind == MessageKind::offer      ? &Receive::take_offer
                     : header.kind == MessageKind::attachment ? &Receive::take_attachment
-                                                      : &Receive::take_fragment;
+                                                             : &Receive::take_fragment;
   if (!(receive.*take)(payload)) return differs(peer, header, expected);
   return header.kind == MessageKind::data;
 }
@@ -134,7 +136,9 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
 void Session::flush(bool moved) {
   if (!moved && std::exchange(call_.unannounced, false))
     for (Send& send : sends_) send.pause();
-  const auto started = [](const PeerCallState& peer_call) { return peer_call.heard() || peer_call.plan.receives.empty(); };
+  const auto started = [](const PeerCallState& peer_call) {
+    return peer_call.heard() || peer_call.plan.receives.empty();
+  };
   if (trials_.awaits_peers() && std::ranges::all_of(peer_calls_, started)) trials_.hear_peers(Clock::now());
   if (!plan_.must_settle) return;
   for (PeerCallState& peer_call : peer_calls_) {

@@ -1,7 +1,8 @@
 // All the transfers of one call, from its start to its end. It can be used for one call after another.
 //
 // A call is: start(); link_up() until it is true, unless linked(); open(); the blocks of every send and receive, with
-// park() whenever they have to wait; settle() until it is true; close(). CallState::Registration says when others may read links.
+// park() whenever they have to wait; settle() until it is true; close(). CallState::Registration says when others may
+// read links.
 #pragma once
 
 #include "lib/engine/transfer/send.h"

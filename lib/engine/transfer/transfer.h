@@ -19,10 +19,10 @@ struct Transfer {
   size_t stride = 0;           // between blocks, in a buffer
 
   uint32_t peer_call = 0;  // in Transfers::contacts
-  uint16_t number = 0;   // among those between the two ranks, in this direction
-  uint64_t shape = 0;    // of its signature
-  uint32_t credits = 0;  // eager blocks that may be unconsumed
-  size_t fragment = 0;   // most bytes in a message, if a block has more
+  uint16_t number = 0;     // among those between the two ranks, in this direction
+  uint64_t shape = 0;      // of its signature
+  uint32_t credits = 0;    // eager blocks that may be unconsumed
+  size_t fragment = 0;     // most bytes in a message, if a block has more
   Hints hints = 0;
 
   // Where its blocks lie in the caller's memory, if they do: see plan::Step.
@@ -60,11 +60,11 @@ struct Transfers {
   std::vector<WithPeer> peer_calls;  // by rank
   std::vector<Transfer> sends, receives;
   size_t max_payload = 0;
-  std::array<bool, 2> pins{};    // whether a card may touch the input, and the output
-  bool bulk = false;             // else every transfer is one eager block
-  bool tries_attaching = false;  // else all that are attachable are attached
-  bool copies_out_early = false;     // its blocks in flight can be more than shared memory has room for
-  bool must_settle = false;      // a link may be unfinished when the sends are
+  std::array<bool, 2> pins{};     // whether a card may touch the input, and the output
+  bool bulk = false;              // else every transfer is one eager block
+  bool tries_attaching = false;   // else all that are attachable are attached
+  bool copies_out_early = false;  // its blocks in flight can be more than shared memory has room for
+  bool must_settle = false;       // a link may be unfinished when the sends are
 };
 
 }  // namespace tutti::core

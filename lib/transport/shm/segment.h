@@ -1,17 +1,18 @@
 // The memory that the ranks of one host share. It is a sparse file, in which each rank has an area on its own NUMA
 // node:
 //
-//   RankHeader | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its pairs
+//   RankHeader | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its
+//   pairs
 //
 // A message is a cell, which holds its header and a tiny payload; a larger payload is in a slot (see slots.h). Apart
-// from the doorbell and the RankHeader, every word has one writer. Words with different writers are 128 bytes apart, because
-// CPUs fetch cache lines in pairs. A rank is known here by its local rank: its number among the host's ranks.
+// from the doorbell and the RankHeader, every word has one writer. Words with different writers are 128 bytes apart,
+// because CPUs fetch cache lines in pairs. A rank is known here by its local rank: its number among the host's ranks.
 #pragma once
 
 #include <atomic>
 
-#include "lib/transport/transport.h"
 #include "lib/transport/shm/fd_channel.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core::shm {
 
@@ -57,7 +58,9 @@ class Segment {
 
   int self() const { return self_; }
   int local_ranks() const { return static_cast<int>(ranks_.size()); }
-  int local_rank_of(int rank) const { return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin()); }
+  int local_rank_of(int rank) const {
+    return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin());
+  }
   int rank_at(int local_rank) const { return ranks_[local_rank]; }
   uint32_t cells() const { return cells_; }          // a power of two
   size_t slot_bytes() const { return slot_bytes_; }  // a power of two

@@ -9,8 +9,8 @@
 
 #include <algorithm>
 
-#include "lib/net/socket.h"
 #include "lib/net/poller.h"
+#include "lib/net/socket.h"
 #include "lib/transport/tcp/history.h"
 #include "lib/transport/tcp/stripes.h"
 

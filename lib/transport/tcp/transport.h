@@ -1,8 +1,8 @@
 // Links over TCP, for hosts without RDMA.
 #pragma once
 
-#include "lib/transport/transport.h"
 #include "lib/transport/tcp/rails.h"
+#include "lib/transport/transport.h"
 
 namespace tutti::core {
 

@@ -30,7 +30,7 @@ class Immediate {
   enum class Type : uint32_t {
     none,
     message,  // in the ring
-    put,   // in a window
+    put,      // in a window
     moved,    // later messages are in the larger ring
     credit,   // unnumbered
     goodbye,  // unnumbered; `number` is how many notices its sender had received

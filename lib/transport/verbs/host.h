@@ -9,8 +9,8 @@
 #include "lib/base/list.h"
 #include "lib/base/log.h"
 #include "lib/transport/verbs/budget.h"
-#include "lib/transport/verbs/queues.h"
 #include "lib/transport/verbs/ports/survey.h"
+#include "lib/transport/verbs/queues.h"
 
 namespace tutti::core {
 

@@ -8,8 +8,8 @@
 
 #include "lib/transport/verbs/flow.h"
 #include "lib/transport/verbs/host.h"
-#include "lib/transport/verbs/transition.h"
 #include "lib/transport/verbs/ports/rails.h"
+#include "lib/transport/verbs/transition.h"
 
 namespace tutti::core {
 
@@ -68,7 +68,8 @@ class Lane {
   size_t busy_bytes() const { return busy() ? busy_bytes_ : 0; }
 
   // Posts one write at once. Nothing may be queued.
-  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to, Immediate immediate) {
+  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to,
+                                         Immediate immediate) {
     verbs::Flags<verbs::SendFlag> flags;
     if (from.size() <= inline_bytes_ && from.size() != 0) flags = verbs::SendFlag::inline_data;
     if (++posted_ - signaled_ >= kSignalEvery) {

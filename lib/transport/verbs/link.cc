@@ -59,9 +59,9 @@ std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
 
 inline Immediate VerbsLink::number(Immediate::Type type, const Lane& lane, uint32_t record, uint16_t window_id) {
   Outflow& outflow = flow().outflow;
-  records_[(outflow.last() + 1) % kImmediates] = type == Immediate::Type::message  ? outgoing_ + outflow.offset()
-                                              : type == Immediate::Type::put ? nullptr
-                                                                             : kNoMessage;
+  records_[(outflow.last() + 1) % kImmediates] = type == Immediate::Type::message ? outgoing_ + outflow.offset()
+                                                 : type == Immediate::Type::put   ? nullptr
+                                                                                  : kNoMessage;
   return {type, outflow.take(record), &lane == first_ ? flow().inflow.tell() : 0, window_id};
 }
 
@@ -155,7 +155,7 @@ void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte*
 
 void VerbsLink::queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
                       std::span<const std::byte> block, uint16_t window_id) {
-  work_[issued_++ % work_.size()] = {&lane, lane.queue(request), flow().outflow.last(), std::move(source), block,
+  work_[issued_++ % work_.size()] = {&lane,    lane.queue(request), flow().outflow.last(), std::move(source), block,
                                      window_id};
   check(lane);
 }
@@ -352,7 +352,8 @@ bool VerbsLink::finish() {
     if (lane.free_slots() == 0) return false;
     Lane::Request last;
     if (&lane == first_)
-      last.write(lane.peer_ring, Immediate(Immediate::Type::goodbye, flow().inflow.received(), flow().inflow.tell()).raw());
+      last.write(lane.peer_ring,
+                 Immediate(Immediate::Type::goodbye, flow().inflow.received(), flow().inflow.tell()).raw());
     else
       last.write(lane.peer_ring);
     lane.queue(last);

@@ -50,7 +50,7 @@ class VerbsLink final : public Link, PutWindows, Recovery {
     uint32_t immediate;
     std::shared_ptr<const verbs::MemoryRegion> source;
     std::span<const std::byte> block;  // in the source
-    uint16_t window_id;                   // of a direct write
+    uint16_t window_id;                // of a direct write
   };
 
   static constexpr uint32_t kPayloadElsewhere = 1;  // as a header's link_word: only the header is in the mirror

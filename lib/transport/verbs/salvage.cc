@@ -40,7 +40,8 @@ std::string VerbsLink::missing(uint64_t tally) {
   for (auto number = static_cast<uint32_t>(tally); number != sent; ++number) {
     const std::byte* record = records_[number % kImmediates];
     if (record == kNoMessage) continue;
-    const auto work = std::ranges::find_if(work_, [&](const Work& one) { return one.source && one.immediate == number; });
+    const auto work =
+        std::ranges::find_if(work_, [&](const Work& one) { return one.source && one.immediate == number; });
     Repeat repeat{{.kind = MessageKind::carried}, number, work == work_.end()};
     const std::byte* payload = repeat.gone ? nullptr : work->block.data();
     if (record) {

@@ -4,12 +4,13 @@
 #include <memory>
 
 #include "lib/base/log.h"
-#include "lib/transport/verbs/settings.h"
 #include "lib/transport/transport.h"
+#include "lib/transport/verbs/settings.h"
 
 namespace tutti::core {
 
-inline constexpr LinkTraits kVerbsTraits{.name = "verbs", .depth = 16, .burst = 8, .access = RemoteAccess::put, .direct_from = 16 << 10};
+inline constexpr LinkTraits kVerbsTraits{
+    .name = "verbs", .depth = 16, .burst = 8, .access = RemoteAccess::put, .direct_from = 16 << 10};
 
 // The payload is the longest within the locked-memory limit, and the rate is of the rails to a host like its own.
 // Throws, with the cause and a remedy, if no port is usable or the limit is too low. Keeps nothing.

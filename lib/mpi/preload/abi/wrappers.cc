@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "lib/mpi/preload/collectives/collectives.h"
-#include "lib/mpi/preload/requests/completion.h"
 #include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/requests/completion.h"
 #include "lib/mpi/preload/requests/messages.h"
 #include "lib/mpi/preload/requests/requests.h"
 
@@ -103,7 +103,8 @@ void take_routes(Stage now) {
 #define FIELD(name) Field::name
 #define COLLECTIVE(name, kind, form, large, ...) \
   if (now == Stage::start)                       \
-    take(ROUTE_##name, Collective<ROUTE_##name, CallKind::kind, CallForm::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
+    take(ROUTE_##name,                           \
+         Collective<ROUTE_##name, CallKind::kind, CallForm::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
 #define CONSTRUCTOR(name, lineage, ...) \
   if (now == Stage::start) take(ROUTE_##name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
 #define HANDLED(name, callers, handler, ...) \

@@ -1,9 +1,9 @@
 #include "lib/mpi/preload/collectives/collectives.h"
 
+#include "lib/mpi/preload/abi/wrappers.h"
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/pool.h"
 #include "lib/mpi/preload/requests/requests.h"
-#include "lib/mpi/preload/abi/wrappers.h"
 
 namespace tutti::preload {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "lib/mpi/preload/collectives/communicators.h"
-#include "lib/mpi/preload/start/device.h"
 #include "lib/mpi/preload/collectives/operation.h"
 #include "lib/mpi/preload/requests/progress.h"
+#include "lib/mpi/preload/start/device.h"
 
 namespace tutti::preload {
 

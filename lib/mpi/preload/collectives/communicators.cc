@@ -75,8 +75,7 @@ void enter(Handle comm, uint64_t label, Members members) {
 }
 
 // MPI calls these two by whatever name, binding or library handle it was asked to duplicate or free a communicator.
-int copy_record(Word /*comm*/, int /*key*/, void* /*context*/, CommRecord* parent, CommRecord** copy,
-                int* copied) try {
+int copy_record(Word /*comm*/, int /*key*/, void* /*context*/, CommRecord* parent, CommRecord** copy, int* copied) try {
   *copy = &new_record(parent->next_label(), parent->members);
   *copied = 1;
   return kSuccess;

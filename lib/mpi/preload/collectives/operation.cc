@@ -18,12 +18,15 @@ constexpr tutti_dtype kByte = TUTTI_UINT8;
 
 // In these, only the two ends of a part know its size.
 bool sized_in_pairs(CallKind kind) { return is_varied(kind) && kind != CallKind::allgatherv; }
-bool scatters_reduction(CallKind kind) { return kind == CallKind::reduce_scatter || kind == CallKind::reduce_scatter_block; }
+bool scatters_reduction(CallKind kind) {
+  return kind == CallKind::reduce_scatter || kind == CallKind::reduce_scatter_block;
+}
 
 CallKind varied_form(CallKind kind) {
   constexpr int kDistance = static_cast<int>(CallKind::allgatherv) - static_cast<int>(CallKind::allgather);
-  return kind >= CallKind::allgather && kind <= CallKind::alltoall ? static_cast<CallKind>(static_cast<int>(kind) + kDistance)
-                                                           : kind;
+  return kind >= CallKind::allgather && kind <= CallKind::alltoall
+             ? static_cast<CallKind>(static_cast<int>(kind) + kDistance)
+             : kind;
 }
 
 }  // namespace
@@ -55,7 +58,8 @@ void Operation::fit_own_part() {
     std::swap(in_, short_part_);
     in_.describe_part(out_, slot);
     in_place_ = true;
-  } else if (kind_ == CallKind::alltoall && sent == 0) {  // its v form would send nothing, and wait for the others' parts
+  } else if (kind_ == CallKind::alltoall &&
+             sent == 0) {  // its v form would send nothing, and wait for the others' parts
     for (int part = 0; part < size_; ++part) out_.shorten(part, 0);
   } else {
     out_.shorten(slot, sent);
@@ -90,7 +94,8 @@ void Operation::describe(const MpiCall& call) {
     read(in_, in, shape.in);
     return in_place_ ? out_.describe_part(in_, rank_) : read(out_, out, shape.out);
   }
-  in_place_ = kind_ != CallKind::bcast && host.is_in_place(in.data) && (shape.out != Shape::none || kind_ == CallKind::exscan);
+  in_place_ =
+      kind_ != CallKind::bcast && host.is_in_place(in.data) && (shape.out != Shape::none || kind_ == CallKind::exscan);
   if (kind_ == CallKind::reduce_scatter && in.counts.data) out.count = in.counts[rank_];
   read(out_, out, shape.out);
   if (in_place_ && is_reduction(kind_)) {
@@ -301,7 +306,7 @@ void Operation::gather_operands(tutti_comm* comm, tutti_request** request) {
   const tutti_dtype operand = bytes ? TUTTI_OPAQUE(bytes) : kByte;
   char* const all = operands_.reserve(kind_ == CallKind::reduce && rank_ != root_ ? 0 : bytes * size_);
   require(kind_ == CallKind::reduce ? ISSUE(gather, comm, in_.data(), all, count, operand, root_)
-                                : ISSUE(allgather, comm, in_.data(), all, count, operand));
+                                    : ISSUE(allgather, comm, in_.data(), all, count, operand));
 }
 
 #undef ISSUE
@@ -309,7 +314,11 @@ void Operation::gather_operands(tutti_comm* comm, tutti_request** request) {
 void Operation::fold_operands() {
   out_.stage();
   out_.open();
-  user_op_.fold(operands_.data(), kind_ == CallKind::scan ? rank_ + 1 : kind_ == CallKind::exscan ? rank_ : size_, out_.data());
+  user_op_.fold(operands_.data(),
+                kind_ == CallKind::scan     ? rank_ + 1
+                : kind_ == CallKind::exscan ? rank_
+                                            : size_,
+                out_.data());
 }
 
 }  // namespace tutti::preload

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lib/mpi/preload/datatypes/datatypes.h"
-#include "lib/mpi/preload/start/device.h"
 #include "lib/mpi/preload/errors.h"
+#include "lib/mpi/preload/start/device.h"
 
 namespace tutti::preload {
 

@@ -3,9 +3,9 @@
 #include <climits>
 #include <mutex>
 
-#include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/datatypes/predefined.h"
 #include "lib/mpi/preload/datatypes/user_op.h"
+#include "lib/mpi/preload/errors.h"
 
 namespace tutti::preload {
 namespace {
@@ -274,7 +274,8 @@ SharedLayout read_or_leave_opaque(Handle type) {
   try {
     return read_layout(type, budget);
   } catch (const Budget::Spent&) {
-    if (size > INT_MAX) throw TuttiFailure{TUTTI_ERR_ARGUMENT, "a datatype is too intricate to read, and too large to pack"};
+    if (size > INT_MAX)
+      throw TuttiFailure{TUTTI_ERR_ARGUMENT, "a datatype is too intricate to read, and too large to pack"};
   }
   opaque->opaque = type;
   opaque->ends = {size};

@@ -124,7 +124,8 @@ void TypeLayout::append(const Run& run) {
   }
 }
 
-void TypeLayout::append(const std::shared_ptr<const TypeLayout>& inner, ptrdiff_t offset, size_t count, ptrdiff_t stride) {
+void TypeLayout::append(const std::shared_ptr<const TypeLayout>& inner, ptrdiff_t offset, size_t count,
+                        ptrdiff_t stride) {
   const Run run = inner->repeated(offset, count, stride);
   if (run.size() == 0) return;
   element = runs.empty() || element == inner->element ? inner->element : nullptr;

@@ -84,7 +84,8 @@ void MpiRequest::reap_orphans() {
   std::vector<MpiRequest*> orphans = std::exchange(requests.orphans, {});
   any_orphans_ = false;
   lock.unlock();
-  std::erase_if(orphans, [](MpiRequest* orphan) { return orphan->test_among_many(false) && (orphan->discard(), true); });
+  std::erase_if(orphans,
+                [](MpiRequest* orphan) { return orphan->test_among_many(false) && (orphan->discard(), true); });
   lock.lock();
   requests.orphans.insert(requests.orphans.end(), orphans.begin(), orphans.end());
   any_orphans_ = !requests.orphans.empty();
@@ -214,7 +215,8 @@ int start_one(void* request) {
 }
 
 int start_all(int count, void* handles) {
-  if (count <= 0 || !handles || (!MpiRequest::any_exist() && requests.watched == 0)) return host.Startall(count, handles);
+  if (count <= 0 || !handles || (!MpiRequest::any_exist() && requests.watched == 0))
+    return host.Startall(count, handles);
   for (int index = 0; index < count; ++index)
     if (const int code = start_one(host.address(handles, index))) return code;
   return kSuccess;

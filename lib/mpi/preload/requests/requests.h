@@ -5,9 +5,9 @@
 #pragma once
 
 #include "lib/mpi/preload/collectives/communicators.h"
-#include "lib/mpi/preload/requests/handle_table.h"
 #include "lib/mpi/preload/collectives/operation.h"
 #include "lib/mpi/preload/report/tally.h"
+#include "lib/mpi/preload/requests/handle_table.h"
 
 namespace tutti::preload {
 

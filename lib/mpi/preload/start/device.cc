@@ -8,10 +8,10 @@
 #include <fstream>
 #include <optional>
 
+#include "lib/base/parse.h"
 #include "lib/gpu/cuda_api.h"
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/start/options.h"
-#include "lib/base/parse.h"
 
 namespace tutti::preload {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <vector>
 
+#include "lib/base/parse.h"
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/start/options.h"
-#include "lib/base/parse.h"
 
 namespace tutti::preload {
 namespace {

@@ -229,7 +229,8 @@ bool call_the_roll(bool hidden) {
   }
   std::vector<int> others, missing;
   for (int rank = 1; rank < host.size; ++rank) others.push_back(rank);
-  const std::vector<int> greeted = hidden ? hear(others, kHiddenGreeting, roll_call_time()) : hear_by_name(others, name);
+  const std::vector<int> greeted =
+      hidden ? hear(others, kHiddenGreeting, roll_call_time()) : hear_by_name(others, name);
   const std::vector<int> promised = hear(greeted, kPromise, roll_call_time());
   std::ranges::set_difference(others, promised, std::back_inserter(missing));
   const char verdict = missing.empty();

@@ -3,14 +3,14 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "lib/mpi/preload/abi/wrappers.h"
 #include "lib/mpi/preload/collectives/collectives.h"
-#include "lib/mpi/preload/start/device.h"
 #include "lib/mpi/preload/errors.h"
-#include "lib/mpi/preload/start/links.h"
 #include "lib/mpi/preload/report/report.h"
 #include "lib/mpi/preload/requests/requests.h"
+#include "lib/mpi/preload/start/device.h"
+#include "lib/mpi/preload/start/links.h"
 #include "lib/mpi/preload/start/roll_call.h"
-#include "lib/mpi/preload/abi/wrappers.h"
 
 namespace tutti::preload {
 namespace {

@@ -6,8 +6,8 @@
 #include <tutti/verbs/device.hpp>
 #include <vector>
 
-#include "lib/transport/verbs/settings.h"
 #include "lib/topology/machine.h"
+#include "lib/transport/verbs/settings.h"
 
 namespace tutti::core {
 
