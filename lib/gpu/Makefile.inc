@@ -1,4 +1,3 @@
 core_sources += \
   lib/gpu/buffer.cc lib/gpu/buffer.h lib/gpu/cuda.cc lib/gpu/cuda.h lib/gpu/cuda_api.cc lib/gpu/cuda_api.h \
-  lib/gpu/gpu.cc lib/gpu/gpu.h \
-  lib/engine/schedule/touched_ranges.cc lib/engine/schedule/touched_ranges.h lib/engine/execute/gpu_staging.cc lib/engine/execute/gpu_staging.h
+  lib/gpu/gpu.cc lib/gpu/gpu.h

@@ -138,7 +138,7 @@ TEST_P(Bounds, ThousandsOfRequestsMayBeOutstanding) {
 TEST_P(Bounds, APendingReceiveNeverEndsZeroCopy) {
   on_two_ranks([&](tutti_comm* comm, int rank) {
     constexpr size_t kBytes = 64 * kKiB;
-    const UserBuffer box(kBytes, Memory::allocated, 0), in(4 * kBytes, Memory::allocated, 0),
+    const Buffer box(kBytes, Memory::allocated, 0), in(4 * kBytes, Memory::allocated, 0),
         out(4 * kBytes, Memory::allocated, 0);
     tutti_request* receive = nullptr;
     if (rank == 1) tutti_irecv(comm, box.data(), kBytes, TUTTI_UINT8, 0, 0, &receive);

@@ -78,7 +78,7 @@ class Running final : public Task {
 
  private:
   Rank& rank_;
-  support::UserBuffer in_, out_;
+  support::Buffer in_, out_;
   Execution execution_;
 };
 

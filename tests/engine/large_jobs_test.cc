@@ -21,9 +21,9 @@ size_t peak_of_rendezvous(int size) {
   const Settings settings;
   const Address address(text("tutti-test-", getpid(), "-", size));
   const auto take_part = [&](int rank) {
-    Meeting meeting{rank, size, {{}, 120s, kForever}, settings};
-    meeting.addresses = {address};
-    const std::string all = meet(std::move(meeting))->allgather(std::string(kShare, static_cast<char>(rank)));
+    RendezvousConfig config{rank, size, {{}, 120s, kForever}, settings};
+    config.addresses = {address};
+    const std::string all = meet(std::move(config))->allgather(std::string(kShare, static_cast<char>(rank)));
     return all.size() == size * kShare && all[rank * kShare] == static_cast<char>(rank);
   };
   const pid_t child = fork();

@@ -78,7 +78,7 @@ class End final : public Task {
   std::byte* home() const { return &data_[next_ * transfer_.stride]; }
   bool send(Send& send) {
     const size_t bytes = transfer_.size(next_);
-    if (!send.permitted<true>(next_, bytes) || !send.reserve<true>(next_, bytes)) return false;
+    if (!send.permitted<true>(next_, bytes) || !send.reserve<true>(next_, bytes, true)) return false;
     send.post<true>(next_, home(), bytes);
     return true;
   }
@@ -110,7 +110,7 @@ TEST_P(Ways, MoveEveryByteWhicheverEndStartsFirst) {
     const std::array plans{one_transfer(route, 0, blocks), one_transfer(route, 1, blocks)};
     std::vector<std::byte> data(plans[0].sends[0].total());
     std::ranges::generate(data, [&] { return static_cast<std::byte>(job.random()); });
-    const support::UserBuffer from(data.size(), route.from, 0), to(data.size(), route.to, 0);
+    const support::Buffer from(data.size(), route.from, 0), to(data.size(), route.to, 0);
     std::ranges::copy(data, from.data());
 
     std::array<std::optional<End>, 2> ends;

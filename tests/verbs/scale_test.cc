@@ -99,7 +99,7 @@ TEST_P(Scale, LinksComeAndGoBesideOthers) {
   }
   EXPECT_EQ(star.fabric.pinned(0), pinned);
   for (const auto& ends : star.links)
-    for (uint32_t unread = 0; unread < kNotices - kNotices / 4; ++unread) send_small(*ends[1], unread);
+    for (uint32_t unread = 0; unread < kImmediates - kImmediates / 4; ++unread) send_small(*ends[1], unread);
 }
 
 TEST_P(Scale, ABrokenCompletionQueueIsReplaced) {
