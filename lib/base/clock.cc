@@ -8,11 +8,11 @@ namespace tutti::core {
 Time awake_time() {
   constexpr Duration kTick = 10ms;
   constexpr auto kSlack = static_cast<uint32_t>(kLongestNap / kTick);
-  struct Marks {
+  struct alignas(8) Marks {
     uint32_t asked, suspended;
   };
   static const Time start = Clock::now();
-  alignas(8) static std::atomic<Marks> marks{};
+  static std::atomic<Marks> marks{};
   for (Marks last = marks.load();;) {
     const Time now = Clock::now();
     const auto ticks = static_cast<uint32_t>((now - start) / kTick), gap = ticks - last.asked;
