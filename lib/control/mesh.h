@@ -26,7 +26,7 @@ namespace tutti::core {
 class Mesh {
  public:
   struct LinkSocket {
-    Descriptor socket;
+    KeyedSocket socket;
     bool dialled;
     std::string trouble{};  // why there is none
   };

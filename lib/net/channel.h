@@ -23,6 +23,12 @@ struct Identity {
   int32_t rank, size;
 };
 
+// What is left of an open channel for a user with a framing of its own.
+struct KeyedSocket {
+  Descriptor descriptor;
+  SessionKeys keys{};
+};
+
 class Channel {
  public:
   Channel(Descriptor socket, const Key& key, Identity mine, bool dialled, size_t longest_frame);
@@ -43,7 +49,7 @@ class Channel {
   bool flushed() const { return out_.empty(); }
   std::optional<std::string> receive();
   void close(int error);
-  Descriptor release() && { return std::move(socket_); }
+  KeyedSocket release() && { return {std::move(socket_)}; }
 
  private:
   enum class State { greeting, proof, open, closed };

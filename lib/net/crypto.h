@@ -10,6 +10,11 @@ namespace tutti::core {
 
 using Key = std::array<uint8_t, 32>;
 
+// Of one connection, a key for each direction.
+struct SessionKeys {
+  Key send, receive;
+};
+
 Key random_key();
 Key digest(std::string_view data);
 uint64_t short_digest(std::string_view data);

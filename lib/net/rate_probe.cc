@@ -158,7 +158,7 @@ class RateProbe {
   bool served() const { return !senders_.empty() && std::ranges::all_of(senders_, &ProbeSender::ended); }
 
   void serve() {
-    for (Channel& caller : listener_.admit()) senders_.emplace_back(std::move(caller).release());
+    for (Channel& caller : listener_.admit()) senders_.emplace_back(std::move(caller).release().descriptor);
     for (ProbeSender& sender : senders_) sender.advance(buffer_.data());
   }
 

@@ -5,6 +5,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/descriptor.h"
+#include "lib/net/crypto.h"
 #include "lib/transport/link.h"
 
 namespace tutti::core {
@@ -51,6 +52,7 @@ struct LinkRequest {
   unsigned round = 0;       // how many choices of ports have just failed
   bool again = false;       // the pair has had a link, and ports may have changed since
   bool last_resort = true;  // there is no other transport to turn to
+  SessionKeys keys{};       // agreed on that socket, and used for nothing yet
 };
 
 // Makes the links of one kind, and outlives them.

@@ -121,16 +121,17 @@ void ConnectionManager::adopt(int rank, Mesh::LinkSocket socket) {
   busy_.insert(rank);
   Attempt& attempt = *pair->attempt;
   try {
-    if (!socket.socket) fail(TUTTI_ERR_TRANSPORT, socket.trouble);
+    if (!socket.socket.descriptor) fail(TUTTI_ERR_TRANSPORT, socket.trouble);
     attempt.transport = &options_.transport(rank, attempt.step.option);
-    attempt.link = attempt.transport->open({.socket = std::move(socket.socket),
+    attempt.link = attempt.transport->open({.socket = std::move(socket.socket.descriptor),
                                             .dialled = socket.dialled,
                                             .max_payload = max_payload_,
                                             .peer = roster_.describe(rank),
                                             .rank = rank,
                                             .round = attempt.step.round,
                                             .again = pair->peer.link != nullptr,
-                                            .last_resort = attempt.step.option + 1 == options_.count(rank)});
+                                            .last_resort = attempt.step.option + 1 == options_.count(rank),
+                                            .keys = socket.socket.keys});
   } catch (const std::exception&) {
     const Error error = current_error();
     pronounce(*pair, error.status(), error.what());

@@ -75,7 +75,7 @@ std::vector<Descriptor> RailHandshake::take_sockets() {
     if (!(made_ >> rail & 1)) continue;
     std::optional<Channel>& channel = channels_.at(rail);
     if (rails_.addresses[rail] && !channel) fail(TUTTI_ERR_TRANSPORT, "the peer counts on a rail that was not made");
-    sockets.push_back(channel ? std::move(*channel).release() : std::move(first_));
+    sockets.push_back(channel ? std::move(*channel).release().descriptor : std::move(first_));
   }
   if (sockets.empty()) sockets.push_back(std::move(first_));
   return sockets;
