@@ -285,6 +285,71 @@ TEST(Requests, AThreadThatWaitsWhileAnotherDestroysIsAborted) {
   EXPECT_EQ(tutti_request_free(request), TUTTI_OK);
 }
 
+TEST(Requests, OneGoesOnAfterAWaitWithALimitAndProgressAloneEndsIt) {
+  World world(2);
+  std::array<tutti_request*, 2> requests{};
+  std::atomic<int> ended{0};
+  int done = 1;
+  ASSERT_EQ(tutti_ibarrier(world.comm(0), requests.data()), TUTTI_OK);
+  EXPECT_EQ(tutti_wait_for(requests[0], 5, &done), TUTTI_OK);
+  EXPECT_FALSE(done);
+  refused(tutti_wait_for(requests[0], 5, nullptr), "done is NULL");
+  refused(tutti_request_set_stream(requests[0], nullptr), "the request is running");
+  refused(tutti_progress(nullptr), "the communicator is NULL");
+  ASSERT_EQ(tutti_ibarrier(world.comm(1), &requests[1]), TUTTI_OK);
+  const auto count = [](tutti_status /*status*/, void* counter) { ++*static_cast<std::atomic<int>*>(counter); };
+  for (tutti_request* request : requests) ASSERT_EQ(tutti_on_completion(request, count, &ended), TUTTI_OK);
+  for (int turn = 0; ended < 2; ++turn) ASSERT_EQ(tutti_progress(world.comm(turn % 2)), TUTTI_OK);
+  for (tutti_request* request : requests) {
+    EXPECT_EQ(tutti_wait_for(request, TUTTI_NO_TIMEOUT, &done), TUTTI_OK);
+    EXPECT_TRUE(done);
+    EXPECT_EQ(tutti_request_set_stream(request, nullptr), TUTTI_OK);
+    tutti_request_free(request);
+  }
+}
+
+TEST(Requests, OneMayHaveItsOwnDeadlineAndItsErrorHasTheCulprit) {
+  World world(2, "TUTTI_TIMEOUT=off");
+  tutti_request* request = nullptr;
+  ASSERT_EQ(tutti_barrier_init(world.comm(0), &request), TUTTI_OK);
+  ASSERT_EQ(tutti_request_set_timeout(request, 50), TUTTI_OK);
+  ASSERT_EQ(tutti_start(request), TUTTI_OK);
+  EXPECT_EQ(tutti_wait(request), TUTTI_ERR_TIMEOUT);
+  EXPECT_EQ(tutti_last_culprit(), 1);
+  EXPECT_STREQ(tutti_last_mismatch(), "");
+  EXPECT_EQ(tutti_barrier(world.comm(0)), TUTTI_ERR_TIMEOUT);
+  EXPECT_EQ(tutti_last_culprit(), 1);
+  refused(tutti_request_set_timeout(nullptr, 50), "the request is NULL");
+  EXPECT_EQ(tutti_last_culprit(), -1);
+  tutti_request_free(request);
+}
+
+TEST(Errors, ACallAfterAMismatchNamesTheCollectiveThatDiffered) {
+  World(2).run([](tutti_comm* comm, int rank) {
+    std::array<float, 2> data{};
+    EXPECT_EQ(tutti_allreduce(comm, data.data(), data.data(), 1 + rank, TUTTI_FLOAT32, TUTTI_SUM), TUTTI_ERR_MISMATCH);
+    EXPECT_STREQ(tutti_last_mismatch(), "");
+    EXPECT_EQ(tutti_barrier(comm), TUTTI_ERR_MISMATCH);
+    EXPECT_STREQ(tutti_last_mismatch(), "allreduce");
+  });
+}
+
+TEST(Options, ASettingIsSpeltInOneWay) {
+  std::array<char, 8> text{};
+  const auto read = [&](const char* name, const char* value) {
+    setenv(name, value, 1);
+    const tutti_status status = tutti_setting(name, text.data(), text.size());
+    unsetenv(name);
+    return std::pair(status, std::string(text.data()));
+  };
+  EXPECT_THAT(read("TUTTI_REPRODUCIBLE", " Yes"), testing::Pair(TUTTI_OK, "1"));
+  EXPECT_THAT(read("TUTTI_STALL_WARNING", "1.5s"), testing::Pair(TUTTI_OK, "1500"));
+  EXPECT_THAT(read("TUTTI_STALL_WARNING", ""), testing::Pair(TUTTI_OK, ""));
+  EXPECT_THAT(read("TUTTI_STALL_WARNING", "soon"), testing::Pair(TUTTI_ERR_SETTING, ""));
+  refused(read("TUTTI_HOST_ID", "12345678").first, "needs 9 bytes");
+  refused(read("TUTTI_NONE", "1").first, "TUTTI_NONE is not a setting");
+}
+
 TEST(Messages, OneThatIsTooLargeForALooseReceiveIsAMismatch) {
   World(1).run([](tutti_comm* comm, int /*rank*/) {
     std::array<char, 8> room{};

@@ -146,6 +146,20 @@ TEST(Cxx, LooseMessages) {
   });
 }
 
+TEST(Cxx, ARequestHasItsOwnLimitsAndAnErrorItsCulprit) {
+  using namespace std::chrono_literals;
+  support::World world(2);
+  tutti::Communicator comm(std::exchange(world.comm(0), nullptr));
+  tutti::Request request = comm.plan_barrier();
+  request.set_stream(nullptr);
+  request.start();
+  comm.progress();
+  EXPECT_FALSE(request.wait_for(1ms));
+  request.set_timeout(50ms);
+  EXPECT_THAT([&] { request.wait(); }, testing::Throws<tutti::Error>(testing::Property(&tutti::Error::culprit, 1)));
+  EXPECT_EQ(tutti::setting("TUTTI_RADIX"), "");
+}
+
 TEST(Cxx, MistakesThrow) {
   on_two_ranks([](tutti::Communicator& comm, int /*rank*/) {
     const auto throws = [](const char* words) { return testing::ThrowsMessage<tutti::Error>(HasSubstr(words)); };

@@ -6,6 +6,7 @@
 
 #include <tutti/tutti.h>
 
+#include <array>
 #include <chrono>
 #include <complex>
 #include <memory>
@@ -13,17 +14,24 @@
 #include <ranges>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <type_traits>
 
 namespace tutti {
 
 class Error : public std::runtime_error {
  public:
-  Error(tutti_status status, const char* what) : std::runtime_error(what), status_(status) {}
+  Error(tutti_status status, const char* what, int culprit = -1, const char* mismatch = "")
+      : std::runtime_error(what), status_(status), culprit_(culprit), mismatch_(mismatch) {}
   tutti_status status() const noexcept { return status_; }
+  // As tutti_last_culprit and tutti_last_mismatch.
+  std::optional<int> culprit() const noexcept { return culprit_ < 0 ? std::nullopt : std::optional(culprit_); }
+  const char* mismatch() const noexcept { return mismatch_; }
 
  private:
   tutti_status status_;
+  int culprit_;
+  const char* mismatch_;
 };
 
 // Sixteen-bit floats, as their bits.
@@ -45,7 +53,7 @@ struct Indexed {
 namespace detail {
 
 inline void check(tutti_status status) {
-  if (status != TUTTI_OK) throw Error(status, tutti_last_error());
+  if (status != TUTTI_OK) throw Error(status, tutti_last_error(), tutti_last_culprit(), tutti_last_mismatch());
 }
 
 inline void require(bool holds, const char* otherwise) {
@@ -82,6 +90,12 @@ constexpr tutti_dtype deduce() {
 }
 
 }  // namespace detail
+
+inline std::string setting(const char* name) {
+  std::array<char, 4096> text{};
+  detail::check(tutti_setting(name, text.data(), text.size()));
+  return text.data();
+}
 
 // Specialise this for a type of your own, such as a framework's half, or as TUTTI_OPAQUE(sizeof(T)) for a struct.
 template <class T>
@@ -205,6 +219,16 @@ class [[nodiscard]] Request {
     detail::check(tutti_test(get(), &done));
     return done;
   }
+  // Whether it has ended. If not, it goes on.
+  bool wait_for(std::chrono::milliseconds timeout) {
+    int done = 0;
+    detail::check(tutti_wait_for(get(), timeout.count(), &done));
+    return done;
+  }
+  void set_timeout(std::chrono::milliseconds timeout) {
+    detail::check(tutti_request_set_timeout(get(), timeout.count()));
+  }
+  void set_stream(void* stream) { detail::check(tutti_request_set_stream(get(), stream)); }
   // Calls `callback(status)`, as tutti_on_completion does. It must not throw.
   template <class Callback>
   void on_completion(Callback callback) {
@@ -261,6 +285,7 @@ class Communicator {
   void set_name(const char* name) { detail::check(tutti_set_name(get(), name)); }
   void set_stream(void* stream) { detail::check(tutti_set_stream(get(), stream)); }
 
+  void progress() { detail::check(tutti_progress(get())); }
   std::optional<int> probe(int tag = 0) {
     int peer = -1;
     detail::check(tutti_probe(get(), tag, &peer));
