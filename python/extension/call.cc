@@ -41,6 +41,12 @@ Flat TensorCall::hold(const at::Tensor& flat) {
   return flat_of(held_.emplace_back(flat));
 }
 
+at::Tensor TensorCall::holder_of(Flat flat) const {
+  return *std::ranges::find_if(held_, [&](const at::Tensor& held) {
+    return held.data_ptr() == flat.data && held.nbytes() == flat.bytes() && dtype_for(held) == flat.dtype;
+  });
+}
+
 void TensorCall::add(Prepare prepare) {
   if (gpu_) gpu_.follow_current_stream();
   if (!gpu_ || !blocking_) return unstarted_.push_back(std::move(prepare));
@@ -98,10 +104,7 @@ Parts TensorCall::spread(at::TensorList tensors, at::TensorList others, bool wri
 
 Flat TensorCall::apart(Flat in, Flat out) {
   if (!in.overlaps(out)) return in;
-  const auto is_input = [&](const at::Tensor& held) {
-    return held.data_ptr() == in.data && held.nbytes() == in.bytes();
-  };
-  const at::Tensor input = *std::ranges::find_if(held_, is_input);
+  const at::Tensor input = holder_of(in);
   return {read({input}, input).data, in.count, in.dtype};
 }
 
@@ -111,8 +114,9 @@ void TensorCall::copy_afterwards(const at::Tensor& to, const at::Tensor& from) {
   deliveries_.push_back({to, from});
 }
 
-tutti_op TensorCall::op(const c10d::ReduceOp& op, const at::Tensor& tensor) {
-  Op found = op_for(op, tensor);
+tutti_op TensorCall::op(const c10d::ReduceOp& op, const at::Tensor& like, Flat result) {
+  Op found = op_for(op, like);
+  if (result.count && averages_integers(op, like)) sums_to_average_.push_back(holder_of(result));
   op_ = std::move(found.owner);
   return found.id;
 }
@@ -157,9 +161,10 @@ std::shared_ptr<TensorCall> TensorCall::deliver() {
   for (const Request& request : requests_)
     if (const auto error = error_of(tutti_wait(request.get()))) std::rethrow_exception(error);
   if (start_error_) std::rethrow_exception(start_error_);
-  if (deliveries_.empty() && !sequel_) return nullptr;
+  if (deliveries_.empty() && sums_to_average_.empty() && !sequel_) return nullptr;
   const Unrecorded unrecorded;
   const auto fill_outputs = [&] {
+    for (const at::Tensor& sum : sums_to_average_) divide(sum, size);
     for (const Delivery& delivery : deliveries_) delivery.to.copy_(delivery.from);
   };
   gpu_ ? gpu_.finish(fill_outputs) : fill_outputs();

@@ -40,7 +40,8 @@ class TensorCall {
 
   // These last as long as the call.
   const size_t* keep(std::vector<size_t> counts) { return arrays_.emplace_back(std::move(counts)).data(); }
-  tutti_op op(const c10d::ReduceOp& op, const at::Tensor& tensor);
+  // `result` is where this rank's result goes, if it has one, which is of the type of `like`.
+  tutti_op op(const c10d::ReduceOp& op, const at::Tensor& like, Flat result);
 
   // Makes a call of Tutti's, in one form or the other.
   template <class Blocking, class Persistent, class... Arguments>
@@ -75,6 +76,7 @@ class TensorCall {
   void add(Prepare prepare);
   tutti_status start_one(tutti_comm* comm, const Prepare& prepare);
   Flat hold(const at::Tensor& flat);
+  at::Tensor holder_of(Flat flat) const;
   Flat expose(const at::Tensor& tensor, bool filled);
   Flat pack(at::TensorList tensors, const at::Tensor& like, bool filled, bool delivered);
   Parts spread(at::TensorList tensors, at::TensorList others, bool written);
@@ -90,6 +92,7 @@ class TensorCall {
   std::list<std::vector<size_t>> arrays_;
   std::shared_ptr<const tutti_op> op_;
   tutti_envelope envelope_{-1, 0, 0};
+  std::vector<at::Tensor> sums_to_average_;
   std::vector<Delivery> deliveries_;
   std::function<void(TensorCall&)> sequel_;
   int64_t timeout_ms_ = 0;

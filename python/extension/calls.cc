@@ -65,8 +65,8 @@ Backend::Tensors flattened(const Backend::Lists& lists) {
   return all;
 }
 
-void allreduce_flat(TensorCall& call, Flat all, tutti_op op) {
-  call.run(tutti_allreduce, tutti_allreduce_init, all.data, all.data, all.count, all.dtype, op);
+void allreduce_flat(TensorCall& call, Flat all, const c10d::ReduceOp& op, const at::Tensor& like) {
+  call.run(tutti_allreduce, tutti_allreduce_init, all.data, all.data, all.count, all.dtype, call.op(op, like, all));
 }
 
 // Every rank must choose the same form, so only sizes that all of them know have a say.
@@ -95,7 +95,8 @@ void reduce_scatter_tensor(TensorCall& call, const at::Tensor& output, const at:
   Flat in = call.read(input);
   const Flat out = call.write(output);
   if (out.data != in.data + call.rank * out.bytes()) in = call.apart(in, out);
-  call.run(tutti_reduce_scatter, tutti_reduce_scatter_init, in.data, out.data, out.count, in.dtype, call.op(op, input));
+  call.run(tutti_reduce_scatter, tutti_reduce_scatter_init, in.data, out.data, out.count, in.dtype,
+           call.op(op, input, out));
 }
 
 }  // namespace
@@ -195,14 +196,14 @@ Handle Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& option
   if (tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
   const Summary summary{OpType::ALLREDUCE, "tutti:all_reduce", tensors, tensors, options.timeout};
   return collective(summary, options.asyncOp, [&](TensorCall& call) {
-    const tutti_op op = call.op(options.reduceOp, tensors[0]);
-    if (tensors.size() == 1) return allreduce_flat(call, call.update(tensors[0]), op);
+    if (tensors.size() == 1) return allreduce_flat(call, call.update(tensors[0]), options.reduceOp, tensors[0]);
+    op_for(options.reduceOp, tensors[0]);  // refuses what cannot be folded
     const Unrecorded unrecorded;
     const at::Tensor total = tensors[0].clone(at::MemoryFormat::Contiguous);
     for (const at::Tensor& other : at::TensorList(tensors).slice(1)) fold(options.reduceOp, total, other);
     const Flat all = call.update(total);
     for (const at::Tensor& tensor : tensors) call.copy_afterwards(tensor, total);
-    allreduce_flat(call, all, op);
+    allreduce_flat(call, all, options.reduceOp, total);
   });
 }
 
@@ -222,8 +223,8 @@ Handle Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoale
     std::map<at::ScalarType, Tensors> by_type;
     for (const at::Tensor& tensor : tensors) by_type[tensor.scalar_type()].push_back(tensor);
     for (const auto& [type, some] : by_type)
-      allreduce_flat(call, some.size() == 1 ? call.update(some[0]) : call.update(some, some[0]),
-                     call.op(options.reduceOp, some[0]));
+      allreduce_flat(call, some.size() == 1 ? call.update(some[0]) : call.update(some, some[0]), options.reduceOp,
+                     some[0]);
   });
 }
 
@@ -231,9 +232,10 @@ Handle Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   const Summary summary{OpType::REDUCE, "tutti:reduce", tensors, tensors, options.timeout};
   return collective(summary, options.asyncOp, [&](TensorCall& call) {
     const at::Tensor& tensor = only(tensors);
-    const Flat all = options.rootRank == rank_ ? call.update(tensor) : call.read(tensor);
+    const bool root = options.rootRank == rank_;
+    const Flat all = root ? call.update(tensor) : call.read(tensor);
     call.run(tutti_reduce, tutti_reduce_init, all.data, all.data, all.count, all.dtype,
-             call.op(options.reduceOp, tensor), options.rootRank);
+             call.op(options.reduceOp, tensor, root ? all : Flat{}), options.rootRank);
   });
 }
 
@@ -285,7 +287,7 @@ Handle Backend::reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::Redu
     require_length(inputs[0].size(), size_);
     require_parts(inputs[0][rank_], 1, output);
     const Flat in = call.read(inputs[0], output), out = call.write(output);
-    const tutti_op op = call.op(options.reduceOp, output);
+    const tutti_op op = call.op(options.reduceOp, output, out);
     if (all_equal(inputs[0]))
       return call.run(tutti_reduce_scatter, tutti_reduce_scatter_init, in.data, out.data, out.count, in.dtype, op);
     call.run(tutti_reduce_scatterv, tutti_reduce_scatterv_init, in.data, out.data,

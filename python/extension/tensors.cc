@@ -102,7 +102,7 @@ Op op_for(const c10d::ReduceOp& op, const at::Tensor& tensor) {
   const bool truth = tensor.scalar_type() == at::kBool;
   switch (op.op_) {
     case SUM: return {truth ? TUTTI_LOR : TUTTI_SUM};
-    case AVG: return {TUTTI_AVG};
+    case AVG: return {averages_integers(op, tensor) ? TUTTI_SUM : TUTTI_AVG};
     case PRODUCT: return {truth ? TUTTI_LAND : TUTTI_PROD};
     case MIN: return {truth ? TUTTI_LAND : TUTTI_MIN};
     case MAX: return {truth ? TUTTI_LOR : TUTTI_MAX};
@@ -112,6 +112,19 @@ Op op_for(const c10d::ReduceOp& op, const at::Tensor& tensor) {
     case PREMUL_SUM: return scaled_sum(op);
     default: C10_THROW_ERROR(ValueError, c10::str("tutti: ", static_cast<int>(op.op_), " is not a reduction"));
   }
+}
+
+bool averages_integers(const c10d::ReduceOp& op, const at::Tensor& tensor) {
+  return op.op_ == c10d::ReduceOp::AVG && c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
+}
+
+// In int64, since PyTorch divides no wide unsigned type, and a narrow one may not hold the divisor.
+void divide(const at::Tensor& integers, int divisor) {
+  if (integers.scalar_type() != at::kUInt64) return void(integers.copy_(integers.to(at::kLong).div(divisor, "trunc")));
+  // Half of the value fits, and gives all of the quotient but its last bit.
+  const at::Tensor bits = integers.view(at::kLong);
+  const at::Tensor even = bits.bitwise_right_shift(1).bitwise_and_(INT64_MAX).div_(divisor, "trunc").mul_(2);
+  bits.copy_(even + (bits - even * divisor).ge(divisor));
 }
 
 void fold(const c10d::ReduceOp& op, const at::Tensor& into, const at::Tensor& other) {

@@ -37,6 +37,9 @@ struct Op {
   std::shared_ptr<const tutti_op> owner{};
 };
 Op op_for(const c10d::ReduceOp& op, const at::Tensor& tensor);
+// As in NCCL, that is a sum in the tensor's own type, which is then divided, rounding towards zero.
+bool averages_integers(const c10d::ReduceOp& op, const at::Tensor& tensor);
+void divide(const at::Tensor& integers, int divisor);
 // Combines two of this rank's own tensors.
 void fold(const c10d::ReduceOp& op, const at::Tensor& into, const at::Tensor& other);
 

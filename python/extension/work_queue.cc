@@ -23,7 +23,7 @@ Comm WorkQueue::comm() const {
 }
 
 void WorkQueue::set_timeout(Timeout timeout) {
-  if (timeout_ == timeout) return;
+  if (timeout_.load() == timeout) return;
   const Lock lock(mutex_);
   timeout_ = timeout;
   if (comm_) set_deadline(comm_, timeout);

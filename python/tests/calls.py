@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -140,6 +141,25 @@ def test_every_op(rank: int, size: int) -> None:
         dist.all_reduce(tensor := data(rank, dtype=dtype), Op.AVG)
         same(tensor, mean)
         dist.reduce_scatter_tensor(out := data(9, 2, dtype), data(rank, dtype=dtype), Op.AVG)
+        same(out, mean.chunk(size)[rank])
+
+
+@job(3)
+def test_integers_are_summed_and_then_divided_towards_zero(rank: int, size: int) -> None:
+    for dtype in [*INTEGERS, torch.uint16, torch.uint32, torch.uint64]:
+        limits = torch.iinfo(dtype)
+        sums = [0, 5, 6, limits.max - 1, limits.max, limits.min + 1 if limits.min else 4]
+        mine = torch.tensor([(total + rank) // size for total in sums], dtype=dtype)
+        mean = torch.tensor([int(Fraction(total, size)) for total in sums], dtype=dtype)
+        dist.all_reduce(tensor := mine.clone(), Op.AVG)
+        same(tensor, mean)
+        dist.all_reduce(strided := torch.stack([mine, mine], 1)[:, 0], Op.AVG, async_op=True).wait()
+        same(strided, mean)
+        dist.reduce(tensor := mine.clone(), 1, Op.AVG)
+        same(tensor, mean if rank == 1 else mine)
+        dist.reduce_scatter_tensor(out := mine[:2].clone(), mine, Op.AVG)
+        same(out, mean.chunk(size)[rank])
+        dist.reduce_scatter(out := mine[:2].clone(), list(mine.chunk(size)), Op.AVG)
         same(out, mean.chunk(size)[rank])
 
 

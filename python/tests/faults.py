@@ -26,7 +26,7 @@ def test_refused_calls_leave_the_group_usable(rank: int, size: int) -> None:
         ("is on meta.*only CPU and CUDA tensors", lambda: dist.all_gather([four, four.to("meta")], four)),
         ("only dense tensors", lambda: backend.broadcast([four.to_sparse()])),
         ("can only be summed", lambda: dist.all_reduce(four.to_sparse(), Op.MAX)),
-        ("avg has no meaning for int64", lambda: dist.all_reduce(four.long(), Op.AVG)),
+        ("avg has no meaning for bool", lambda: dist.all_reduce(four.bool(), Op.AVG)),
         ("band has no meaning for float32", lambda: dist.all_reduce(four, Op.BAND, async_op=True)),
         ("cannot reduce", lambda: dist.all_reduce(four.to(torch.float8_e5m2))),
         ("complex", lambda: dist.reduce(four.cfloat(), 0, Op.MAX)),
