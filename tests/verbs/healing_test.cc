@@ -178,7 +178,8 @@ TEST(Return, ToBothRailsAndThenFromTcp) {
   ASSERT_TRUE(comes_true(
       job, [&] { return !back(); }, kLarge));
   EXPECT_THAT(path(job), AllOf(testing::StartsWith("verbs, card1:1"), HasSubstr("the port there is down")));
-  EXPECT_THAT(warnings.only(), AllOf(HasSubstr("failed (between card0:1"), HasSubstr("now uses verbs, card1:1")));
+  EXPECT_THAT(warnings.only(), AllOf(testing::ContainsRegex("failed .(it reports: )?between card0:1"),
+                                     HasSubstr("now uses verbs, card1:1")));
   job.fabric.set_cable(1, 0, Cable::whole);
   ASSERT_TRUE(comes_true(job, back, kLarge));
 

@@ -41,6 +41,19 @@ template <StepForm kForm>
   return first + (local.buffer == plan::Buffer::scratch ? block & (schedule_.depth - 1) : block) * local.stride;
 }
 
+// Gives the hints that hold for where the operands are.
+template <StepForm kForm>
+[[gnu::always_inline]] inline Hints Execution::find_operands(const BoundStep& bound, uint32_t block) {
+  constexpr bool kBulk = kForm == StepForm::bulk;
+  Hints hints = bound.step.hints;
+  Receive* from = bound.receives.data();
+  for (const std::byte** operand = operands_.data(); const ScheduleStep::Source& source : bound.step.sources) {
+    if (source.remote() && !from->in_link<kBulk>(block)) hints &= kStream | kFar;
+    *operand++ = source.remote() ? (from++)->data<kBulk>(block) : address<kForm>(source.local, block);
+  }
+  return hints;
+}
+
 // The program's function may take any time, so it runs without the lock, on operands that no link can take back. False
 // if this thread must not run it.
 [[gnu::noinline]] bool Execution::call_user_function(const ScheduleStep& step, uint32_t block, std::byte* sink) {
@@ -63,6 +76,19 @@ template <StepForm kForm>
   return ran;
 }
 
+// Room in a link cannot be held while that function runs, so a result that is only sent waits here for its room.
+template <StepForm kForm>
+[[gnu::noinline]] bool Execution::prepare_unsent(const BoundStep& bound, uint32_t block) {
+  if (unsent_.step == &bound.step && unsent_.block == block) return true;
+  unsent_.step = nullptr;
+  unsent_.result.resize(bound.step.elements(block) * bound.step.width);
+  find_operands<kForm>(bound, block);
+  if (!call_user_function(bound.step, block, unsent_.result.data())) return false;
+  unsent_.step = &bound.step;
+  unsent_.block = block;
+  return true;
+}
+
 // One step on one block: all of it, or, if an operand or room for a result is lacking, none. The first four forms fix
 // the numbers of operands and results, so that each compiles to straight code.
 template <StepForm kForm>
@@ -79,6 +105,9 @@ template <StepForm kForm>
 
   for (Receive& from : receives)
     if (!from.arrived<kBulk>(block, spins)) return false;
+  const bool user_function = !kFixed && reduces && !step.kernel && schedule_.call.has_user_function();
+  if constexpr (!kFixed)
+    if (user_function && !stores && !prepare_unsent<kForm>(bound, block)) return false;
   for (Send& to : sends)
     if (!to.permitted<kBulk>(block, bytes)) return false;
   for (Send& to : sends)
@@ -93,26 +122,23 @@ template <StepForm kForm>
     if (!receives.empty()) pair[kForm == combine] = receives[0].template data<kBulk>(block);
     if (kForm == combine && bound.remote_first) std::swap(pair[0], pair[1]);
   } else {
-    Receive* from = receives.data();
-    for (const std::byte** operand = operands; const ScheduleStep::Source& source : step.sources) {
-      if (source.remote() && !from->in_link<kBulk>(block)) hints &= kStream | kFar;
-      *operand++ = source.remote() ? (from++)->data<kBulk>(block) : address<kForm>(source.local, block);
-    }
+    hints = find_operands<kForm>(bound, block);
   }
 
   std::byte* const sink = stores ? address<kForm>(step.sink, block) : nullptr;
   const std::byte* value = operands[0];
-  if (reduces) {
+  if (user_function) {
+    if (stores && !call_user_function(step, block, sink)) return false;
+    if (!stores) value = unsent_.result.data(), unsent_.step = nullptr;
+  } else if (reduces) {
     // Where sending is a copy, the kernel makes that copy as it goes.
     std::byte* const room = !sends.empty() && (!stores || sends[0].copies_to_room()) ? sends[0].room() : nullptr;
     std::byte *const first = stores ? sink : room, *const second = stores ? room : nullptr;
     if (!second && !sends.empty()) hints &= ~kStream;
     if (kFixed || step.kernel)
       step.kernel(first, second, operands[0], operands[1], count, hints);
-    else if (!schedule_.call.has_user_function())
+    else
       reducer_(step.recipe, operands, first, second, count, hints);
-    else if (!call_user_function(step, block, sink))
-      return false;
     value = second ? second : first;
   } else if (!receives.empty() && (kFixed || value != sink)) {
     copy_bytes(sink, value, bytes, hints);
@@ -267,6 +293,7 @@ Execution::Outcome Execution::advance(Task& task) {
 
 void Execution::abandon() noexcept {
   session_.abandon();
+  unsent_.step = nullptr;
   pinned_ = {};
   stop_staging();
   if (!scratch_.empty()) scratch_pool_.give_back(std::move(scratch_));

@@ -73,7 +73,11 @@ class Execution {
   bool try_step(const BoundStep& bound, uint32_t block, unsigned spins);
   template <StepForm kForm>
   std::byte* address(const Local& local, uint32_t block) const;
+  template <StepForm kForm>
+  Hints find_operands(const BoundStep& bound, uint32_t block);
   bool call_user_function(const ScheduleStep& step, uint32_t block, std::byte* sink);
+  template <StepForm kForm>
+  bool prepare_unsent(const BoundStep& bound, uint32_t block);
   bool try_any_step(const BoundStep& step, unsigned spins);
   bool advance_single(const BoundStep* step, unsigned spins);
   bool advance_bulk(unsigned spins = 1);
@@ -95,6 +99,11 @@ class Execution {
   uint32_t window_ = 1;  // blocks by which the first step may lead the last
   std::vector<const std::byte*> operands_;
   std::vector<std::byte> scratch_;
+  struct {
+    const ScheduleStep* step = nullptr;
+    uint32_t block = 0;
+    std::vector<std::byte> result;
+  } unsent_;
   Reducer reducer_;
   FloatMode float_mode_;
   ScratchPool& scratch_pool_;

@@ -62,7 +62,7 @@ Failure Context::deliver_what_is_owed(std::optional<Duration> timeout) {
   };
   std::vector<Peer*> owed;
   uint64_t activity = 0;
-  for (Time began = awake_time(), since = began;;) {
+  for (Time began = awake_time(), since = began, nudged = began;;) {
     handle_events();
     inbox.clear();
     const Time now = awake_time();
@@ -80,6 +80,11 @@ Failure Context::deliver_what_is_owed(std::optional<Duration> timeout) {
     const uint64_t before = std::exchange(activity, 0);
     for (const Peer* peer : owed) activity += peer->activity();
     if (activity != before) since = now;
+    // After a failure the peer's program may make no further call. Any news has its control thread read its links.
+    if (!timeout && now - nudged > 20ms) {
+      nudged = now;
+      for (const Peer* peer : owed) mesh.send(peer->rank, message::Alive{});
+    }
     if (now - since > timeout.value_or(kAfterFailure))
       return lost(TUTTI_ERR_TIMEOUT, *owed[0], text("it took none for ", duration_text(now - since)));
     const Unlocked unlocked(lock);
