@@ -370,6 +370,19 @@ TEST(AcrossHosts, EveryAlgorithmIsRightInLanesAndSlices) {
   }
 }
 
+// Some plans send a result that they do not store.
+TEST(AcrossHosts, EveryAlgorithmTakesAUserFunction) {
+  for (const auto& algorithm : tutti::plan::all_algorithms()) {
+    const auto call = static_cast<Call>(algorithm.kind);
+    if (!tutti::plan::Call{.kind = algorithm.kind}.reduces()) continue;
+    const std::string forced = std::string(name(algorithm.kind)) + ":" + algorithm.name;
+    World(5, "TUTTI_CHUNK=4k;TUTTI_ALGORITHM=" + forced, on_hosts("aabbc")).run([&](tutti_comm* comm, int /*rank*/) {
+      for (const size_t count : {1, 2001})
+        ASSERT_EQ(Trial(comm, {call, count, TUTTI_OPAQUE(12), kCommuting}).run(), "") << forced;
+    });
+  }
+}
+
 // The count picks the algorithm, so rank 2 waits for a part that rank 3 has sent straight to the root.
 TEST(AcrossHosts, AShortPartThatChangesThePlanIsAMismatch) {
   World(4, "TUTTI_STALL_WARNING=300ms;TUTTI_TIMEOUT=20s", on_hosts("aabb")).run([](tutti_comm* comm, int rank) {
