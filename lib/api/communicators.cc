@@ -57,6 +57,7 @@ constexpr std::array kCounters{
     Counter{"verbs_bytes_posted", &Counters::verbs_bytes_posted},
     Counter{"links_healed", &Counters::links_healed},
     Counter{"link_fallbacks", &Counters::link_fallbacks},
+    Counter{"tcp_bytes_written", &Counters::tcp_bytes_written},
 };
 
 const Communicator* view(const tutti_comm* comm) { return reinterpret_cast<const Communicator*>(comm); }

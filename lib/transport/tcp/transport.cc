@@ -221,7 +221,7 @@ class TcpLink final : public Link, Recovery {
   // True if the kernel took all of `offered`.
   bool note_written(ssize_t result, size_t offered) {
     if (result >= 0)
-      written_ += result;
+      written_ += result, counters_.tcp_bytes_written += result;
     else if (errno != EAGAIN)
       unwritable_ = true, note_fault(system_text(errno));
     return result == static_cast<ssize_t>(offered);
