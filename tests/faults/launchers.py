@@ -227,14 +227,17 @@ def test_torchrun(cluster: Cluster) -> None:
         check_sums("".join(finish(agent) for agent in by_hand), "sum sum")
 
 
-def preloaded(switches: Switches, folder: Path, mpi_interface: str, settings: str = "") -> str:
-    """Runs plain_mpi.c on two hosts."""
+def preloaded(
+    switches: Switches, folder: Path, mpi_interface: str, settings: str = "", program: str = "plain_mpi.c"
+) -> str:
+    """Runs a program, which is its source and arguments, on two hosts."""
+    source, _, arguments = program.partition(" ")
     need("mpirun.openmpi", "mpicc.openmpi")
-    subprocess.run(["mpicc.openmpi", HERE / "plain_mpi.c", "-o", folder / "plain"], check=True, timeout=HANG)
+    subprocess.run(["mpicc.openmpi", HERE / source, "-o", folder / "plain"], check=True, timeout=HANG)
     mpirun = f"timeout -k 2 {HANG - 5} mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent on-host --bind-to none"
     mpirun += f" --mca pml ob1 --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include {mpi_interface} -H h0,h1 -np 2"
     tutti_run = Path("tutti-run").resolve()
-    return switches.run(f"{mpirun} env TUTTI_LOG=info {settings} {tutti_run} {folder}/plain </dev/null 2>&1")
+    return switches.run(f"{mpirun} env TUTTI_LOG=info {settings} {tutti_run} {folder}/plain {arguments} </dev/null 2>&1")
 
 
 def test_the_preload_takes_the_fast_network_as_mpi_does(tmp_path: Path) -> None:
@@ -250,3 +253,17 @@ def test_the_preload_leaves_a_job_to_an_mpi_with_more_bandwidth(tmp_path: Path) 
         output = preloaded(switches, tmp_path, "eth1", "TUTTI_INTERFACE=eth0")
         assert "leaving this job to MPI" in output and "0 collectives handled, 2 passed" in output
         assert switches.sent("eth0") < PROBE
+
+
+def test_mpi_finalize_waits_while_data_is_owed(tmp_path: Path) -> None:
+    """The port takes 7 s over what rank 0 has handed to its kernel."""
+    with Switches(2, "unshaped", "200kbit") as switches:
+        output = preloaded(switches, tmp_path, "eth0", "TUTTI_TRANSPORT=tcp TUTTI_INTERFACE=eth1", "last_call.c 200")
+        assert "rank 0: success" in output and "rank 1: success" in output and "26 collectives handled" in output
+
+
+def test_mpi_finalize_fails_if_data_was_not_delivered(tmp_path: Path) -> None:
+    with Switches(2, "unshaped", "unshaped") as switches:
+        settings = "TUTTI_TRANSPORT=tcp TUTTI_INTERFACE=eth1 TUTTI_TIMEOUT=2s"
+        output = preloaded(switches, tmp_path, "eth0", settings, "last_call.c 8 'ip -n h1 address flush dev eth1'")
+        assert "rank 0: error" in output and re.search("data for rank 1 .* was not delivered", output), output

@@ -7,6 +7,7 @@
 #include "lib/mpi/preload/requests/completion.h"
 #include "lib/mpi/preload/requests/messages.h"
 #include "lib/mpi/preload/requests/requests.h"
+#include "lib/mpi/preload/start/session.h"
 
 namespace tutti::preload {
 namespace {
@@ -107,6 +108,8 @@ void take_routes(Stage now) {
          Collective<ROUTE_##name, CallKind::kind, CallForm::form, large, EACH(FIELD, __VA_ARGS__)>::wrapper());
 #define CONSTRUCTOR(name, lineage, ...) \
   if (now == Stage::start) take(ROUTE_##name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
+#define SESSION(name, handler, ...) \
+  if (now == Stage::start) take(ROUTE_##name, handler);
 #define HANDLED(name, callers, handler, ...) \
   if (now == Stage::requests) take(ROUTE_##name, handler);
 #include "lib/mpi/preload/abi/calls.def"

@@ -149,7 +149,6 @@ uint64_t close_communicators() {
     tutti_destroy(std::exchange(record.tutti, nullptr));
   }
   host.Comm_free_keyval(&registry.key);
-  tutti_destroy(registry.context);
   return handled;
 }
 

@@ -53,7 +53,7 @@ void release(CommRecord& communicator);
 enum class Lineage { child, members };
 void note_creation(Lineage lineage, Handle parent, Handle made);
 
-// `context` has the ranks of MPI_COMM_WORLD, and is destroyed by close_communicators, which counts the calls handled.
+// `context` has the ranks of MPI_COMM_WORLD, and outlives close_communicators, which counts the calls handled.
 void open_communicators(tutti_comm* context);
 uint64_t close_communicators();
 

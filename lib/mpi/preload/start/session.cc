@@ -1,7 +1,10 @@
 // The back end's start, after MPI_Init, and its end, inside MPI_Finalize. All ranks use Tutti, or none does.
+#include "lib/mpi/preload/start/session.h"
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
+#include <utility>
 
 #include "lib/mpi/preload/abi/wrappers.h"
 #include "lib/mpi/preload/collectives/collectives.h"
@@ -16,6 +19,8 @@ namespace tutti::preload {
 namespace {
 
 constexpr int64_t kSetUpMs = 60000;  // a firewall that drops packets must not hang the job
+
+tutti_comm* context = nullptr;
 
 int gather_by_mpi(const void* mine, void* all, size_t bytes, void* /*context*/ = nullptr) {
   const int count = static_cast<int>(bytes);
@@ -66,7 +71,6 @@ bool start_tutti() {
   given.never_sleep = 1;
   given.flags = TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS;
   if (!options.has_timeout) given.timeout_ms = kSetUpMs;
-  tutti_comm* context = nullptr;
   const auto set_up = [&] {
     require(tutti_init(&given, &context));
     load_predefined();
@@ -80,10 +84,13 @@ bool start_tutti() {
     return true;
   }
   stop_helper();
-  tutti_destroy(context);
+  tutti_destroy(std::exchange(context, nullptr));
   return false;
 }
 
+int finalize_code = kSuccess;
+
+// The error handler runs here, since MPI cannot be called once its own MPI_Finalize has returned.
 int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
   uninstall();
   uint64_t handled = 0;
@@ -91,6 +98,10 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
     MpiRequest::close_all();
     stop_helper();
     handled = close_communicators();
+    if (tutti_destroy(context) != TUTTI_OK) {  // it has printed the cause
+      finalize_code = host.error_other;
+      host.Comm_call_errhandler(host.world, finalize_code);
+    }
   }
   if (host.rank == 0 && (options.summarizes || options.reports))
     std::fprintf(stderr, "tutti: %" PRIu64 " collectives handled, %" PRIu64 " passed to MPI\n", handled,
@@ -122,6 +133,12 @@ void start(const Front& front) {
 }
 
 }  // namespace
+
+int finalize() {
+  const int code = host.next(ROUTE_MPI_Finalize)();
+  return code != kSuccess ? code : finalize_code;
+}
+
 }  // namespace tutti::preload
 
 extern "C" TUTTI_API void tutti_pmpi_start(const Front* front) {
