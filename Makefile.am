@@ -58,6 +58,7 @@ include tools/Makefile.inc
 include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/verbs/Makefile.inc
+include tests/control/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/faults/Makefile.inc

@@ -23,8 +23,10 @@ core_sources += \
   lib/bootstrap/pmi.cc lib/bootstrap/pmix.cc lib/bootstrap/profile.cc lib/bootstrap/profile.h lib/bootstrap/reach.cc \
   lib/bootstrap/reach.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h lib/bootstrap/rounds.cc \
   lib/bootstrap/rounds.h lib/bootstrap/store.cc lib/bootstrap/store.h \
-  lib/control/mesh.cc lib/control/mesh.h lib/control/messages.cc lib/control/messages.h lib/control/overlay.h \
-  lib/control/retransmit_log.h lib/control/roster.h \
+  lib/control/agreement.cc lib/control/agreement.h lib/control/connections.cc lib/control/connections.h \
+  lib/control/environment.h lib/control/membership.cc lib/control/membership.h lib/control/mesh.cc lib/control/mesh.h \
+  lib/control/messages.cc lib/control/messages.h lib/control/overlay.h lib/control/retransmit_log.h \
+  lib/control/roster.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc \
   lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \

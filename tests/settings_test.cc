@@ -85,7 +85,7 @@ TEST(Settings, TheDefaultsAreThoseThatTheTableStates) {
     if (Settings any; !setting.parse(any, "?") && setting.parse(any, setting.fallback))
       stated += text(setting.name, "=", setting.fallback, ";");
   const auto limits = [](const Settings& of) { return std::tuple(of.timeout, of.stall_warning, of.keepalive); };
-  EXPECT_THAT(stated, HasSubstr("TUTTI_TIMEOUT=30m;TUTTI_STALL_WARNING=60s;TUTTI_KEEPALIVE=10s;"));
+  EXPECT_THAT(stated, HasSubstr("TUTTI_TIMEOUT=30m;TUTTI_STALL_WARNING=60s;TUTTI_KEEPALIVE=60s;"));
   EXPECT_EQ(limits(read_settings(nullptr, stated)), limits(Settings()));
 }
 

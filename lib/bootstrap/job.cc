@@ -194,6 +194,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   find_routes(rounds, profiles, settings, rank);
 
   job.roster = {rank, digest(text(bytes_of(profiles[0].nonce), settings.secret)), settings.keepalive};
+  job.roster.minority = settings.minority;
   for (const Profile& profile : profiles)
     job.roster.members.push_back({unfixed(profile.name), profile.pid, profile.host});
   const int sharing = label_hosts(job, settings, profiles);

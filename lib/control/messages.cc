@@ -43,8 +43,10 @@ bool ranks_exist(const Message& message, int size) {
     return message.status > 0 && (message.culprit == -1 || exists(message.culprit));
   if constexpr (std::is_same_v<Message, GiveUp>) return message.status > 0;
   if constexpr (std::is_same_v<Message, StallReply>) return exists(message.culprit);
-  if constexpr (std::is_same_v<Message, Vote>) return std::ranges::all_of(message.decided, exists);
-  if constexpr (std::is_same_v<Message, Decision>) return std::ranges::all_of(message.survivors, exists);
+  if constexpr (requires { message.ballot; })
+    if (!exists(static_cast<int32_t>(message.ballot))) return false;
+  if constexpr (std::is_same_v<Message, Vote>) return std::ranges::all_of(message.accepted, exists);
+  if constexpr (requires { message.survivors; }) return std::ranges::all_of(message.survivors, exists);
   return true;
 }
 

@@ -23,6 +23,13 @@ struct Death {
   std::string how;
   auto fields() { return std::tie(rank, certain, how); }
 };
+// Counters that only rise, and of which a rank keeps the highest: see Membership.
+struct Gossip {
+  uint32_t alarm = 0;
+  uint8_t asks = 0;                        // for the receiver's own
+  std::vector<uint32_t> alive{}, voice{};  // by host
+  auto fields() { return std::tie(alarm, asks, alive, voice); }
+};
 // The higher rank of a pair dials their link, so that two ends that want one at once get one.
 struct DialMe {
   uint8_t over_tcp;
@@ -108,32 +115,46 @@ struct StallQuery {
 struct StallReply {
   uint64_t question;
   int32_t culprit;
-  std::string what;      // the culprit is doing
-  uint8_t circular = 0;  // it is held up in another call, by a rank that waits for it
-  auto fields() { return std::tie(question, culprit, what, circular); }
+  std::string what;                // the culprit is doing
+  uint8_t circular = 0;            // it is held up in another call, by a rank that waits for it
+  uint32_t still_ms = UINT32_MAX;  // since a long call last moved, there or at a rank that it waits for
+  auto fields() { return std::tie(question, culprit, what, circular, still_ms); }
 };
 
-// ---- Shrinking ----
+// ---- Shrinking: see Agreement ----
 
-// From a coordinator: "if you have already decided, say so."
+// "Vote in this ballot, and in no lower one."
 struct Poll {
-  uint64_t communicator;
-  auto fields() { return std::tie(communicator); }
+  enum Ultimatum : uint8_t { none, if_late, overdue };  // when an absent member must resign
+  uint64_t communicator, ballot;
+  uint8_t ultimatum = none;
+  auto fields() { return std::tie(communicator, ballot, ultimatum); }
 };
-// To a coordinator: "I am here", with the survivors if this rank has already decided on them.
+// "I am here", with the last proposal that this rank has accepted.
 struct Vote {
-  uint64_t communicator;
-  std::vector<int32_t> decided;
-  auto fields() { return std::tie(communicator, decided); }
+  uint64_t communicator, ballot, accepted_in;
+  std::vector<int32_t> accepted;
+  auto fields() { return std::tie(communicator, ballot, accepted_in, accepted); }
+};
+struct Propose {
+  uint64_t communicator, ballot;
+  std::vector<int32_t> survivors;
+  auto fields() { return std::tie(communicator, ballot, survivors); }
+};
+struct Accept {
+  uint64_t communicator, ballot;
+  auto fields() { return std::tie(communicator, ballot); }
 };
 struct Decision {
   uint64_t communicator;
   std::vector<int32_t> survivors;
+  std::string trouble{};  // why this rank has reached none; never sent
   auto fields() { return std::tie(communicator, survivors); }
 };
 
-using Any = std::variant<Goodbye, Death, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Decision,
-                         Probe, Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
+using Any =
+    std::variant<Goodbye, Death, Gossip, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Propose,
+                 Accept, Decision, Probe, Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
 
 std::string encode(Any message);
 // Nothing, unless the frame is exactly one message and every rank in it is below `size`.

@@ -24,8 +24,14 @@ struct Listeners {
 struct Roster {
   int rank = 0;
   Key key{};
-  Duration keepalive{};
+  Duration keepalive{};  // the limit on a host's silence, or kForever
   std::vector<Member> members{};
+  bool minority = false;  // may shrink to itself
+
+  // The limit, for timers that must be finite.
+  Duration silence_scale() const { return keepalive == kForever ? 60s : keepalive; }
+  // By then, a host that has fallen silent has been judged.
+  Duration longest_silence() const { return 2 * silence_scale() + 10s; }
 
   int size() const { return static_cast<int>(members.size()); }
   bool nearby(int peer) const { return members[peer].host == members[rank].host; }

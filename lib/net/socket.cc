@@ -1,9 +1,7 @@
 #include "lib/net/socket.h"
 
-#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netdb.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -175,18 +173,34 @@ bool in_this_network(int inherited) {
   return !ours || !theirs || ours == theirs;
 }
 
-void keep_alive(const Descriptor& socket, Duration silence) {
-  const auto milliseconds = static_cast<int>(silence / 1ms);
+void probe_while_idle(const Descriptor& socket, Duration idle) {
+  constexpr int kMostProbes = 127;  // that the kernel allows
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, milliseconds / 2000));
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(std::max<Duration>(idle, 1s) / 1s));
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kMostProbes);
 }
 
-std::optional<Duration> silence_while_sending(const Descriptor& socket) {
-  int unacknowledged = 0;
-  if (ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0) return {};
-  return silence_in(state_of(socket));
+void keep_alive(const Descriptor& socket, Duration silence) {
+  if (silence == kForever) return;
+  probe_while_idle(socket, std::min<Duration>(silence / 2, 5s));
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(silence / 1ms));
+}
+
+void reset_on_close(const Descriptor& socket) {
+  const linger none{1, 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
+bool has_unsent_output(const Descriptor& socket) { return state_of(socket).tcpi_notsent_bytes > 0; }
+
+TcpState tcp_state(const Descriptor& socket) {
+  const tcp_info state = state_of(socket);
+  // Output that cannot leave, as when the port is down, is unsent though the peer has room for it.
+  const bool held_up = state.tcpi_notsent_bytes > 0 && state.tcpi_snd_wnd > 0;
+  return {bool(remote_address(socket)), state.tcpi_unacked > 0 || state.tcpi_probes > 0 || held_up,
+          std::max(state.tcpi_retransmits, held_up ? state.tcpi_backoff : uint8_t{0}), silence_in(state),
+          state.tcpi_rtt * 1us};
 }
 
 bool has_lost_its_peer(const Descriptor& socket, Duration silence) {

@@ -62,12 +62,21 @@ IpAddress remote_address(const Descriptor& socket);
 bool same_user(const Descriptor& socket);
 // False if an inherited socket was made in another network namespace, which Linux can tell from 5.14 on.
 bool in_this_network(int inherited);
-// Has the kernel end a TCP connection whose other host is silent for this long. A stopped process's kernel still
-// answers.
+// Has the kernel ask the other host of a TCP connection for a sign of life, each second once it has been idle for this
+// long. A stopped process's kernel still answers.
+void probe_while_idle(const Descriptor& socket, Duration idle);
+// Also has it end the connection if that host is silent for this long.
 void keep_alive(const Descriptor& socket, Duration silence);
-// The kernel starts that time afresh when there is something to send. So while a TCP socket's output is not yet
-// acknowledged, this gives how long its other host has been silent.
-std::optional<Duration> silence_while_sending(const Descriptor& socket);
+// The other end will see a reset, and not the end of the stream.
+void reset_on_close(const Descriptor& socket);
+bool has_unsent_output(const Descriptor& socket);  // in the kernel, for TCP
+
+struct TcpState {
+  bool established, unanswered;  // data or a probe awaits its acknowledgement
+  int retransmissions;           // in a row
+  Duration silence, round_trip;
+};
+TcpState tcp_state(const Descriptor& socket);
 // Whether a TCP connection has ended, or has been trying for this long to reach a host that does not answer. A peer
 // that merely does not read still answers.
 bool has_lost_its_peer(const Descriptor& socket, Duration silence);

@@ -165,11 +165,16 @@ std::span<const Setting> all_settings() {
               [](Settings& s, Value v) { return store(s.timeout, parse_duration(v)); }},
       Setting{"TUTTI_STALL_WARNING", kDuration, "60s", "When a wait warns, once, and names the rank at fault.",
               [](Settings& s, Value v) { return store(s.stall_warning, parse_duration(v)); }},
-      Setting{"TUTTI_KEEPALIVE", "a time from 2s to 2h", "10s",
-              "How long a host may be silent before its ranks count as dead.",
+      Setting{"TUTTI_KEEPALIVE", "a time from 2s to 2h, or off", "60s",
+              "How long a host may be silent before its ranks count as dead. Under the preload it is off unless set.",
               [](Settings& s, Value v) {
+                if (parse_switch(v) == false) return s.keepalive = kForever, true;
                 return store(s.keepalive, parse_duration(v)) && s.keepalive >= 2s && s.keepalive <= 2h;
               }},
+      Setting{"TUTTI_MINORITY", kSwitch, "0",
+              "Lets ranks shrink without a majority. Both sides of a split network then go on.",
+              [](Settings& s, Value v) { return store(s.minority, parse_switch(v)); },
+              [](const Settings& s) { return text(s.minority); }},
       Setting{"TUTTI_REPRODUCIBLE", kSwitch, "0",
               "Reduce in one fixed order, whatever the size, transport or placement.",
               [](Settings& s, Value v) { return store(s.preferences.reproducible, parse_switch(v)); },

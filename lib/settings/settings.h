@@ -23,7 +23,8 @@ struct Settings {
   std::optional<int> rank, size;
   std::string rendezvous, secret, host_id, interface, tuning, trace;
   const TransportRow* transport = nullptr;  // unless one is named, each pair of ranks gets its best
-  Duration timeout = 30min, stall_warning = 60s, keepalive = 10s;
+  Duration timeout = 30min, stall_warning = 60s, keepalive = 60s;
+  bool minority = false;
   bool progress_thread = false;
   std::optional<bool> gpu_buffers, attach;
   Level log = Level::warn;

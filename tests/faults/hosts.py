@@ -148,10 +148,12 @@ def cut_link(transport: str, busy: bool) -> None:
         for rank in ranks:
             answer = rank.answer().has(Status.PEER, "fell silent")
             answer.began = moment
-            answer.within(3 + 1)
+            answer.within(3 + 3)
             assert [number % 2 for number in ranks_named(answer.text)] == [1 - rank.number % 2], answer
             rank.do("call barrier").has(Status.PEER).within(1)
         regroup(ranks[::2])
+        for rank in ranks[1::2]:
+            rank.do("shrink").has(Status.PEER, "only 2 of the 4 members .* no majority").within(1)
         leave(ranks)
 
 
@@ -182,7 +184,10 @@ def test_a_guest_falls_silent() -> None:
         assert not rank.has_spoken(1)
         subprocess.run("tc qdisc add dev eth0 root netem loss 100%".split(), check=True, timeout=HANG)
         moment = now()
-        rank.answer().blames(1 - index, Status.PEER, "fell silent").within(3 + 1, moment)
+        rank.answer().blames(1 - index, Status.PEER, "fell silent").within(3 + 3, moment)
         rank.do("call barrier").blames(1 - index).within(1)
-        regroup([rank])
+        if index == 0:
+            regroup([rank])
+        else:
+            rank.do("shrink").has(Status.PEER, "no majority")
         rank.leave()

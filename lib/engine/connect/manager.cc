@@ -56,7 +56,7 @@ void ConnectionManager::add_handovers(std::vector<Peer*>& owed) const {
 void ConnectionManager::progress() {
   for (; !peers_.broken.empty(); peers_.broken.pop_back())
     if (Pair* pair = find(peers_.broken.back()->rank)) check_link(*pair);
-  const Time now = waiting_.empty() ? Time{} : Clock::now();
+  const Time now = waiting_.empty() ? Time{} : awake_time();
   std::erase_if(waiting_, [&](int rank) { return pairs_.at(rank).due <= now && (busy_.insert(rank), true); });
   peers_.handshaking = false;
   for (auto at = busy_.begin(); at != busy_.end();) {
@@ -85,7 +85,7 @@ void ConnectionManager::advance(Pair& pair) try {
     if (pair.peer.fault.empty()) check_link(pair);
   }
   if (!pair.peer.fault.empty() || pair.attempt || (pair.handover && !pair.handover->done())) return;
-  if (pair.next && pair.due <= Clock::now()) {
+  if (pair.next && pair.due <= awake_time()) {
     mesh_.forget_link(pair.peer.rank);
     mesh_.send(pair.peer.rank, message::Try{pair.next->option, pair.next->round});
     start_attempt(pair, *std::exchange(pair.next, {}));
@@ -115,7 +115,7 @@ void ConnectionManager::on(int rank, const message::Try& next) {
   options_.dial(rank, next.option);
 }
 
-void ConnectionManager::adopt(int rank, Mesh::LinkSocket socket) {
+void ConnectionManager::adopt(int rank, LinkSocket socket) {
   Pair* pair = find(rank);
   if (!pair || !pair->attempt || pair->attempt->link || pair->attempt->mine) return;
   busy_.insert(rank);
@@ -193,9 +193,9 @@ void ConnectionManager::plan_next(Pair& pair, PathChoice failed, bool other_port
     pair.next = next;
   } else if (status != TUTTI_ERR_SETTING && next.option < options_.count(pair.peer.rank)) {
     pair.next = next;
-  } else if (pair.handover && Clock::now() - pair.failed_at < roster_.keepalive) {
+  } else if (pair.handover && awake_time() - pair.failed_at < roster_.keepalive) {
     pair.next = PathChoice{};
-    pair.due = Clock::now() + kRetry;
+    pair.due = awake_time() + kRetry;
   } else {
     give_up(pair, status, pair.refusals);
   }
@@ -203,7 +203,7 @@ void ConnectionManager::plan_next(Pair& pair, PathChoice failed, bool other_port
 
 void ConnectionManager::plan_return(Pair& pair) {
   pair.next = PathChoice{};
-  pair.due = Clock::now() + pair.pause;
+  pair.due = awake_time() + pair.pause;
   pair.pause = std::min(2 * pair.pause, pair.was_best ? kLongestPause : kForever);
 }
 
@@ -216,7 +216,7 @@ void ConnectionManager::retire(Pair& pair, const std::string& why, const char* s
   waiting_.erase(pair.peer.rank);
   pair.handover.emplace(pair.peer, mesh_, network_, max_payload_, *source ? "" : why);
   if (why.empty() || !pair.leads) return;
-  pair.due = pair.failed_at = Clock::now();
+  pair.due = pair.failed_at = awake_time();
   pair.relapses = pair.failed_at - pair.linked_at < kSoon ? pair.relapses + 1 : 0;
   pair.next = PathChoice{pair.relapses > kMostRelapses ? options_.count(pair.peer.rank) - 1 : 0};
 }
@@ -252,7 +252,7 @@ void ConnectionManager::install(Pair& pair) {
   pair.fault.clear();
   pair.refusals.clear();
   pair.next.reset();
-  pair.linked_at = Clock::now();
+  pair.linked_at = awake_time();
   pair.was_best |= best;
   pair.pause = kFirstPause * (1 << std::min(pair.relapses, kMostRelapses + 1));
   if (pair.leads && !best && pair.peer.link->recovery()) plan_return(pair);
@@ -269,7 +269,7 @@ void ConnectionManager::report(Pair& pair) {
   line += text(transport, path.ends.empty() ? "" : ", ", path.ends);
   if (!path.fallback.empty() && path.fallback != pair.fault) line += ". The reason: " + path.fallback;
 
-  const Time now = Clock::now();
+  const Time now = awake_time();
   const bool news =
       failed ? !warned_of_failure_ || now - *warned_of_failure_ > kBetweenWarnings : first && !warned_of_fallback_;
   if (!pair.leads || !news) return log_.info(line);

@@ -47,7 +47,7 @@ class ConnectionManager {
 
   Path path(int rank) const;
 
-  void adopt(int rank, Mesh::LinkSocket socket);
+  void adopt(int rank, LinkSocket socket);
   void on(int rank, const message::Try& next);
   void on(int rank, const message::Verdict& verdict);
   void on(int rank, const message::GiveUp& give_up);

@@ -3,7 +3,6 @@
 namespace tutti::core {
 namespace {
 
-constexpr Duration kTimeToFence = 3s;
 constexpr size_t kMostUnclaimed = 1024;
 
 Failure failure_of(const message::Revoke& revoke) {
@@ -19,12 +18,6 @@ void each_peer_call(const MemberGroup& group, Visit visit) {
 }
 
 }  // namespace
-
-void Failures::expel(int member, const std::string& why) {
-  const message::Death death{member, false, why};
-  mesh_.flood(death);
-  on(death);
-}
 
 void Failures::blame_death(MemberGroup& group, const Peer& peer) {
   if (!group.failed() && group.rank_of(peer.rank) >= 0)
@@ -80,13 +73,12 @@ void Failures::stop_calls() {
 void Failures::stop_calls(MemberGroup& group) {
   each_request(group, [](Request& request) { request.stop(); });
   inbox_.find(group.id)->discard();
-  Drain drain{group.id, Clock::now() + kTimeToFence};
+  if (group.failure().late() == group.self() && group.idle()) mesh_.agreement()->confess(group.id);
+  Drain drain{group.id, awake_time()};
   each_peer_call(group, [&](Session& /*session*/, const PeerCallState& peer_call) {
     if (peer_call.exposed() && drain.unfenced.insert(peer_call.peer.rank).second)
       mesh_.send(peer_call.peer.rank, message::Fence{group.id});
   });
-  // The rank that missed the deadline has had its time.
-  if (drain.unfenced.contains(group.failure().late())) drain.deadline = Clock::now() + kGrace;
   if (!drained(drain)) drains_.push_back(std::move(drain));
   log_.debug("a communicator failed: ", group.failure().cause);
 }
@@ -105,11 +97,14 @@ bool Failures::drained(Drain& drain) {
     if (peer.state == Peer::State::present && (reads_buffers || drain.unfenced.contains(peer.rank)))
       holdouts.insert(peer.rank);
   });
-  // A rank that was itself suspended has yet to read the answers, and one that has been expelled will get none.
-  const Time now = Clock::now();
-  if (now - std::exchange(drain.looked, now) > kGrace) drain.deadline = std::max(drain.deadline, now + kGrace);
-  if (!holdouts.empty() && now < drain.deadline && peers_[group->self()].state != Peer::State::dead) return false;
-  for (const int rank : holdouts) expel(rank, "stopped responding, and was expelled from the job");
+  // A peer that neither confirms nor is judged holds no call for ever: this rank leaves, and may then drop its links.
+  if (!holdouts.empty() && awake_time() - drain.began > groups_.roster().longest_silence())
+    mesh_.membership()->resign("could not end a failed call in any other way, and left the job");
+  for (const int rank : holdouts)
+    mesh_.membership()->expel_if_stopped(
+        rank, rank == group->failure().late() ? Membership::kTimeToAnswerIfLate : Membership::kTimeToAnswer,
+        "stopped responding, and was expelled from the job");
+  if (!holdouts.empty()) return false;
   each_request(*group, [](Request& request) { request.end_failed(); });
   return true;
 }
@@ -139,8 +134,8 @@ void Failures::on(int peer, const message::Alive& /*alive*/) {
 // the time to be found dead. True when that is settled.
 bool Failures::judge(Peer& peer, bool alive) {
   if (peer.state != Peer::State::present) return true;
-  const Duration grace = alive ? kGrace : groups_.roster().keepalive + 2 * kGrace;
-  if (peer.fault_status != TUTTI_ERR_RESOURCE && Clock::now() - peer.troubled_since < grace) return false;
+  const Duration grace = alive ? kGrace : groups_.roster().longest_silence();
+  if (peer.fault_status != TUTTI_ERR_RESOURCE && awake_time() - peer.troubled_since < grace) return false;
   peer.fault_judged = true;
   for (const auto& [id, group] : groups_.all())
     if (!group->failed() && group->rank_of(peer.rank) >= 0)

@@ -1,8 +1,8 @@
 // Turns a death, a broken link or a verdict into failed groups, and ends their calls once no peer can touch the
 // callers' buffers any more.
 //
-// A peer that holds a window is asked to fence: it stops the call, lets its writes land, and says so. One that does not
-// answer is expelled from the job: its link is destroyed, and memory that it has mapped is moved.
+// A peer that holds a window is asked to fence: it stops the call, lets its writes land, and says so. One that is
+// stopped is expelled from the job: its link is destroyed, and memory that it has mapped is moved.
 #pragma once
 
 #include <deque>
@@ -23,7 +23,6 @@ class Failures {
   Failures(Mesh& mesh, Groups& groups, const Network& network, Log log)
       : mesh_(mesh), groups_(groups), peers_(network.peers), inbox_(network.inbox), log_(log) {}
 
-  void expel(int member, const std::string& why);
   void suspect(Peer& peer);
   // Applies what is already known to a new group.
   void catch_up(MemberGroup& group);
@@ -43,9 +42,8 @@ class Failures {
  private:
   struct Drain {
     uint64_t group;
-    Time deadline;
+    Time began;
     std::set<int> unfenced{};
-    Time looked = Clock::now();
   };
   struct OwedFence {
     uint64_t group;

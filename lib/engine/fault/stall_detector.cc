@@ -7,10 +7,12 @@ using Role = CallName::Role;
 
 constexpr Duration kPeriod = 500ms;
 constexpr const char* kSilent = "is not responding: it is stopped, or its host is overloaded";
+constexpr const char* kHostSilent = "cannot be reached: its host does not answer";
+constexpr uint64_t kLeastActivity = 512;  // bytes in a period: more than the inquiry itself puts on a link
 
 const Stall* fresh_blame(Request& request) {
   const Stall* stall = request.stall ? &*request.stall : nullptr;
-  const bool fresh = stall && stall->moves == request.moves() && Clock::now() - stall->watched < kPeriod;
+  const bool fresh = stall && stall->moves == request.moves() && awake_time() - stall->watched < kPeriod;
   return fresh && stall->culprit >= 0 ? stall : nullptr;
 }
 
@@ -33,26 +35,29 @@ Request* counterpart(const MemberGroup& group, int peer, const message::StallQue
 
 }  // namespace
 
-void StallDetector::watch(Request& request, Time now) {
+void StallDetector::watch(Request& request) {
+  const Time now = awake_time();
   MemberGroup& group = request.group;
-  if (!request.stall || request.stall->moves != request.moves()) request.stall.emplace(request.moves(), now);
+  if (!request.stall || request.stall->moves != request.moves()) {
+    const Time began = request.stall ? request.stall->began : now;
+    request.stall.emplace(request.moves(), began, now);
+    // A rank that makes short calls without end may never come to the one that others wait in.
+    if (now - began > kPeriod) moved_ = now;
+  }
   Stall& stall = *request.stall;
-  // Time in which this process was itself suspended is not held against the others.
-  if (request.waiters) stall.since += std::max<Duration>(now - stall.watched - kPeriod, 0s);
   stall.watched = now;
   if (group.failed()) return;
   const Duration stalled = now - stall.since;
   const Duration period = std::min({kPeriod, request.deadline() / 3, stall_warning_ / 3});
 
   if (request.awaited_gpu) {
-    if (stalled >= period)
-      enforce(request, stalled, group.describe_self() + " " + held_up_by(*request.awaited_gpu), -1);
+    if (stalled >= period) enforce(request, now, group.describe_self() + " " + held_up_by(*request.awaited_gpu), -1);
     return;
   }
   Peer* peer = request.awaited();
   if (!peer || peer->rank == group.self()) {
     if (stalled >= period && request.name().role != Role::collective)
-      enforce(request, stalled, peer ? "this rank has not made the call that matches it" : "no rank has sent it", -1);
+      enforce(request, now, peer ? "this rank has not made the call that matches it" : "no rank has sent it", -1);
     return;
   }
   if (peer->state == Peer::State::departed && now - std::max(stall.since, peer->troubled_since) > Failures::kGrace)
@@ -63,10 +68,11 @@ void StallDetector::watch(Request& request, Time now) {
   if (peer->fault_judged) failures_.suspect(*peer);
   if (stalled < period || !may_ask(request, now)) return;
   ask(request, *peer, now, period);
+  if (stall.what == kHostSilent && unreachable(group, *peer)) return;
   // There is no verdict until an answer has had time to come.
   if (now - stall.first_asked >= period &&
       stalled >= std::min(request.deadline(), stall.warned ? kForever : stall_warning_))
-    enforce(request, stalled, text(group.describe(stall.culprit), " ", stall.what), stall.culprit);
+    enforce(request, now, text(group.describe(stall.culprit), " ", stall.what), stall.culprit);
 }
 
 // Of the many requests that a program may be testing, a few speak for all.
@@ -85,10 +91,15 @@ bool StallDetector::may_ask(const Request& request, Time now) {
 void StallDetector::ask(Request& request, Peer& peer, Time now, Duration period) {
   Stall& stall = *request.stall;
   stalled_.add(stall.among_stalled, request);
-  if (stall.asked_whom == peer.rank && !(stall.answered && now - stall.asked >= period)) {
-    if (!stall.answered && now - stall.asked >= 2 * period) blame(request, peer.rank, kSilent);
-    return;
+  // On a slow link one block may take longer than the deadline.
+  if (now - stall.sampled >= period) {
+    const uint64_t before = std::exchange(stall.activity, peer.activity());
+    if (stall.asked_whom == peer.rank && stall.activity >= before + kLeastActivity) stall.moved = moved_ = now;
+    stall.sampled = now;
+    if (stall.asked_whom == peer.rank && !stall.answered && now - stall.asked >= 2 * period)
+      blame(request, peer.rank, mesh_.membership()->silence(peer.rank) > 0s ? kHostSilent : kSilent);
   }
+  if (stall.asked_whom == peer.rank && !(stall.answered && now - stall.asked >= period)) return;
   if (stall.asked_whom < 0) stall.first_asked = now, stall.question = ++questions_;
   if (stall.asked_whom != peer.rank) blame(request, peer.rank, kSilent);
   const CallName call = request.name();
@@ -100,17 +111,29 @@ void StallDetector::ask(Request& request, Peer& peer, Time now, Duration period)
   peers_.diagnose_link(peer);
 }
 
-void StallDetector::enforce(Request& request, Duration stalled, const std::string& verdict, int culprit) {
-  MemberGroup& group = request.group;
-  if (stalled >= request.deadline())
-    group.fail(
-        {TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict), culprit});
-  else if (stalled >= stall_warning_ && !std::exchange(request.stall->warned, true))
+// A host that is silent to all has been removed by now. This one is silent to this rank alone.
+bool StallDetector::unreachable(MemberGroup& group, const Peer& peer) {
+  const Roster& roster = groups_.roster();
+  if (roster.keepalive == kForever || mesh_.membership()->silence(peer.rank) < roster.longest_silence()) return false;
+  group.fail({TUTTI_ERR_TRANSPORT, text(group.describe_self(), " cannot reach ", group.describe(peer.rank), " at ",
+                                        Address(roster.members[peer.rank].address).text(),
+                                        ", though other ranks can; check firewalls and TUTTI_INTERFACE")});
+  return true;
+}
+
+void StallDetector::enforce(Request& request, Time now, const std::string& verdict, int culprit) {
+  Stall& stall = *request.stall;
+  const Duration stalled = now - stall.since;
+  if (now - std::max(stall.since, stall.moved) >= request.deadline())
+    // While the network is in trouble this rank may be the one that is cut off, and so it accuses nobody.
+    request.group.fail({TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict),
+                        mesh_.membership()->alerted() ? -1 : culprit});
+  else if (stalled >= stall_warning_ && !std::exchange(stall.warned, true))
     log_.warn(request.title(), " has made no progress for ", duration_text(stalled), ": ", verdict);
 }
 
 void StallDetector::forget_old_askers() {
-  std::erase_if(askers_, [now = Clock::now()](const auto& asker) { return now - asker.second.first > 2 * kPeriod; });
+  std::erase_if(askers_, [now = awake_time()](const auto& asker) { return now - asker.second.first > 2 * kPeriod; });
 }
 
 void StallDetector::blame(Request& request, int culprit, std::string what, bool circular) {
@@ -175,6 +198,7 @@ void StallDetector::answer(int peer, const message::StallQuery& query) {
   const auto other_call = [&] { return text(elsewhere->title(), ", ", elsewhere->name().signature.describe()); };
 
   message::StallReply reply{query.question, groups_.roster().rank, "", circular};
+  if (moved_ != Time{}) reply.still_ms = std::min<int64_t>((awake_time() - moved_) / 1ms + 1, UINT32_MAX);
   if (call && call->awaited_gpu) {
     reply.what = held_up_by(*call->awaited_gpu);
   } else if (stall && stall->culprit != peer) {
@@ -195,7 +219,7 @@ void StallDetector::answer(int peer, const message::StallQuery& query) {
 
 void StallDetector::on(int peer, const message::StallQuery& query) {
   forget_old_askers();
-  askers_[{peer, query.question}] = {Clock::now(), query};
+  askers_[{peer, query.question}] = {awake_time(), query};
   answer(peer, query);
   peers_.diagnose_link(peers_[peer]);
 }
@@ -204,6 +228,11 @@ void StallDetector::on(int peer, const message::StallReply& answer) {
   for (Request& request : stalled_) {
     if (request.stall->question != answer.question || request.stall->asked_whom != peer) continue;
     request.stall->answered = true;
+    // Counted back from the question, so that ranks which wait for each other do not make it later and later.
+    if (answer.still_ms != UINT32_MAX) {
+      request.stall->moved = std::max(request.stall->moved, request.stall->asked - answer.still_ms * 1ms);
+      moved_ = std::max(moved_, request.stall->moved);
+    }
     return blame(request, answer.culprit, answer.what, answer.circular);
   }
 }

@@ -4,6 +4,8 @@
 // The answer is a mismatch, or a culprit: the peer itself if it is late, or, if it is stalled too, whomever it blames.
 // A peer that does not answer is the culprit. Changes of blame are passed back at once, so a chain of any length soon
 // agrees on the rank at its end. With each question, both ends also diagnose their link.
+//
+// An answer also says when a long call last moved anywhere along the chain, and the deadline counts from then.
 #pragma once
 
 #include "lib/engine/fault/failures.h"
@@ -22,7 +24,7 @@ class StallDetector {
         log_(log) {}
 
   // For a call that somebody is waiting for or testing.
-  void watch(Request& request, Time now);
+  void watch(Request& request);
 
   void on(int peer, const message::StallQuery& query);
   void on(int peer, const message::StallReply& answer);
@@ -30,7 +32,8 @@ class StallDetector {
  private:
   bool may_ask(const Request& request, Time now);
   void ask(Request& request, Peer& peer, Time now, Duration period);
-  void enforce(Request& request, Duration stalled, const std::string& verdict, int culprit);
+  void enforce(Request& request, Time now, const std::string& verdict, int culprit);
+  bool unreachable(MemberGroup& group, const Peer& peer);
   void forget_old_askers();
   void blame(Request& request, int culprit, std::string what, bool circular = false);
   void answer(int peer, const message::StallQuery& query);
@@ -46,6 +49,7 @@ class StallDetector {
   const Log log_;
   List<Request> stalled_;  // that have asked
   uint64_t questions_ = 0;
+  Time moved_{};  // a long call of this rank's, or what one waits for
   std::map<std::pair<int, uint64_t>, std::pair<Time, message::StallQuery>> askers_;  // by peer and question
 };
 

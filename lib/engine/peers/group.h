@@ -54,8 +54,9 @@ class MemberGroup {
   Duration timeout;
   // It is all that is left of the job, so its numbers are the program's. Any other calls ranks by the job's numbers.
   bool whole_job = false;
-  std::string name;                  // that the program has given it
-  bool aborted = false;              // by this rank
+  std::string name;      // that the program has given it
+  bool aborted = false;  // by this rank
+  bool shrunk = false;
   List<Task> collectives, messages;  // that are running, oldest first
   Node<MemberGroup> among_busy;
   std::unordered_map<int, Duration> waited;  // by member

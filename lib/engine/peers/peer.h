@@ -102,6 +102,7 @@ class Peer {
   tutti_status fault_status = TUTTI_ERR_TRANSPORT;
   Time troubled_since{};  // when it departed or its link failed
   bool fault_judged = false;
+  uint64_t activity_seen = 0;
 
  private:
   static constexpr size_t kCheapToCopy = 1024;

@@ -23,7 +23,7 @@ void Peers::note_fault(Peer& peer, const Error& error) {
   faulty.push_back(&peer);
   peer.fault = error.what();
   peer.fault_status = error.status();
-  if (peer.state == Peer::State::present) peer.troubled_since = Clock::now();
+  if (peer.state == Peer::State::present) peer.troubled_since = awake_time();
 }
 
 void Peers::install(Peer& peer, std::unique_ptr<Link> link, Transport* transport) {
@@ -55,6 +55,15 @@ void Peers::drop_link(Peer& peer) {
   peer.drop_link();
   std::erase(linked_, &peer);
   std::erase(polled_, &peer);
+}
+
+std::vector<int> Peers::take_active() {
+  std::vector<int> ranks;
+  for (Peer* peer : linked_) {
+    const uint64_t activity = peer->activity();
+    if (activity > std::exchange(peer->activity_seen, activity)) ranks.push_back(peer->rank);
+  }
+  return ranks;
 }
 
 std::vector<Peer*> Peers::finish() {

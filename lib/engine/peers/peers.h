@@ -48,6 +48,8 @@ class Peers {
   void drop_link(Peer& peer);
   // Before an orderly end, again and again: the peers that have yet to get all that has been sent to them.
   std::vector<Peer*> finish();
+  // The ranks whose hosts have sent or acknowledged anything on a link since the last time.
+  std::vector<int> take_active();
   std::span<Peer* const> linked() const { return linked_; }
   // Once nothing borrows from the links.
   void close() noexcept;

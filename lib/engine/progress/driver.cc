@@ -103,12 +103,12 @@ void Driver::watch(Pace& pace, Time now) {
   const Time before = std::exchange(pace.looked, now);
   if (Request* focus = pace.focus; focus && !focus->ended()) {
     if (const Peer* peer = focus->awaited(); peer && before != Time{}) focus->group.waited[peer->rank] += now - before;
-    supervisor_.watch(*focus, now);
+    supervisor_.watch(*focus);
   }
   if (thread_id_ == std::thread::id() || now - watched_all_ < kBetweenWatches) return;
   watched_all_ = now;
   for (const MemberGroup& group : requests_.groups.busy)
-    if (Task* oldest = group.collectives.first()) supervisor_.watch(Request::of(*oldest), now);
+    if (Task* oldest = group.collectives.first()) supervisor_.watch(Request::of(*oldest));
 }
 
 void Driver::back_off(Pace& pace, Duration idle) {
@@ -155,7 +155,7 @@ void Driver::test(Request& request) noexcept {
   if (!requests_.ready.empty()) requests_.sleepers.wake();
   if (request.ended()) return;
   try {
-    supervisor_.watch(request, Clock::now());
+    supervisor_.watch(request);
   } catch (...) {
     request.group.fail_on_exception();
   }

@@ -17,7 +17,7 @@ class Supervisor {
   virtual bool pending() const = 0;  // ... or from time to time
   virtual void handle_events() noexcept = 0;
   // For a request that is being waited for or tested.
-  virtual void watch(Request& request, Time now) = 0;
+  virtual void watch(Request& request) = 0;
   virtual void abort(MemberGroup& group, const char* how) noexcept = 0;
 
  protected:

@@ -64,10 +64,11 @@ class Request;
 
 // Whom a request that makes no progress is waiting for.
 struct Stall {
-  Stall(uint64_t moves, Time now) : moves(moves), since(now), watched(now) {}
+  Stall(uint64_t moves, Time began, Time now) : moves(moves), began(began), since(now), watched(now) {}
 
-  uint64_t moves, question = 0;
-  Time since, watched, first_asked{}, asked{};
+  uint64_t moves, question = 0, activity = 0;                     // the last is of the awaited peer's link
+  Time began, since, watched, first_asked{}, asked{}, sampled{};  // the call; the stall
+  Time moved{};                                                   // what it waits for
   int asked_whom = -1, culprit = -1;
   bool answered = false, warned = false, circular = false;
   std::string what;

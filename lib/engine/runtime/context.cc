@@ -8,7 +8,7 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       hooks(std::move(hooks)),
       log{this->settings.log, this->job.roster.rank},
       trace(std::move(trace)),
-      mesh(this->job.roster, std::move(this->job.listeners)),
+      mesh(this->job.roster, std::move(this->job.listeners), log),
       groups(this->job.roster, [this](const MemberGroup& group) { announce(group); }),
       routes(this->job, !this->settings.transport, mesh, peers, counters),
       peers(this->job.roster.size(), routes, counters),
@@ -19,7 +19,7 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       connections(mesh, this->job.roster, routes, network, this->job.chunks.remote, log),
       failures(mesh, groups, network, log),
       stalls(mesh, groups, network, failures, this->settings.stall_warning, log),
-      shrink(mesh, peers, failures, this->settings.stall_warning, log) {}
+      shrink(mesh, peers, this->settings.stall_warning, log) {}
 
 void Context::join(Duration timeout) {
   routes.listen();
@@ -97,8 +97,9 @@ Failure Context::deliver_what_is_owed(std::optional<Duration> timeout) {
 void Context::announce(const MemberGroup& group) {
   requests.sleepers.wake();
   const Failure& failure = group.failure();
-  mesh.flood(message::Revoke{group.id, failure.status, failure.culprit, failure.cause.substr(0, message::kLongestText),
-                             failure.number, failure.call});
+  mesh.membership()->flood(message::Revoke{group.id, failure.status, failure.culprit,
+                                           failure.cause.substr(0, message::kLongestText), failure.number,
+                                           failure.call});
 }
 
 void Context::abort(MemberGroup& group, const char* how) noexcept {
@@ -112,18 +113,18 @@ void Context::abort(MemberGroup& group, const char* how) noexcept {
   requests.sleepers.wake();
 }
 
-void Context::handle(Mesh::Event& event) {
-  if (auto* socket = std::get_if<Mesh::LinkSocket>(&event.what))
+void Context::handle(ControlEvent& event) {
+  if (auto* socket = std::get_if<LinkSocket>(&event.what))
     return leaving ? void() : connections.adopt(event.peer, std::move(*socket));
   if (const auto* error = std::get_if<Error>(&event.what)) {
     for (const auto& [id, group] : groups.all())
       group->fail({error->status(), group->describe_self() + ": " + error->what()});
     return;
   }
-  if (std::holds_alternative<Mesh::Departure>(event.what)) {
+  if (std::holds_alternative<message::Goodbye>(std::get<message::Any>(event.what))) {
     Peer& peer = peers[event.peer];
     if (peer.state == Peer::State::present) peer.state = Peer::State::departed;
-    peer.troubled_since = Clock::now();
+    peer.troubled_since = awake_time();
     peer.for_delivery.wake_first();
     return connections.forget(event.peer);
   }
@@ -137,8 +138,8 @@ void Context::handle(Mesh::Event& event) {
           failures.on(event.peer, message);
         else if constexpr (requires { stalls.on(0, message); })
           stalls.on(event.peer, message);
-        else if constexpr (requires { shrink.on(0, message); })
-          shrink.on(event.peer, message);
+        else if constexpr (requires { shrink.on(message); })
+          shrink.on(message);
         else if constexpr (requires { connections.on(0, message); })
           connections.on(event.peer, message);
       },
@@ -150,7 +151,7 @@ void Context::take_news() {
   auto events = mesh.take_events();
   // Calls first get what has already arrived: one that can end is not failed, and no rank is wrongly called late.
   for (int turn = 0; turn < 64 && driver.poll(); ++turn) continue;
-  for (Mesh::Event& event : events) handle(event);
+  for (ControlEvent& event : events) handle(event);
 }
 
 // A rank that has finished its call may be the only one to learn, from its card, that what it sent was lost.
@@ -158,6 +159,9 @@ void Context::tick() {
   tick_due_ = false;
   if (!peers.swept && routes.networked()) driver.poll();
   peers.swept = false;
+  // Behind a full queue, data may be all that gets through.
+  if (mesh.membership()->alerted())
+    for (const int rank : peers.take_active()) mesh.membership()->heard(rank, awake_time());
   connections.progress();
 }
 
@@ -186,7 +190,7 @@ void Context::handle_events() noexcept {
 // On the control thread. A thread that holds the lock sees the news for itself.
 bool Context::service() {
   if (const Time now = Clock::now(); now >= next_tick_) {
-    next_tick_ = now + Mesh::kTick;
+    next_tick_ = now + kTick;
     tick_due_ = true;
   }
   const std::unique_lock guard(lock, std::try_to_lock);

@@ -31,7 +31,7 @@ class Context final : public Supervisor {
     if (urgent()) [[unlikely]]
       handle_events();
   }
-  void watch(Request& request, Time now) override { stalls.watch(request, now); }
+  void watch(Request& request) override { stalls.watch(request); }
   void abort(MemberGroup& group, const char* how) noexcept override;
 
   Lock lock;
@@ -60,16 +60,18 @@ class Context final : public Supervisor {
   Shrink shrink;
 
  private:
+  static constexpr Duration kTick = 2s;
+
   void announce(const MemberGroup& group);
   void take_news();
-  void handle(Mesh::Event& event);
+  void handle(ControlEvent& event);
   bool service();
 
   void tick();
   Failure deliver_what_is_owed(std::optional<Duration> timeout);
 
   bool closed_ = false;
-  Time next_tick_ = Clock::now() + Mesh::kTick;  // the control thread's
+  Time next_tick_ = Clock::now() + kTick;  // the control thread's
   std::atomic<bool> tick_due_{false}, wants_service_{false};
 };
 

@@ -147,7 +147,8 @@ class TcpLink final : public Link, Recovery {
   void diagnose() override {
     if (rails_.addresses.empty() || path_.rails == 0) return;
     for (const Descriptor& socket : sockets_)
-      if (has_lost_its_peer(socket, rails_.keepalive / 2)) unwritable_ = true, note_fault("a network stopped carrying");
+      if (has_lost_its_peer(socket, std::min<Duration>(rails_.keepalive / 2, 5s)))
+        unwritable_ = true, note_fault("a network stopped carrying");
   }
 
   void halt() override { unwritable_ = true; }

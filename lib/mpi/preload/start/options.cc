@@ -43,6 +43,12 @@ std::string read_passed_calls() {
 
 }  // namespace
 
+std::string default_settings() {
+  std::string settings;
+  if (setting("TUTTI_KEEPALIVE").empty()) settings += "TUTTI_KEEPALIVE=off;";  // MPI waits out any outage
+  return settings;
+}
+
 std::string read_options() {
   const std::string level = setting("TUTTI_LOG"), report = setting("TUTTI_REPORT");
   options.warns = level != "error";

@@ -21,6 +21,8 @@ struct Options {
 
 inline Options options;
 
+// Where the preload's defaults differ from the library's, for tutti_options.settings.
+std::string default_settings();
 // Gives what is wrong with the environment, or "".
 std::string read_options();
 // Where the report goes; "" is stderr.

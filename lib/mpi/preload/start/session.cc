@@ -69,6 +69,8 @@ bool start_tutti() {
   given.allgather = gather_by_mpi;
   given.idle = turn_mpi;
   given.never_sleep = 1;
+  const std::string settings = default_settings();
+  given.settings = settings.c_str();
   given.flags = TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS;
   if (!options.has_timeout) given.timeout_ms = kSetUpMs;
   const auto set_up = [&] {
