@@ -459,6 +459,45 @@ TEST(SharedMemory, ABroadcastIsWrittenOnceForAllChildren) {
 }
 
 // Ranks 4 and up hold all of rank 0's pool, and stay outside the library until it has reached the last rank.
+// The aborted call has a buffer in the busy rank's reach, and so that rank must confirm.
+TEST(SharedMemory, ARankInALongUserFunctionConfirmsAnAbortElsewhere) {
+  struct Flags {
+    std::atomic<bool> busy, aborted, in_time;
+  } flags{};
+  const auto slow = [](const void*, void*, size_t, tutti_dtype, void* context) {
+    auto& [busy, aborted, in_time] = *static_cast<Flags*>(context);
+    busy = true;
+    for (int turn = 0; turn < 10000 && !aborted; ++turn) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    in_time = aborted.load();
+  };
+  tutti_op op{};
+  ASSERT_EQ(tutti_op_create(slow, &flags, &op), TUTTI_OK);
+  World(2).run([&](tutti_comm* comm, int rank) {
+    constexpr size_t kBytes = 4 << 20;
+    tutti_comm* other = nullptr;
+    void* buffer = nullptr;
+    tutti_request request{};
+    int value = 1;
+    ASSERT_EQ(tutti_dup(comm, &other), TUTTI_OK);
+    ASSERT_EQ(tutti_alloc(kBytes, &buffer), TUTTI_OK);
+    if (rank == 1) {
+      EXPECT_EQ(tutti_reduce(comm, &value, &value, 1, TUTTI_INT32, op, 1), TUTTI_OK) << tutti_last_error();
+    } else {
+      EXPECT_EQ(tutti_iallreduce(other, buffer, buffer, kBytes, TUTTI_UINT8, TUTTI_SUM, &request), TUTTI_OK);
+      EXPECT_EQ(tutti_reduce(comm, &value, nullptr, 1, TUTTI_INT32, op, 1), TUTTI_OK);
+      while (!flags.busy) tutti_progress(comm);
+      tutti_abort(other);
+      EXPECT_EQ(tutti_wait(&request), TUTTI_ERR_ABORTED);
+      flags.aborted = true;
+    }
+    EXPECT_EQ(tutti_barrier(comm), TUTTI_OK) << tutti_last_error();
+    tutti_free(buffer);
+    tutti_destroy(other);
+  });
+  EXPECT_TRUE(flags.in_time);
+  tutti_op_destroy(op);
+}
+
 TEST(SharedMemory, PeersThatHoldEverySlotDoNotBlockAnother) {
   constexpr int kLast = 9, kEach = 16;
   std::latch reached(1);

@@ -237,7 +237,9 @@ def preloaded(
     mpirun = f"timeout -k 2 {HANG - 5} mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent on-host --bind-to none"
     mpirun += f" --mca pml ob1 --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include {mpi_interface} -H h0,h1 -np 2"
     tutti_run = Path("tutti-run").resolve()
-    return switches.run(f"{mpirun} env TUTTI_LOG=info {settings} {tutti_run} {folder}/plain {arguments} </dev/null 2>&1")
+    return switches.run(
+        f"{mpirun} env TUTTI_LOG=info {settings} {tutti_run} {folder}/plain {arguments} </dev/null 2>&1"
+    )
 
 
 def test_the_preload_takes_the_fast_network_as_mpi_does(tmp_path: Path) -> None:
@@ -257,6 +259,16 @@ def test_the_preload_leaves_a_job_to_an_mpi_with_more_bandwidth(tmp_path: Path) 
             if "leaving this job to MPI" in output:
                 break
         assert "leaving this job to MPI" in output and "0 collectives handled, 2 passed" in output
+
+
+def test_the_preload_waits_out_an_outage(tmp_path: Path) -> None:
+    """The warning names no limit, as there is none."""
+    with Switches(2, "unshaped", "unshaped") as switches:
+        cut = "ip -n h1 route add blackhole 10.77.1.1; (sleep 12.5; ip -n h1 route del 10.77.1.1) &"
+        settings = "TUTTI_TRANSPORT=tcp TUTTI_INTERFACE=eth1"
+        output = preloaded(switches, tmp_path, "eth0", settings, f"last_call.c 8 '{cut}'")
+        assert "rank 0: success" in output and "rank 1: success" in output, output
+        assert "no answer from host h1 for 10 s; the job waits\n" in output, output
 
 
 def test_mpi_finalize_waits_while_data_is_owed(tmp_path: Path) -> None:

@@ -20,8 +20,8 @@ LARGE = f"call allreduce count={8 * MIB}"  # each of two ranks sends 8 MiB
 class Switches:
     """Hosts with an interface ethN for each rate. They last as long as the process that holds them."""
 
-    def __init__(self, hosts: int, first: str, *further: str) -> None:
-        options = [word for rate in further for word in ("--network", rate)]
+    def __init__(self, hosts: int, first: str, *further: str, slow: str = "") -> None:
+        options = [word for rate in further for word in ("--network", rate)] + ["--slow", slow] * bool(slow)
         command = [str(CLUSTER), *options, str(hosts), first, "sh", "-c", 'echo "$PATH" && exec cat']
         self.holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert self.holder.stdout
@@ -36,6 +36,12 @@ class Switches:
         command = [*self.head, "sh", "-ec", "\n".join(scripts)]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=HANG).stdout
 
+    def cut(self, host: int) -> None:
+        self.run(f"ip link set h{host}-eth0 nomaster")
+
+    def mend(self, host: int) -> None:
+        self.run(f"ip link set h{host}-eth0 master switch0")
+
     def sent(self, interface: str) -> int:
         """By the host that has sent the most."""
         return max(map(int, self.run(f"wire-bytes {interface}").split()))
@@ -44,7 +50,7 @@ class Switches:
         return Job("auto", size, RENDEZVOUS="h0:7000", LOG="info", **settings)
 
     def start(self, job: Job, number: int) -> Rank:
-        return job.start(number, [*self.head, "ip", "netns", "exec", f"h{number % self.hosts}", PROGRAM])
+        return job.start(number, [*self.head, "on-host", f"h{number % self.hosts}", f"exec {PROGRAM}"])
 
     def join(self, job: Job) -> list[Rank]:
         succeed([self.start(job, number) for number in range(job.size)], "init")

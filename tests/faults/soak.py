@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Kills, stops, pauses, misleads or aborts a random rank, or breaks links, at a random moment among random calls.
+"""Kills, stops, pauses, misleads or aborts a random rank, breaks links or cuts a port, among random calls.
 
 A run fails on a hang, a wrong result, a wrong culprit, a write after an error, survivors that cannot shrink, or
 anything left over. Its seed fixes everything but the timing. Run it from the build folder.
@@ -19,9 +19,11 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from job import LULL, Job, Rank, Status, answers, leave, now, random_calls, ranks_named, succeed, tell
 from links import can_reset, reset_at_random
+from networks import Switches
 from recovery import regroup
 
 DEADLINE = 1 + LULL
+SILENCE = 5  # seconds until a host is dead, on shaped hosts
 TRANSPORTS, MOST_RANKS = ["shm", "tcp", "auto"], 7
 
 
@@ -34,12 +36,16 @@ class Run:
         weights = {self.kill: 4, self.mislead: 3, self.stop: 2, self.pause: 1, self.abort: 1}
         if self.transport == "verbs" or (self.transport != "shm" and can_reset()):
             weights |= {self.break_links: 3, self.break_and_kill: 2}
+        if self.transport == "shaped":
+            weights = {self.outage: 3, self.partition: 3, self.kill: 1, self.pause: 1, self.abort: 1}
         self.fault = self.dice.choices(list(weights), list(weights.values()))[0]
         self.job = Job(self.transport, self.dice.randint(2, most_ranks))
         self.most_bytes = self.dice.choice([100, 30000, 300000, 1000000])
         self.slowness = 10 if self.transport == "verbs" else 1
 
     def __call__(self) -> float:
+        if self.transport == "shaped":
+            return self.on_shaped_hosts()
         with self.job as job:
             for number in range(job.size):
                 job.start(
@@ -47,10 +53,25 @@ class Run:
                     HOST_ID=self.dice.choice("ab") if self.transport == "auto" else "",
                     PROGRESS_THREAD=int(self.dice.random() < 0.2),
                 )
-            self.victim = self.dice.choice(job.ranks)
-            self.others = job.but(self.victim)
-            tell(job.ranks, "init")
-            return self.fault()
+            return self.strike()
+
+    def on_shaped_hosts(self) -> float:
+        hosts = self.dice.randint(2, min(4, self.job.size))
+        slow = self.dice.choice(["", f"h{self.dice.randrange(hosts)}:4mbit"])
+        self.most_bytes = min(self.most_bytes, 30000)
+        self.job.settings |= {"TRANSPORT": "auto", "RENDEZVOUS": "h0:7000", "KEEPALIVE": f"{SILENCE}s"}
+        with Switches(hosts, "400mbit", slow=slow) as self.switches, self.job as job:
+            for number in range(job.size):
+                self.switches.start(job, number)
+            return self.strike()
+
+    def strike(self) -> float:
+        # The second of two cannot go on while the first is stopped.
+        spared = self.fault == self.stop and self.job.size == 2
+        self.victim = self.dice.choice(self.job.ranks[spared:])
+        self.others = self.job.but(self.victim)
+        tell(self.job.ranks, "init")
+        return self.fault()
 
     def joined(self) -> None:
         for answer in answers(self.job.ranks):
@@ -126,6 +147,40 @@ class Run:
         leave(self.job.ranks)
         return 0
 
+    def outage(self) -> float:
+        self.joined()
+        host = self.victim.number % self.switches.hosts
+        tell(self.job.ranks, self.calls(cases=30))
+        time.sleep(self.delay(0.3))
+        self.switches.cut(host)
+        time.sleep(self.dice.uniform(0, SILENCE - 1))
+        self.switches.mend(host)
+        self.joined()
+        succeed(self.job.ranks, "call barrier")
+        leave(self.job.ranks)
+        return 0
+
+    def partition(self) -> float:
+        self.joined()
+        host = self.victim.number % self.switches.hosts
+        cut_off = self.job.ranks[host :: self.switches.hosts]
+        losers, winners = sorted([cut_off, self.job.but(*cut_off)], key=lambda side: (len(side), -side[0].number))
+        tell(self.job.ranks, self.calls())
+        time.sleep(self.delay(0.3))
+        self.switches.cut(host)
+        moment = now()
+        errors = [
+            error.has(Status.PEER, "fell silent").within(SILENCE + 3, moment) for error in answers(self.job.ranks)
+        ]
+        if self.dice.random() < 0.5:
+            self.switches.mend(host)
+        tell(losers, "shrink")
+        regroup(winners)
+        for answer in answers(losers):
+            answer.has(Status.PEER, "cannot shrink")
+        leave(self.job.ranks)
+        return max(error.ended for error in errors) - moment - SILENCE
+
     def call_over_breaking_links(self, calls: str) -> None:
         if self.transport == "verbs":
             self.dice.choice(self.job.ranks).do(f"break-in {self.delay(0.1) * 1000:.0f}").ok()
@@ -190,7 +245,9 @@ def main() -> bool:
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--at-once", type=int, default=4)
     parser.add_argument("--most-ranks", type=int, default=MOST_RANKS)
-    parser.add_argument("--transports", nargs="+", default=TRANSPORTS, help="auto plays two hosts")
+    parser.add_argument(
+        "--transports", nargs="+", default=TRANSPORTS, help="auto plays two hosts; shaped makes several"
+    )
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("timed out"))
     delays = collections.defaultdict(list)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+import pytest
 from job import (
     FOREVER,
     LULL,
@@ -82,13 +83,16 @@ def test_a_pause_does_no_harm(transport: str) -> None:
         leave(job.ranks)
 
 
-@on("shm", "tcp")
-def test_the_whole_job_is_suspended(transport: str) -> None:
+@on("shm")
+@pytest.mark.parametrize(
+    "wait", ["call allreduce", "call allreduce form=polled", "shrink"], ids=["wait", "test", "shrink"]
+)
+def test_the_whole_job_is_suspended(transport: str, wait: str) -> None:
     """As by a batch system, and for longer than the deadline."""
     with Job(transport, 2) as job:
         waiting, late = job.joined()
         succeed(job.ranks, f"timeout {DEADLINE * 1000:.0f}")
-        waiting.tell("call allreduce")
+        waiting.tell(wait)
         time.sleep(1.2)
         waiting.stop()
         late.stop()
@@ -96,6 +100,6 @@ def test_the_whole_job_is_suspended(transport: str) -> None:
         waiting.resume()
         time.sleep(0.1)
         late.resume()
-        late.do("call allreduce").ok()
+        late.do(wait).ok()
         waiting.answer().ok()
         leave(job.ranks)

@@ -160,8 +160,8 @@ void Context::tick() {
   if (!peers.swept && routes.networked()) driver.poll();
   peers.swept = false;
   // Behind a full queue, data may be all that gets through.
-  if (mesh.membership()->alerted())
-    for (const int rank : peers.take_active()) mesh.membership()->heard(rank, awake_time());
+  const Time before = std::exchange(links_sampled_, awake_time());
+  for (const int rank : peers.take_active()) mesh.membership()->heard(rank, before);
   connections.progress();
 }
 
@@ -189,8 +189,9 @@ void Context::handle_events() noexcept {
 
 // On the control thread. A thread that holds the lock sees the news for itself.
 bool Context::service() {
-  if (const Time now = Clock::now(); now >= next_tick_) {
-    next_tick_ = now + kTick;
+  if (const Time now = Clock::now();
+      now - ticked_ >= kTick / 10 && (now - ticked_ >= kTick || mesh.membership()->alerted())) {
+    ticked_ = now;
     tick_due_ = true;
   }
   const std::unique_lock guard(lock, std::try_to_lock);

@@ -71,7 +71,8 @@ class Context final : public Supervisor {
   Failure deliver_what_is_owed(std::optional<Duration> timeout);
 
   bool closed_ = false;
-  Time next_tick_ = Clock::now() + kTick;  // the control thread's
+  Time ticked_ = Clock::now();  // the control thread's
+  Time links_sampled_{};
   std::atomic<bool> tick_due_{false}, wants_service_{false};
 };
 
