@@ -65,4 +65,5 @@ include tests/faults/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/heap/Makefile.inc
 include tests/mpi/Makefile.inc
+include packaging/Makefile.inc
 include python/Makefile.inc

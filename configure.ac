@@ -35,6 +35,9 @@ TUTTI_MPI
 PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
+tutti_sysconfdir=$(test "$prefix" != NONE || prefix=$ac_default_prefix; eval echo "\"$sysconfdir\"")
+AC_DEFINE_UNQUOTED([SYSCONFDIR], ["$tutti_sysconfdir"], [Where the site's tutti.conf is])
+
 AC_CONFIG_FILES([Makefile tutti.pc:lib/tutti.pc.in tutti-mpi.pc:lib/mpi/tutti-mpi.pc.in])
 AC_CONFIG_FILES([tutti-verbs.pc:lib/transport/verbs/tutti-verbs.pc.in])
 AC_OUTPUT

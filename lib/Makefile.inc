@@ -34,6 +34,8 @@ core_sources += \
   lib/net/rate_probe.cc lib/net/rate_probe.h lib/net/socket.cc lib/net/socket.h \
   lib/reduce/float_mode.h lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
   lib/reduce/reducer.cc lib/reduce/reducer.h \
+  lib/base/batch_job.h lib/base/escape.cc lib/base/escape.h lib/base/mpi_calls.h \
+  lib/settings/lines.cc lib/settings/lines.h lib/settings/site_file.cc lib/settings/site_file.h \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
   lib/topology/machine.cc lib/topology/machine.h lib/topology/quota.cc lib/topology/quota.h lib/topology/topology.cc \
   lib/topology/topology.h \

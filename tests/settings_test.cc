@@ -7,7 +7,9 @@
 #include <fstream>
 #include <thread>
 
+#include "lib/base/escape.h"
 #include "lib/base/parse.h"
+#include "lib/settings/site_file.h"
 #include "lib/settings/tuning.h"
 #include "lib/transport/table.h"
 #include "tests/support/world.h"
@@ -103,6 +105,73 @@ TEST(Settings, OneRanksBadValueEndsEveryRanksInit) {
   });
   for (int rank = 0; rank < 3; ++rank) EXPECT_THAT(world.init_error(rank), HasSubstr("auto, shm, verbs or tcp"));
   EXPECT_THAT(world.init_error(2), HasSubstr("rank 1 cannot start"));
+}
+
+// The values, and then the warnings.
+std::string from_site_file(std::string_view contents) {
+  Settings settings;
+  parse_site_file(contents, "ours", settings);
+  std::string all;
+  for (const auto& [name, given] : settings.given) all += text(name, "=", given.value, ";");
+  for (const std::string& warning : settings.file_warnings) all += warning;
+  return all;
+}
+
+TEST(SiteFile, ReadsAlikeHoweverItIsTypedOrSaved) {
+  const std::string clean = "TUTTI_ALGORITHM=allreduce:ring\nTUTTI_TIMEOUT=2h\n";
+  std::string little = "\xff\xfe", big = "\xfe\xff";
+  for (const char letter : clean) little += {letter, 0}, big += {0, letter};
+  std::vector<std::string> files{clean,
+                                 little,
+                                 big,
+                                 "\xef\xbb\xbfTUTTI_TIMEOUT = 2h\r\n\r\n\tTUTTI_ALGORITHM\t=\tallreduce:ring",
+                                 "# it's ours\r[tutti]\r; too\rtimeout: 2h # isn't long\ralgorithm allreduce:ring\r",
+                                 "export TUTTI_TIMEOUT='2h';\nsetenv TUTTI_ALGORITHM \"allreduce:ring\"\nTUTTI_LOG=",
+                                 clean + clean};
+  for (const auto& [before, after] : kWrappings)
+    files.push_back(text("timeout=", before, "2h", after, "\nalgorithm =", before, "allreduce:ring", after));
+  for (const std::string& file : files)
+    EXPECT_EQ(from_site_file(file), "TUTTI_ALGORITHM=allreduce:ring;TUTTI_TIMEOUT=2h;") << file;
+  EXPECT_EQ(from_site_file("trace = \"run #1.json\" # the first"), "TUTTI_TRACE=run #1.json;");
+}
+
+TEST(SiteFile, ABadLineIsNamedAndLeftOut) {
+  for (const auto& [line, words] :
+       std::map<std::string, std::string>{{"timout = 5s", "TUTTI_TIMOUT is not a setting; did you mean TUTTI_TIMEOUT?"},
+                                          {"timeout = 5", "TUTTI_TIMEOUT is \"5\"; it must be a time"},
+                                          {"mpi_pass = pigeon", "TUTTI_MPI_PASS is \"pigeon\""},
+                                          {"timeout = \x1b[2J", "TUTTI_TIMEOUT is \"\\x1b[2J\""},
+                                          {"secret = hunter2", "TUTTI_SECRET can be set only for one job"}})
+    EXPECT_THAT(from_site_file("\r\n" + line + "\r\nlog = info"),
+                testing::StartsWith("TUTTI_LOG=info;ours line 2 is ignored: " + words));
+  EXPECT_EQ(from_site_file("log=warn\nlog=info"),
+            "TUTTI_LOG=info;ours line 1 is ignored, as line 2 sets TUTTI_LOG again");
+}
+
+TEST(SiteFile, LiesBelowTheEnvironment) {
+  const std::string file = text(testing::TempDir(), "site-", getpid()), named = "TUTTI_CONFIG=" + file;
+  std::ofstream(file) << "timeout = 2h\nchunk = 8k\n";
+  const std::array<const char*, 3> environment{named.c_str(), "TUTTI_TIMEOUT=1s"};
+  const Settings settings = read_settings(environment.data(), "");
+  EXPECT_EQ(std::tuple(settings.timeout, settings.chunk), std::tuple(1s, 8 << 10));
+  EXPECT_EQ(settings.given.at("TUTTI_CHUNK").source, file + " line 2");
+  EXPECT_EQ(read_settings(environment.data(), "TUTTI_CONFIG=off").chunk, 0);
+  unlink(file.c_str());
+  EXPECT_THAT(read_settings(environment.data(), "").file_warnings, testing::ElementsAre(HasSubstr("No such file")));
+  EXPECT_THAT(read_settings(nullptr, "TUTTI_CONFIG=/dev/zero").file_warnings,
+              testing::ElementsAre(HasSubstr("not a plain file")));
+}
+
+TEST(Names, AFileIsNamedAfterItsJobAndProcess) {
+  setenv("SLURM_JOB_ID", "../7", 1);
+  EXPECT_EQ(read_settings(nullptr, "TUTTI_TRACE=%j-%p-%%p-%x%").trace, text(".._7-", getpid(), "-%p-%x%"));
+  unsetenv("SLURM_JOB_ID");
+}
+
+TEST(Names, StayTextInATerminalAndInJson) {
+  const std::string name = "\u00e9\"\\\x1b\n\u009b\U0001f600\xff\xc0\x80\xed\xa0";
+  EXPECT_EQ(printable(name), "\u00e9\"\\\\x1b\\x0a\\xc2\\x9b\U0001f600\\xff\\xc0\\x80\\xed\\xa0");
+  EXPECT_EQ(json_string(name), "\"\u00e9\\\"\\\\\\u001b\\u000a\\u009b\U0001f600\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\"");
 }
 
 // Every later release must read this file to these values.

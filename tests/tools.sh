@@ -43,6 +43,9 @@ information() {
   prints 'TUTTI_TIMEOUT +5s +\[environment\]' env TUTTI_TIMEOUT=5s tutti-info &&
     prints 'PROBLEM: .*did you mean TUTTI_LOG' env TUTTI_LGO=1 tutti-info &&
     prints 'PROBLEM: .*nowhere0.* lo' env TUTTI_INTERFACE=nowhere0 tutti-info &&
+    printf 'chunk = 8k\ntimeout = soon\n' >site.conf &&
+    prints 'TUTTI_CHUNK +8k +\[site.conf line 1\]' env TUTTI_CONFIG=site.conf tutti-info &&
+    prints 'PROBLEM: site.conf line 2 is ignored' env TUTTI_CONFIG=site.conf tutti-info &&
     ! TUTTI_SECRET=hunter2 tutti-info | grep hunter2 &&
     prints 'two_shot +2 rounds +[0-9.]+ us' tutti-info --plan allreduce --ranks 6 --bytes 1M
 }

@@ -3,10 +3,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "lib/base/escape.h"
 #include "lib/memory/arena.h"
 #include "lib/net/interfaces.h"
 #include "lib/reduce/kernels.h"
-#include "lib/settings/settings.h"
+#include "lib/settings/site_file.h"
 #include "lib/settings/tuning.h"
 #include "lib/topology/topology.h"
 #include "lib/transport/verbs/ports/report.h"
@@ -52,17 +53,20 @@ std::string describe_machine() {
                             "\nTCP address:    ", finding(address, ""), "\nDescriptors:    ", descriptor_limit(), "\n");
   if (!settings.tuning.empty())
     report += "Tuning file:    " + finding([&] { return load_tuning(settings.tuning), "loads"s; }, "") + "\n";
-  report += "\n" + verbs_report(settings.verbs) + "\n" + describe_gpus() + "\nSettings\n";
+  report += "\n" + verbs_report(settings.verbs) + "\n" + describe_gpus() + "\nSettings";
+  report += settings.file.empty() ? text(" (with no file; the site's would be ", default_site_file(), ")\n")
+                                  : " (with the file " + printable(settings.file) + ")\n";
   for (const Setting& setting : all_settings()) {
     const auto given = settings.given.find(setting.name);
     const bool set = given != settings.given.end();
     const std::string value = !set                             ? setting.fallback
                               : given->first == "TUTTI_SECRET" ? "(hidden)"
                                                                : given->second.value;
-    report += text("  ", setting.name, std::string(28 - std::string_view(setting.name).size(), ' '), value, "  [",
-                   set ? given->second.source : "default", "]\n");
+    report += text("  ", setting.name, std::string(28 - std::string_view(setting.name).size(), ' '), printable(value),
+                   "  [", set ? printable(given->second.source) : "default", "]\n");
   }
-  for (const std::string& warning : settings.warnings) report += "  PROBLEM: " + warning + "\n";
+  for (const auto* warnings : {&settings.warnings, &settings.file_warnings})
+    for (const std::string& warning : *warnings) report += "  PROBLEM: " + warning + "\n";
   return report;
 }
 

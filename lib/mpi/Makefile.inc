@@ -23,6 +23,7 @@ preload_sources = \
   lib/mpi/preload/start/roll_call.cc lib/mpi/preload/start/session.cc \
   lib/base/error.cc lib/base/parse.cc lib/gpu/cuda_api.cc
 EXTRA_DIST += lib/mpi/preload/abi/backend.map lib/mpi/preload/abi/front.map lib/mpi/tutti-mpi.map
+EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/lib/mpi/preload/*.h $(srcdir)/lib/mpi/preload/*/*.h))
 unity_preload = $(preload_sources)
 
 if PRELOAD

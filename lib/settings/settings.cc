@@ -3,7 +3,9 @@
 #include <bit>
 #include <charconv>
 
-#include "lib/base/parse.h"
+#include "lib/base/batch_job.h"
+#include "lib/base/mpi_calls.h"
+#include "lib/settings/site_file.h"
 #include "lib/transport/table.h"
 
 namespace tutti::core {
@@ -34,11 +36,11 @@ bool parse_tuning_file(Settings& settings, Value value) {
 }
 
 bool parse_trace(Settings& settings, Value value) {
-  settings.trace = parse_switch(value) == true ? "tutti-trace.json" : file_unless_off(value);
+  settings.trace = parse_switch(value) == true ? "tutti-trace.json" : expand_file_name(file_unless_off(value));
   return true;
 }
 
-bool read_by_preload(Settings& /*settings*/, Value /*value*/) { return true; }
+bool read_elsewhere(Settings& /*settings*/, Value /*value*/) { return true; }
 
 std::optional<int> one_of(Value value, std::initializer_list<Value> words) {
   const auto* found = std::ranges::find(words, lower(value));
@@ -115,11 +117,8 @@ void apply(Settings& settings, Value entry, const char* source) {
   if (equals == Value::npos)
     fail(TUTTI_ERR_SETTING, "\"", entry, "\" in the options is not of the form NAME=value", hidden_cause(entry));
   const std::string name(trim(entry.substr(0, equals))), value(unquote(entry.substr(equals + 1)));
-  std::vector<std::string> names;
-  for (const Setting& setting : all_settings()) names.emplace_back(setting.name);
-  if (std::ranges::find(names, name) == names.end())
-    settings.warnings.push_back(
-        text(name, " is not a setting; did you mean ", nearest(name, names), "?", hidden_cause(name)));
+  if (std::ranges::find(all_settings(), name, &Setting::name) == all_settings().end())
+    settings.warnings.push_back(not_a_setting(name));
   else if (!value.empty())
     settings.given[name] = {value, source};
 }
@@ -130,20 +129,34 @@ Settings collect(const char* const* environment, Value overrides) {
     if (const Value entry = *environment; entry.starts_with("TUTTI_") && entry.find('=') != Value::npos)
       apply(settings, entry, "environment");
   for (const Value entry : split(overrides, ';')) apply(settings, entry, "options");
+  const auto named = settings.given.find("TUTTI_CONFIG");
+  const std::string file = named == settings.given.end() ? default_site_file() : file_unless_off(named->second.value);
+  if (!file.empty()) read_site_file(file, settings);
   return settings;
 }
 
 void parse_given(Settings& settings, const Setting& setting) {
   const auto given = settings.given.find(setting.name);
   if (given != settings.given.end() && !setting.parse(settings, given->second.value))
-    fail(TUTTI_ERR_SETTING, setting.name, " is \"", given->second.value, "\"; it must be ", setting.forms,
-         hidden_cause(given->second.value));
+    fail(TUTTI_ERR_SETTING, bad_value(setting, given->second.value));
 }
 
 }  // namespace
 
+std::string not_a_setting(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Setting& setting : all_settings()) names.emplace_back(setting.name);
+  return text(name, " is not a setting; did you mean ", nearest(name, names), "?", hidden_cause(name));
+}
+
+std::string bad_value(const Setting& setting, std::string_view value) {
+  return text(setting.name, " is \"", value, "\"; it must be ", setting.forms, hidden_cause(value));
+}
+
 std::span<const Setting> all_settings() {
   static const std::array table{
+      Setting{"TUTTI_CONFIG", "a file, or off", "tutti.conf in the installation's etc",
+              "The site's file of settings, which the environment overrides.", read_elsewhere},
       Setting{"TUTTI_RANK", "a number from 0", "the launcher's", "This process's rank.",
               [](Settings& s, Value v) { return store(s.rank, parse_integer(v, 0, kMostRanks - 1)); }},
       Setting{"TUTTI_SIZE", "a number from 1", "the launcher's, else 1", "The number of ranks.",
@@ -215,9 +228,12 @@ std::span<const Setting> all_settings() {
       Setting{"TUTTI_TRACE", "a file, 1 for tutti-trace.json, or 0", "0",
               "Adds a timeline of calls and chunks to this file, for Perfetto.", parse_trace},
       Setting{"TUTTI_REPORT", kSwitchOrFile, "0",
-              "The MPI preload ends with a report of its collectives, on stderr or as JSON.", read_by_preload},
-      Setting{"TUTTI_MPI_PASS", "all, or collectives such as bcast,gatherv", "none",
-              "The MPI preload leaves these calls to MPI.", read_by_preload},
+              "The MPI preload ends with a report of its collectives, on stderr or as JSON.", read_elsewhere},
+      Setting{"TUTTI_MPI_PASS", "all, none, or collectives such as bcast,gatherv", "none",
+              "The MPI preload leaves these calls to MPI.",
+              [](Settings& /*s*/, Value v) { return parse_mpi_collectives(v).has_value(); }},
+      Setting{"TUTTI_MPI_EXCLUDE", "names or paths with wildcards, such as vasp*,/opt/old/*", "none",
+              "The MPI preload does nothing in these programs.", read_elsewhere},
       Setting{"TUTTI_MPI_HOST_BUFFERS", kSwitch, "0",
               "Promises the MPI preload that no collective gets the memory of a GPU that Tutti cannot read.",
               [](Settings& /*s*/, Value v) { return parse_switch(v).has_value(); }},

@@ -36,8 +36,10 @@ struct Settings {
   struct Given {
     std::string value, source;
   };
-  std::map<std::string, Given> given;  // by name
-  std::vector<std::string> warnings;   // about misspelt names
+  std::map<std::string, Given> given;      // by name
+  std::vector<std::string> warnings;       // about misspelt names
+  std::string file;                        // the site's, if it has been read
+  std::vector<std::string> file_warnings;  // which a job's ranks mostly have alike
 };
 
 struct Setting {
@@ -53,8 +55,12 @@ struct Setting {
 
 std::span<const Setting> all_settings();
 
-// Reads "NAME=value" entries: the environment's, and over them those of `overrides`, which semicolons separate. An
-// empty value counts as none. Throws TUTTI_ERR_SETTING with the accepted forms.
+// What is said of a name, and of a value.
+std::string not_a_setting(const std::string& name);
+std::string bad_value(const Setting& setting, std::string_view value);
+
+// Reads "NAME=value" entries: the site's file, over it the environment, and over that `overrides`, which semicolons
+// separate. An empty value counts as none. Throws TUTTI_ERR_SETTING with the accepted forms.
 Settings read_settings(const char* const* environment, std::string_view overrides);
 // For tutti_setting. What is wrong with other settings does not matter.
 std::string spell_setting(const char* const* environment, const std::string& name);

@@ -12,6 +12,7 @@
 #include "lib/base/descriptor.h"
 #include "lib/base/error.h"
 #include "lib/base/parse.h"
+#include "lib/settings/lines.h"
 
 namespace tutti::core {
 namespace {
@@ -75,19 +76,13 @@ std::string read_once(const std::string& pipe, Duration timeout) {
 }  // namespace
 
 plan::Costs parse_tuning(std::string_view contents, const std::string& file, plan::Costs costs) {
-  if (contents.starts_with("\xff\xfe") || contents.starts_with("\xfe\xff"))
-    fail(TUTTI_ERR_SETTING, file, " is in UTF-16; save it as UTF-8");
-  if (contents.starts_with("\xef\xbb\xbf")) contents.remove_prefix(3);
   const auto known = fields(costs);
   std::vector<std::string> names{"version"};
   for (const auto& entry : known) names.push_back(entry.first);
   std::map<std::string, int> seen;
-  for (int number = 1; !contents.empty(); ++number) {
-    const std::string_view whole = contents.substr(0, contents.find_first_of("\r\n"));
-    contents.remove_prefix(whole.size());
-    contents.remove_prefix(contents.starts_with("\r\n") ? 2 : !contents.empty());
-    const std::string_view line = trim(whole.substr(0, whole.find('#')));
-    if (line.empty()) continue;
+  for (const Line& numbered : lines_of(contents)) {
+    const int number = numbered.number;
+    const std::string_view line = numbered.text;
     const auto refuse = [&](const std::string& why, std::string_view part = "") {
       fail(TUTTI_ERR_SETTING, file, " line ", number, ", \"", line.substr(0, 80), "\": ", why, hidden_cause(part));
     };

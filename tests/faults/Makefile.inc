@@ -16,4 +16,5 @@ EXTRA_DIST += tests/faults/guest.sh tests/faults/in_guest.sh tests/faults/run.sh
   tests/faults/limits.py tests/faults/mismatches.py tests/faults/recovery.py tests/faults/conftest.py \
   tests/faults/soak.py tests/faults/stalls.py tests/faults/starts.py tests/faults/tenancy.py \
   tests/faults/launched.c tests/faults/launchers.py tests/faults/links.py tests/faults/places.py tests/faults/slurm.py \
-  tests/faults/networks.py tests/faults/outages.py tests/faults/plain_mpi.c tests/faults/last_call.c
+  tests/faults/networks.py tests/faults/outages.py tests/faults/plain_mpi.c tests/faults/last_call.c \
+  tests/faults/deployment.py

@@ -37,12 +37,12 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 
 
 @contextlib.contextmanager
-def slurm_on(hosts: Hosts) -> Iterator[str]:
+def slurm_on(hosts: Hosts, more_configuration: str = "") -> Iterator[str]:
     """Gives the assignment that points Slurm's commands at it."""
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         folder.chmod(0o755)
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder) + more_configuration)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unlike v2, it touches nothing until used
         (folder / "key").touch(0o600)
         (folder / "key").write_bytes(os.urandom(128))

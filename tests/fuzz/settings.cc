@@ -1,9 +1,10 @@
-// Settings, as options and as one variable, and the parsers of their values.
+// Settings, as options, as one variable and as a file, and the parsers of their values.
 #include "lib/settings/settings.h"
 
 #include <bit>
 
 #include "lib/base/parse.h"
+#include "lib/settings/site_file.h"
 #include "tests/fuzz/fuzz.h"
 
 using namespace tutti::core;
@@ -17,6 +18,8 @@ void fuzz::run(std::string_view input) {
     require(settings.size.value_or(1) > 0 && settings.timeout > 0s && settings.keepalive >= 2s);
     for (const Setting& setting : all_settings()) require(!setting.agreed || !setting.agreed(settings).empty());
   };
+  Settings from_file;
+  parse_site_file(input, "", from_file);
   const std::string variable(input);
   accepts_or_refuses([&] { check(read_settings(nullptr, input)); });
   accepts_or_refuses([&] { check(read_settings(std::array<const char*, 2>{variable.c_str()}.data(), "")); });

@@ -40,6 +40,13 @@ def test_a_bad_setting_leaves_the_job_to_mpi(open_mpi, setting):
     assert output.count(f'{setting} is "pigeon"') == 1 and "0 collectives handled, 3 passed" in output
 
 
+def test_a_bad_line_of_the_site_is_named_once_and_costs_nothing(open_mpi):
+    (open_mpi.folder / "site.conf").write_text("transport = pigeon\nmpi_pass = barrier\nreport = 1\n")
+    output = open_mpi.semantics("progress", TUTTI_CONFIG="site.conf", TUTTI_LOG="")
+    assert output.count("site.conf line 1 is ignored") == 1 and "TUTTI_MPI_PASS names it" in output
+    assert re.search(r"[1-9] collectives handled, [1-9] passed", output)
+
+
 def test_all_leave_together_if_one_lacks_descriptors(open_mpi):
     command = [open_mpi.run, open_mpi.program("semantics.cc"), "progress"]
     output = open_mpi.launch("-n", 1, *command, ":", "-n", 1, "prlimit", "--nofile=48", *command)

@@ -23,6 +23,7 @@ Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Setti
                                Duration time_to_meet, std::optional<Error> trouble) {
   const Log log{settings.log, bootstrap->rank()};
   for (const std::string& warning : settings.warnings) log.warn(warning);
+  for (const std::string& warning : settings.file_warnings) log.rank == 0 ? log.warn(warning) : log.info(warning);
   std::unique_ptr<Trace> trace = Trace::open(settings.trace, log);
   Job job = agree_on_job(*bootstrap, settings, log, std::move(trouble));
   std::vector<int> everyone(bootstrap->size());

@@ -4,25 +4,21 @@
 #include <array>
 #include <string>
 
+#include "lib/base/mpi_calls.h"
 #include "lib/mpi/preload/abi/host.h"
 
 namespace tutti::preload {
 
 // clang-format off
-enum class CallKind : uint8_t {
+enum class CallKind : uint8_t {  // in the order of core::kMpiCollectives
   barrier, bcast, allgather, gather, scatter, alltoall,
   allgatherv, gatherv, scatterv, alltoallv, alltoallw,
   allreduce, reduce, scan, exscan, reduce_scatter_block, reduce_scatter,
   neighbor_allgather, neighbor_allgatherv, neighbor_alltoall, neighbor_alltoallv, neighbor_alltoallw
 };
-inline constexpr std::array kKindNames{
-  "barrier", "bcast", "allgather", "gather", "scatter", "alltoall",
-  "allgatherv", "gatherv", "scatterv", "alltoallv", "alltoallw",
-  "allreduce", "reduce", "scan", "exscan", "reduce_scatter_block", "reduce_scatter",
-  "neighbor_allgather", "neighbor_allgatherv", "neighbor_alltoall", "neighbor_alltoallv", "neighbor_alltoallw"};
 // clang-format on
 
-constexpr const char* name_of(CallKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+constexpr const char* name_of(CallKind kind) { return core::kMpiCollectives.at(static_cast<size_t>(kind)); }
 constexpr bool is_varied(CallKind kind) { return kind >= CallKind::allgatherv && kind <= CallKind::alltoallw; }
 constexpr bool is_reduction(CallKind kind) { return kind >= CallKind::allreduce && kind <= CallKind::reduce_scatter; }
 // With no data, the MPIs return from these at once, so a program works in which only some ranks make the call.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <vector>
 
 #include "lib/base/parse.h"
@@ -134,11 +133,8 @@ std::string race_large_calls(tutti_comm* context, const std::vector<int>& sender
 
 // By name, or by making one machine play several.
 bool transport_was_chosen() {
-  const auto value = [](const char* name) {
-    const char* given = std::getenv(name);
-    return core::lower(core::unquote(given ? given : ""));
-  };
-  return value("TUTTI_TRANSPORT") == "tcp" || value("TUTTI_TRANSPORT") == "verbs" || !value("TUTTI_HOST_ID").empty();
+  const std::string transport = core::lower(setting("TUTTI_TRANSPORT"));
+  return transport == "tcp" || transport == "verbs" || !setting("TUTTI_HOST_ID").empty();
 }
 
 int first_of_this_host(const tutti_comm* context) {

@@ -1,44 +1,21 @@
 #include "lib/mpi/preload/start/options.h"
 
+#include <fnmatch.h>
 #include <tutti/tutti.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <filesystem>
 
-#include "lib/base/parse.h"
+#include "lib/base/batch_job.h"
 
 namespace tutti::preload {
 namespace {
 
-// A bad value counts as none, and tutti_init will refuse it.
-std::string setting(const char* name) {
-  std::array<char, PATH_MAX> value{};
-  tutti_setting(name, value.data(), value.size());
-  return value.data();
-}
-
 Seconds time_in(const char* name) {
   const std::string milliseconds = setting(name);
   return milliseconds.empty() ? Seconds::max() : std::chrono::milliseconds(std::stoll(milliseconds));
-}
-
-// Any form of a call stands for all its forms.
-std::string read_passed_calls() {
-  const std::string list = setting("TUTTI_MPI_PASS");
-  for (const std::string_view item : core::split(list, ',')) {
-    std::string name = core::lower(core::unquote(item));
-    if (name.starts_with("mpi_")) name.erase(0, 4);
-    if (name.ends_with("_c")) name.resize(name.size() - 2);
-    if (name.ends_with("_init")) name.resize(name.size() - 5);
-    if (name.starts_with('i')) name.erase(0, 1);
-    const auto* kind = std::ranges::find(kKindNames, name == "broadcast" ? "bcast" : name);
-    if (name != "all" && kind == kKindNames.end())
-      return "TUTTI_MPI_PASS is \"" + list + "\"; it must be all, or collectives such as bcast,gatherv" +
-             core::hidden_cause(list);
-    options.passed |= name == "all" ? ~0U : 1U << (kind - kKindNames.begin());
-  }
-  return "";
 }
 
 }  // namespace
@@ -49,7 +26,28 @@ std::string default_settings() {
   return settings;
 }
 
-std::string read_options() {
+std::string setting(const char* name) {
+  std::array<char, PATH_MAX> value{};
+  tutti_setting(name, value.data(), value.size());
+  return value.data();
+}
+
+// By the name that it was started under, and by its file's.
+bool program_is_excluded() {
+  std::error_code ignored;
+  const std::string list = setting("TUTTI_MPI_EXCLUDE");
+  const std::array<std::filesystem::path, 2> names{program_invocation_name,
+                                                   std::filesystem::read_symlink("/proc/self/exe", ignored)};
+  for (const std::string_view item : core::split(list, ',')) {
+    const std::string pattern(core::unquote(item));
+    for (const std::filesystem::path& name : names)
+      if (fnmatch(pattern.c_str(), (pattern.find('/') == std::string::npos ? name.filename() : name).c_str(), 0) == 0)
+        return true;
+  }
+  return false;
+}
+
+void read_options() {
   const std::string level = setting("TUTTI_LOG"), report = setting("TUTTI_REPORT");
   options.warns = level != "error";
   options.summarizes = level == "info" || level == "debug";
@@ -57,13 +55,15 @@ std::string read_options() {
   options.host_buffers = setting("TUTTI_MPI_HOST_BUFFERS") == "1";
   options.has_timeout = !setting("TUTTI_TIMEOUT").empty();
   options.roll_call_time = std::min({options.roll_call_time, time_in("TUTTI_STALL_WARNING"), time_in("TUTTI_TIMEOUT")});
-  return read_passed_calls();
+  options.passed = core::parse_mpi_collectives(setting("TUTTI_MPI_PASS")).value_or(0);
 }
 
 std::string report_path() {
   std::error_code ignored;
   const std::string report = setting("TUTTI_REPORT");
-  return report.empty() || report == "0" || report == "1" ? "" : std::filesystem::absolute(report, ignored).string();
+  return report.empty() || report == "0" || report == "1"
+             ? ""
+             : std::filesystem::absolute(core::expand_file_name(report), ignored).string();
 }
 
 }  // namespace tutti::preload

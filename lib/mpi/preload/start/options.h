@@ -23,8 +23,10 @@ inline Options options;
 
 // Where the preload's defaults differ from the library's, for tutti_options.settings.
 std::string default_settings();
-// Gives what is wrong with the environment, or "".
-std::string read_options();
+// A bad value counts as none, and tutti_init will refuse it.
+std::string setting(const char* name);
+bool program_is_excluded();
+void read_options();
 // Where the report goes; "" is stderr.
 std::string report_path();
 

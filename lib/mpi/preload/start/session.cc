@@ -44,8 +44,7 @@ bool agree(const std::string& trouble) {
   return first == host.size;
 }
 
-std::string check_process(std::string trouble) {
-  if (!trouble.empty()) return trouble;
+std::string check_process() {
   if (!host.front.sees_every_wait) return "the system does not let the preload write the symbol table of MPI's library";
   if (std::string objection = objection_to_gpus(); !objection.empty()) return objection;
   return reserve_descriptors();
@@ -115,15 +114,16 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
 }
 
 void start(const Front& front) {
+  if (program_is_excluded()) return;
   adopt_host(front);
-  const std::string trouble = read_options();
+  read_options();
   // The launcher turns this on for the whole job.
   const bool tolerant = host.tolerates_faults();
   if (tolerant && host.rank == 0)
     warn("leaving this job to MPI: its fault tolerance is on, and Tutti would not see a communicator revoked");
   const bool all_present = !tolerant && all_ranks_answer();
   options.reports &= all_present;
-  tutti_started = all_present && agree(check_process(trouble)) && start_tutti();
+  tutti_started = all_present && agree(check_process()) && start_tutti();
 
   // MPI_Finalize begins by destroying these attributes, the oldest last, in whatever language it was called.
   int key = 0;
