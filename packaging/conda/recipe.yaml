@@ -14,6 +14,7 @@ build:
     env:
       EXTRA_CXXFLAGS: ${{ env.get("EXTRA_CXXFLAGS", default="") }}
     content:
+      - export HWLOC_CFLAGS="-I$PREFIX/include" HWLOC_LIBS=-lhwloc # its pkg-config file wants libxml2's
       - ./configure --prefix="$PREFIX" --disable-static CXXFLAGS="$CXXFLAGS $EXTRA_CXXFLAGS"
       - make -j"$CPU_COUNT" install
       - rm "$PREFIX"/lib/libtutti*.la
