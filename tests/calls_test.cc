@@ -10,6 +10,7 @@
 #include <numeric>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "collectives/select.h"
 #include "tests/support/reference.h"
@@ -157,6 +158,32 @@ TEST_P(Calls, SeparateCommunicatorsFromSeparateThreads) {
 }
 
 // The reference reduces in the canonical order, and these floats round differently in any other.
+// The program's threads, the progress thread and the control thread all meet the failure.
+TEST_P(Calls, AnAbortFromAnotherThreadLeadsToAShrink) {
+  World ranks = world(4, "TUTTI_PROGRESS_THREAD=1");
+  ranks.run([&](tutti_comm* comm, int rank) {
+    for (int round = 0; round < 3; ++round) {
+      std::jthread aborter([=] {
+        std::this_thread::sleep_for(std::chrono::milliseconds(2 + 7 * round));
+        if (rank == round) tutti_abort(comm);
+      });
+      std::vector<float> data(size_t{1} << (8 * round));
+      for (tutti_status status = TUTTI_OK; status != TUTTI_ERR_ABORTED;) {
+        tutti_request* request = nullptr;
+        status = tutti_iallreduce(comm, data.data(), data.data(), data.size(), TUTTI_FLOAT32, TUTTI_SUM, &request);
+        if (status == TUTTI_OK) status = tutti_wait(request);
+        tutti_request_free(request);
+        ASSERT_THAT(status, testing::AnyOf(TUTTI_OK, TUTTI_ERR_ABORTED)) << tutti_last_error();
+      }
+      ASSERT_EQ(tutti_shrink(comm, &ranks.comm(rank)), TUTTI_OK) << tutti_last_error();
+      aborter.join();
+      tutti_destroy(std::exchange(comm, ranks.comm(rank)));
+      EXPECT_EQ(tutti_size(comm), 4);
+    }
+    EXPECT_EQ(Trial(comm, {Call::allreduce, 1000}).run(), "");
+  });
+}
+
 TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
   for (const int size : {3, 6, 7}) {
     for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving",
@@ -476,7 +503,7 @@ TEST(SharedMemory, ARankInALongUserFunctionConfirmsAnAbortElsewhere) {
     constexpr size_t kBytes = 4 << 20;
     tutti_comm* other = nullptr;
     void* buffer = nullptr;
-    tutti_request request{};
+    tutti_request* request = nullptr;
     int value = 1;
     ASSERT_EQ(tutti_dup(comm, &other), TUTTI_OK);
     ASSERT_EQ(tutti_alloc(kBytes, &buffer), TUTTI_OK);
@@ -487,7 +514,8 @@ TEST(SharedMemory, ARankInALongUserFunctionConfirmsAnAbortElsewhere) {
       EXPECT_EQ(tutti_reduce(comm, &value, nullptr, 1, TUTTI_INT32, op, 1), TUTTI_OK);
       while (!flags.busy) tutti_progress(comm);
       tutti_abort(other);
-      EXPECT_EQ(tutti_wait(&request), TUTTI_ERR_ABORTED);
+      EXPECT_EQ(tutti_wait(request), TUTTI_ERR_ABORTED);
+      tutti_request_free(request);
       flags.aborted = true;
     }
     EXPECT_EQ(tutti_barrier(comm), TUTTI_OK) << tutti_last_error();
