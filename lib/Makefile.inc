@@ -18,11 +18,14 @@ core_sources += \
   lib/base/parse.cc lib/base/parse.h lib/base/prefetch.h lib/base/recycler.h lib/base/thread.h \
   lib/bootstrap/addresses.cc lib/bootstrap/addresses.h lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h \
   lib/bootstrap/cores.cc lib/bootstrap/cores.h lib/bootstrap/invitation.cc lib/bootstrap/invitation.h \
-  lib/bootstrap/job.cc lib/bootstrap/job.h lib/bootstrap/join_listener.cc lib/bootstrap/join_listener.h \
+  lib/bootstrap/job.cc lib/bootstrap/job.h lib/bootstrap/newcomers.cc lib/bootstrap/newcomers.h \
   lib/bootstrap/launcher.cc lib/bootstrap/launcher.h lib/bootstrap/network_choice.cc lib/bootstrap/network_choice.h \
   lib/bootstrap/pmi.cc lib/bootstrap/pmix.cc lib/bootstrap/profile.cc lib/bootstrap/profile.h lib/bootstrap/reach.cc \
-  lib/bootstrap/reach.h lib/bootstrap/rendezvous.cc lib/bootstrap/rendezvous.h lib/bootstrap/rounds.cc \
+  lib/bootstrap/reach.h lib/bootstrap/rendezvous.h lib/bootstrap/rounds.cc \
   lib/bootstrap/rounds.h lib/bootstrap/store.cc lib/bootstrap/store.h \
+  lib/bootstrap/key_file.cc lib/bootstrap/key_file.h lib/bootstrap/place.cc lib/bootstrap/place.h \
+  lib/bootstrap/rendezvous_client.cc lib/bootstrap/rendezvous_client.h \
+  lib/bootstrap/rendezvous_server.cc lib/bootstrap/rendezvous_server.h \
   lib/control/agreement.cc lib/control/agreement.h lib/control/connections.cc lib/control/connections.h \
   lib/control/environment.h lib/control/membership.cc lib/control/membership.h lib/control/mesh.cc lib/control/mesh.h \
   lib/control/messages.cc lib/control/messages.h lib/control/overlay.h lib/control/retransmit_log.h \
@@ -30,6 +33,7 @@ core_sources += \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc \
   lib/memory/region.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
+  lib/net/cipher.cc lib/net/cipher.h lib/net/key_exchange.cc lib/net/key_exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/networks.cc lib/net/networks.h lib/net/poller.h \
   lib/net/rate_probe.cc lib/net/rate_probe.h lib/net/socket.cc lib/net/socket.h \
   lib/reduce/float_mode.h lib/reduce/formats-inl.h lib/reduce/kernels.cc lib/reduce/kernels.h lib/reduce/pairs-inl.h \
@@ -45,5 +49,5 @@ core_sources += \
   lib/transport/shm/segment.cc lib/transport/shm/segment.h lib/transport/shm/slots.h lib/transport/shm/transport.cc \
   lib/transport/shm/transport.h \
   lib/transport/tcp/history.h lib/transport/tcp/rails.cc lib/transport/tcp/rails.h lib/transport/tcp/stripes.h \
-  lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
+  lib/transport/tcp/framing.cc lib/transport/tcp/framing.h lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
   lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

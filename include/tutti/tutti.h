@@ -169,14 +169,14 @@ TUTTI_API tutti_status tutti_abort(tutti_comm* comm);
 /* Collective over the ranks that are left: gives them one new communicator, in their old order. `comm` is failed
  * afterwards and must still be destroyed. */
 TUTTI_API tutti_status tutti_shrink(tutti_comm* comm, tutti_comm** survivors);
-/* Collective. Rank 0 listens at `rendezvous` (NULL: the job's own) until `most` processes have called tutti_join, or
- * for `wait_ms` (or TUTTI_NO_TIMEOUT). The result is a new job, as if from tutti_init, of these ranks and then the
- * newcomers; NULL if some were wanted and none came. `comm` stays as it was, also after a failure, unless one of its
- * own ranks is lost. */
+/* Collective. The job listens on its hosts, at the port of rank 0's `rendezvous` (NULL: the job's own), until `most`
+ * processes have called tutti_join, or for `wait_ms` (or TUTTI_NO_TIMEOUT). The result is a new job, as if from
+ * tutti_init, of these ranks and then the newcomers; NULL if some were wanted and none came. `comm` stays as it was,
+ * also after a failure, unless one of its own ranks is lost. */
 TUTTI_API tutti_status tutti_grow(tutti_comm* comm, const char* rendezvous, int most, int64_t wait_ms,
                                   tutti_comm** grown);
-/* In place of tutti_init: waits until a job with the same TUTTI_SECRET admits this process. The rank, size and
- * allgather of the options are ignored. */
+/* In place of tutti_init: waits until a job with the same TUTTI_SECRET or key file admits this process. The rendezvous
+ * is "host:port" of any of its hosts, or several with commas. The options' rank, size and allgather are ignored. */
 TUTTI_API tutti_status tutti_join(const tutti_options* options, tutti_comm** comm);
 
 /* A cancellation may be triggered from any thread or signal handler, and destroyed while communicators still use it. */

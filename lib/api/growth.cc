@@ -1,7 +1,7 @@
 #include "lib/api/growth.h"
 
 #include "lib/api/guard.h"
-#include "lib/bootstrap/join_listener.h"
+#include "lib/bootstrap/newcomers.h"
 #include "lib/engine/runtime/join.h"
 
 namespace tutti::core {
@@ -15,20 +15,21 @@ void succeed(tutti_status status) {
 
 class Relay final : public Bootstrap {
  public:
-  // Only rank 0 has the door, and only if there are newcomers.
-  Relay(Communicator& members, int newcomers, JoinListener* door)
-      : Bootstrap(members.rank(), members.size() + newcomers), members_(members), door_(door) {}
+  // `listener` is null unless this rank has one.
+  Relay(Communicator& members, int newcomers, JoinListener* listener)
+      : Bootstrap(members.rank(), members.size() + newcomers), members_(members), listener_(listener) {}
 
+  // Each share is zeros on every member but one.
   std::string allgather(std::string_view mine) override {
     std::string all(mine.size() * size(), 0);
-    const size_t own = mine.size() * members_.size();
-    succeed(tutti_allgather(handle_of(members_), mine.data(), all.data(), mine.size(), TUTTI_UINT8));
-    if (door_) all.replace(own, all.size() - own, door_->collect(mine.size()));
-    succeed(tutti_broadcast(handle_of(members_), &all[own], all.size() - own, TUTTI_UINT8, 0));
-    if (door_) door_->distribute(all);
+    all.replace(mine.size() * rank(), mine.size(), mine);
+    if (listener_) listener_->collect_into(all, mine.size());
+    succeed(tutti_allreduce(handle_of(members_), all.data(), all.data(), all.size(), TUTTI_UINT8, TUTTI_BOR));
+    if (listener_) listener_->distribute(all);
     return all;
   }
 
+  int newcomers() const override { return size() - members_.size(); }
   IpAddress own_address() const override { return address_of(rank()); }
   IpAddress root_address() const override { return address_of(0); }
 
@@ -40,7 +41,33 @@ class Relay final : public Bootstrap {
   }
 
   Communicator& members_;
-  JoinListener* door_;
+  JoinListener* listener_;
+};
+
+// The new job, until it is taken. Its barriers run on a communicator of their own, which may fail alone.
+class Candidate {
+ public:
+  Candidate(std::unique_ptr<Bootstrap> bootstrap, const Settings& settings, const Hooks& hooks)
+      : world_(start_job(std::move(bootstrap), settings, hooks, time_to_join(settings))),
+        trial_(world_->derive("trial", 0, world_->members)) {
+    const std::lock_guard lock(world_->context().lock);
+    trial_->whole_job = true;
+  }
+
+  // Throws TUTTI_ERR_ABORTED only for this rank's own hooks.
+  void barrier(Duration timeout) {
+    std::unique_lock lock(world_->context().lock);
+    trial_->timeout = timeout;
+    lock.unlock();
+    const tutti_status status = tutti_barrier(handle_of(*trial_));
+    lock.lock();
+    succeed(status == TUTTI_ERR_ABORTED && !trial_->aborted ? TUTTI_ERR_PEER : status);
+  }
+
+  Communicator::Handle take() && { return std::move(world_); }
+
+ private:
+  Communicator::Handle world_, trial_;
 };
 
 class Growth {
@@ -55,54 +82,84 @@ class Growth {
   }
 
   Communicator::Handle run(const GrowRequest& request) {
-    Communicator::Handle grown;
+    const Settings& settings = context_.settings;
+    std::optional<Candidate> candidate;
     try {
-      const std::optional<int> newcomers = count_newcomers(request);
-      if (newcomers == 0 && news_.wanted) return nullptr;
-      if (newcomers) grown = start(*newcomers);
+      succeed(tutti_barrier(handle_of(members_)));
+      const Terms terms = open_listeners(request);
+      const int newcomers = terms.most > 0 ? seat_newcomers(terms) : 0;
+      if (terms.most > 0 && newcomers == 0) return nullptr;
+      candidate.emplace(std::make_unique<Relay>(*relay_, newcomers, listener_ ? &*listener_ : nullptr), settings,
+                        context_.hooks);
+      candidate->barrier(time_to_join(settings));
     } catch (const std::exception&) {
       const Error error = current_error();
       veto(error);
       give_up(error);
     }
-    if (!grown) fail(news_.status, "rank 0 cannot admit newcomers: ", news_.trouble.data());
     if (const std::optional<Error> error = vote()) give_up(*error);
-    if (door_) door_->admit();
+    try {
+      candidate->barrier(time_to_join(settings));
+    } catch (const Error&) {  // a rank has been lost since the vote, which the first call will report
+    }
+    Communicator::Handle grown = std::move(*candidate).take();
+    const std::lock_guard lock(grown->context().lock);
+    grown->timeout = members_.timeout;
+    grown->context().flags = context_.flags;
     return grown;
   }
 
  private:
-  // From rank 0, often enough that a long wait does not miss a deadline.
-  struct News {
-    tutti_status status = TUTTI_OK;
-    int newcomers = 0;
-    bool wanted = false, final = false;
-    std::array<char, 256> trouble{};
+  // Rank 0's.
+  struct Terms {
+    Duration wait;
+    int32_t most;
+    uint32_t port;  // at which the other machines listen, or 0
   };
 
-  // Nothing if rank 0 cannot take any, which all the members then know.
-  std::optional<int> count_newcomers(const GrowRequest& request) {
-    succeed(tutti_barrier(handle_of(members_)));
-    for (const Time since = Clock::now(); !news_.final;) {
-      if (members_.rank() == 0) attend_door(request, since);
-      succeed(tutti_broadcast(handle_of(members_), &news_, sizeof news_, TUTTI_UINT8, 0));
+  // Newcomers may know any host of the job. Only rank 0 must be able to listen, and so it goes first.
+  Terms open_listeners(const GrowRequest& request) {
+    const auto listen = [&](const JoinPlace& place) {
+      listener_.emplace(place, context_.settings, [this] { check(); });
+    };
+    Terms terms{request.wait, request.most, 0};
+    if (members_.rank() == 0 && request.most > 0) {
+      const JoinPlace place = JoinPlace::parse(request.place);
+      listen(place);
+      terms.port = place.on_loopback() ? 0 : place.port;
     }
-    return news_.status == TUTTI_OK ? std::optional(news_.newcomers) : std::nullopt;
+    succeed(tutti_broadcast(handle_of(*relay_), &terms, sizeof terms, TUTTI_UINT8, 0));
+    try {
+      if (terms.port && !listener_ && first_on_machine()) listen({{}, static_cast<uint16_t>(terms.port)});
+    } catch (const Error& error) {
+      context_.log.info("newcomers cannot come by this host: ", error.what());
+    }
+    return terms;
   }
 
-  void attend_door(const GrowRequest& request, Time since) try {
-    news_.wanted = request.most > 0;
-    if (news_.wanted) {
-      if (!door_) door_.emplace(request.place, context_.settings, [this] { check(); });
-      const Duration left = request.wait - (Clock::now() - since);
-      const Duration turn = std::min<Duration>({left, members_.timeout / 4, 100ms});
-      news_.newcomers = door_->take_callers(request.most, Clock::now() + turn);
+  bool first_on_machine() const {
+    const auto address = [&](int member) { return context_.job.roster.members[member].address.bytes; };
+    return *std::ranges::find(members_.members, address(members_.self()), address) == members_.self();
+  }
+
+  // Gives how many there are. The members compare their counts often enough that a long wait misses no deadline.
+  int seat_newcomers(const Terms& terms) {
+    struct Count {
+      int32_t callers, overdue;
+    };
+    std::vector<Count> counts(members_.size());
+    int total = 0;
+    for (const Time end = awake_time() + terms.wait; total < terms.most && !counts[0].overdue;) {
+      const Time turn = std::min(end, awake_time() + std::min<Duration>(members_.timeout / 4, 50ms));
+      const Count mine{listener_ ? listener_->take_callers(terms.most, turn) : 0, awake_time() >= end};
+      succeed(tutti_allgather(handle_of(*relay_), &mine, counts.data(), 2, TUTTI_INT32));
+      total = 0;
+      for (Count& count : counts) total += count.callers = std::min(count.callers, terms.most - total);
     }
-    news_.final = news_.newcomers == request.most || Clock::now() - since >= request.wait;
-  } catch (const Error& error) {
-    check();
-    news_ = {.status = error.status(), .final = true};
-    std::string_view(error.what()).copy(news_.trouble.data(), news_.trouble.size() - 1);
+    Seat first{members_.size(), members_.size() + total, total};
+    for (int rank = 0; rank < members_.rank(); ++rank) first.rank += counts[rank].callers;
+    if (listener_) listener_->seat(first, counts[members_.rank()].callers);
+    return total;
   }
 
   void check() {
@@ -111,17 +168,6 @@ class Growth {
     if (interruption) context_.abort(members_, interruption);
     for (const Communicator* group : {&members_, relay_.get()})
       if (group->failed()) throw Error(group->failure().status, group->failure().cause);
-  }
-
-  Communicator::Handle start(int newcomers) {
-    if (door_) door_->seat(members_.size());
-    const Settings& settings = context_.settings;
-    auto bootstrap = std::make_unique<Relay>(*relay_, newcomers, door_ ? &*door_ : nullptr);
-    Communicator::Handle grown = start_job(std::move(bootstrap), settings, context_.hooks, settings.keepalive);
-    const std::lock_guard lock(grown->context().lock);
-    grown->timeout = members_.timeout;
-    grown->context().flags = context_.flags;
-    return grown;
   }
 
   void veto(const Error& why) {
@@ -147,19 +193,32 @@ class Growth {
   }
 
   [[noreturn]] void give_up(const Error& why) {
-    if (door_) door_->turn_away(why);
+    if (listener_) listener_->turn_away(why);
     fail(why.status(), "cannot grow: ", why.what());
   }
 
   Communicator& members_;
   Context& context_;
   const Communicator::Handle relay_, ballot_;
-  std::optional<JoinListener> door_;
-  News news_;
+  std::optional<JoinListener> listener_;
 };
 
 }  // namespace
 
 Communicator::Handle grow(Communicator& members, const GrowRequest& request) { return Growth(members).run(request); }
+
+Communicator::Handle join_running_job(const tutti_options& options, const Hooks& hooks) {
+  const Settings settings = settings_for(options);
+  for (JoinClient newcomer(settings, hooks);;) {
+    try {
+      Candidate candidate(newcomer.take_seat(), settings, hooks);
+      candidate.barrier(time_to_join(settings));
+      candidate.barrier(std::max(settings.timeout, time_to_join(settings)));
+      return std::move(candidate).take();
+    } catch (const Error& error) {
+      newcomer.prepare_to_try_again(error);
+    }
+  }
+}
 
 }  // namespace tutti::core

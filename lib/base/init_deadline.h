@@ -25,21 +25,22 @@ struct Hooks {
   Duration nap() const { return idle ? 1ms : 50ms; }
 };
 
-// A wait inside tutti_init.
+// A wait inside tutti_init. Time for which the process was suspended does not count.
 struct InitDeadline {
   Hooks hooks;
   Duration timeout, warn_after;
   Log log;
-  Time start = Clock::now();
+  Time start = awake_time();
   bool warned = false;
 
+  Duration waited() const { return awake_time() - start; }
   // True once.
-  bool warning_due() { return Clock::now() - start > warn_after && !std::exchange(warned, true); }
+  bool warning_due() { return waited() > warn_after && !std::exchange(warned, true); }
   void warn(const std::string& whom) const { log.warn("init has waited ", duration_text(warn_after), " for ", whom); }
 
   bool spent() const {
     if (const char* reason = hooks.interruption()) fail(TUTTI_ERR_ABORTED, "this rank ", reason);
-    return Clock::now() - start > timeout;
+    return waited() > timeout;
   }
 };
 

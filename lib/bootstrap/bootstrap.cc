@@ -1,10 +1,8 @@
 #include "lib/bootstrap/bootstrap.h"
 
-#include <unistd.h>
-
-#include "lib/bootstrap/invitation.h"
-#include "lib/bootstrap/launcher.h"
-#include "lib/net/interfaces.h"
+#include "lib/bootstrap/place.h"
+#include "lib/bootstrap/rendezvous_client.h"
+#include "lib/bootstrap/rendezvous_server.h"
 
 namespace tutti::core {
 namespace {
@@ -27,41 +25,6 @@ class Callback : public Bootstrap {
   void* context_;
 };
 
-// The launcher's own port is taken, and its neighbours may be other jobs'. So a job has a few ports of its own, above
-// those that Linux hands out.
-void meet_at(RendezvousConfig& config, const Launch::Root& root, const std::string& job) {
-  constexpr int kFirstPort = 61000, kChoices = 8, kBlocks = 563;
-  config.host = parse_host(root.source, root.host);
-  for (int choice = 0; choice < kChoices; ++choice)
-    config.ports.push_back(kFirstPort + root.number % kBlocks * kChoices + choice);
-  config.key = digest(text(job, "\n", root.number, "\n", config.settings.secret));
-  config.advice = text("check that it has started, and ", root.source, ", or set TUTTI_RENDEZVOUS");
-}
-
-// An address from the user comes first. On one host the launcher is left alone, as it may serve only one program.
-void choose_place(RendezvousConfig& config, const Launch& launch) {
-  const Settings& settings = config.settings;
-  const bool whole_job = launch.rank == config.rank && launch.size == config.size;
-  config.key = digest(text(launch.job, "\n", settings.secret));
-  config.advice = "check that it has started, and TUTTI_RENDEZVOUS";
-  if (!settings.rendezvous.empty()) {
-    const Endpoint place = parse_endpoint("TUTTI_RENDEZVOUS", settings.rendezvous);
-    config.host = place.host;
-    config.ports = {place.port};
-  } else if (launch.master) {
-    meet_at(config, *launch.master, launch.job);
-  } else if (whole_job && launch.store && launch.hosts != Launch::Hosts::one) {
-    invite(config, launch.store(config.deadline));
-  } else if (launch.hosts != Launch::Hosts::several) {
-    static std::atomic<int> inits{0};
-    config.addresses.emplace_back(text("tutti-", geteuid(), "-", short_digest(launch.local_job), "-", inits++));
-  } else if (whole_job && launch.first_node) {
-    meet_at(config, *launch.first_node, launch.job);
-  } else {
-    fail(TUTTI_ERR_SETTING, "the job spans hosts; set TUTTI_RENDEZVOUS to host:port of rank 0, or use tutti_init_mpi");
-  }
-}
-
 }  // namespace
 
 std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Settings& settings, const Hooks& hooks) {
@@ -83,6 +46,14 @@ std::unique_ptr<Bootstrap> make_bootstrap(const tutti_options& options, const Se
   RendezvousConfig config{rank, size, deadline, settings};
   choose_place(config, launch);
   return meet(std::move(config));
+}
+
+std::unique_ptr<Bootstrap> meet(RendezvousConfig config) {
+  if (config.rank == 0) return make_rendezvous_root(std::move(config));
+  RendezvousDialler dialler(std::move(config));
+  Channel channel = dialler.connect();
+  const RendezvousConfig& met = dialler.config();
+  return std::make_unique<RendezvousClient>(std::move(channel), Seat{met.rank, met.size}, met.deadline);
 }
 
 }  // namespace tutti::core

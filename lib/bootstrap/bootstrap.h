@@ -21,6 +21,8 @@ class Bootstrap {
   // Every rank gives as many bytes, and gets them all, in rank order.
   virtual std::string allgather(std::string_view mine) = 0;
 
+  // How many of the last ranks are joining a job that is already running.
+  virtual int newcomers() const { return 0; }
   // Over TCP: this rank's end of its connection to rank 0, and rank 0's end.
   virtual IpAddress own_address() const { return {}; }
   virtual IpAddress root_address() const { return {}; }

@@ -6,6 +6,7 @@
 #include "lib/bootstrap/addresses.h"
 #include "lib/bootstrap/network_choice.h"
 #include "lib/bootstrap/reach.h"
+#include "lib/net/key_exchange.h"
 #include "lib/settings/tuning.h"
 #include "lib/topology/topology.h"
 #include "lib/transport/shm/segment.h"
@@ -35,6 +36,13 @@ std::string probe(const Settings& settings, const TransportRow& transport, Probe
     if (settings.transport == &transport) throw;
     return error.what();
   }
+}
+
+// The key itself never travels, as others may be able to read what carries the rounds.
+Key agree_on_key(Rounds& rounds, RingKeyAgreement& agreement, const std::vector<Profile>& profiles, size_t rank) {
+  const size_t size = profiles.size();
+  const Key &left = profiles[(rank + size - 1) % size].public_key, &right = profiles[(rank + 1) % size].public_key;
+  return size == 1 ? random_key() : agreement.finish(rounds.gather(agreement.difference(left, right)), rank);
 }
 
 // Labels the ranks that share memory, and returns the most that do.
@@ -68,7 +76,7 @@ Descriptor hand_out_segment(const Job& job, const std::vector<Profile>& profiles
   if (ranks.size() == 1 || ranks[0] != job.roster.rank) return {};
   Descriptor file = make_shared_file(0);
   for (const int member : std::span(ranks).subspan(1))
-    fd_channel.send(beacon_address(profiles[member].nonce), shm::FdChannel::FdKind::segment, file.get());
+    fd_channel.send(beacon_address(profiles[member].public_key), shm::FdChannel::FdKind::segment, file.get());
   return file;
 }
 
@@ -176,32 +184,36 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   job.costs = {fill_in(tuned.shm, job.costs.shm), fill_in(tuned.verbs, job.costs.verbs),
                fill_in(tuned.tcp, job.costs.tcp)};
 
+  RingKeyAgreement agreement;
   Profile mine{};
   std::string no_shm;
   Descriptor beacon;
   rounds.attempt([&] {
-    mine = describe_self(settings, bootstrap);
+    mine = describe_self(settings, bootstrap, agreement.public_key());
     no_shm = probe(settings, all_transports().front(), [&] {
       if (size > 1) try_sharing_memory();
       mine.has_shm = 1;
     });
     if (size == 1) return;
-    beacon = listen_at(beacon_address(mine.nonce));
+    beacon = listen_at(beacon_address(mine.public_key));
     if (!beacon && (errno == EMFILE || errno == ENFILE)) fail_system("listen on a Unix socket");
   });
   auto profiles = rounds.unless_failed(rounds.gather_status(mine));
   const std::string parting = confirm_local_peers(rounds, profiles, rank, bool(beacon));
   find_routes(rounds, profiles, settings, rank);
 
-  job.roster = {rank, digest(text(bytes_of(profiles[0].nonce), settings.secret)), settings.keepalive};
+  job.roster = {rank, digest(text(bytes_of(agree_on_key(rounds, agreement, profiles, rank)), settings.secret)),
+                settings.keepalive};
   job.roster.minority = settings.minority;
   for (const Profile& profile : profiles)
     job.roster.members.push_back({unfixed(profile.name), profile.pid, profile.host});
+  for (int member = 0; member < size; ++member)
+    job.transports.in_clear.push_back(!settings.encrypt.value_or(!job.roster.nearby(member)));
   const int sharing = label_hosts(job, settings, profiles);
   const bool one_host = sharing == size && !names(settings, Scope::fabric);
   const bool needs_tcp = names(settings, Scope::ip) || sharing < size;
 
-  shm::FdChannel fd_channel(std::move(beacon), beacon_address(mine.nonce), job.roster.key, rank);
+  shm::FdChannel fd_channel(std::move(beacon), beacon_address(mine.public_key), job.roster.key, rank);
   Descriptor segment;
   std::array<Ability, kMostTransports> abilities{};
   Obstacles obstacles;
@@ -231,6 +243,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
       rounds.gather_status(Port{0, abilities, local_address(job.listeners.remote),
                                 static_cast<uint16_t>(interfaces.size()), !settings.interface.empty()}));
   for (int member = 0; member < size; ++member) job.roster.members[member].address = ports[member].address;
+  if (bootstrap.newcomers() > 0 && needs_tcp) try_newcomers_routes(rounds, job.roster, size - bootstrap.newcomers());
 
   const auto [payload, megabits] = choose_transport(job, ports, obstacles, log);
   const TransportRow& network = *job.network;

@@ -137,7 +137,8 @@ std::optional<Claim> process_manager(bool placed, InitDeadline& deadline) {
 Launch innermost(bool placed, InitDeadline& deadline) {
   auto torch = claim("RANK", "WORLD_SIZE");
   const bool by_torchrun = torch && is_set("TORCHELASTIC_RUN_ID");
-  const auto outer = by_torchrun ? std::nullopt : process_manager(placed, deadline);
+  auto outer = by_torchrun ? std::nullopt : process_manager(placed, deadline);
+  if (outer) outer->launch.managed = true;
   if (!torch) return outer ? outer->launch : Launch{};
   Launch& launch = torch->launch;
   if (outer && outer->launch.size == launch.size && outer->launch.rank == launch.rank) return outer->launch;
@@ -148,6 +149,8 @@ Launch innermost(bool placed, InitDeadline& deadline) {
          "; unset RANK and WORLD_SIZE, or settle it with TUTTI_RANK and TUTTI_SIZE");
   }
   launch.hosts = hosts_by("LOCAL_WORLD_SIZE", launch);
+  // A job that is larger than its step may reach beyond the step's node.
+  if (launch.hosts == Launch::Hosts::one && !is_set("LOCAL_WORLD_SIZE")) launch.hosts = Launch::Hosts::unknown;
   launch.job = job_name("TORCHELASTIC_RUN_ID", "");
   return launch;
 }

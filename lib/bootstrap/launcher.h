@@ -20,6 +20,7 @@ struct Launch {
 
   std::optional<int> rank, size;
   Hosts hosts = Hosts::unknown;
+  bool managed = false;   // by mpirun, srun or the like, beside which MASTER_ADDR may be a leftover
   std::string job;        // the same on every rank and different in other jobs; may be empty
   std::string local_job;  // the same among this host's ranks only; never empty
   std::optional<Root> master, first_node;

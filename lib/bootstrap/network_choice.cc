@@ -46,7 +46,7 @@ class NetworkSurvey {
     if (machines_[own_].first() == roster_.rank) {
       Descriptor socket = most > 1 ? listen_anywhere(0) : listen_at(Address(own[0].address));
       own[0].address.port = local_address(socket).port;
-      if (socket) listener_.emplace(std::move(socket), key_, Identity{}, 0);
+      if (socket) listener_.emplace(std::move(socket), key_, Identity{Purpose::link}, 0);
     }
     networks_ = shared_networks(gather_by_machine(bootstrap_, machines_, own), kMostNetworks);
     rates_.resize(networks_.size());
@@ -68,7 +68,7 @@ class NetworkSurvey {
 
   NetworkChoice choose() const {
     const std::vector<size_t> chosen = fastest_networks(networks_, rates_, kMostTcpRails);
-    NetworkChoice choice{.rails = {.key = roster_.key, .keepalive = roster_.keepalive}};
+    NetworkChoice choice{.rails = {.keepalive = roster_.keepalive}};
     std::string& names = choice.rails.name;
     double slowest = HUGE_VAL;
     for (size_t network = 0; network < networks_.size(); ++network) {

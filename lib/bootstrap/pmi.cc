@@ -133,8 +133,8 @@ class Pmi final : public Store {
   // Not to be interrupted, as the reply would be left for the next to ask.
   Words reply(std::string_view expected, const InitDeadline& deadline) {
     const Duration limit = std::clamp(deadline.timeout, kTimeToPart, kTimeToReply);
-    for (const Time end = Clock::now() + limit; !line_arrives(end - Clock::now());)
-      if (Clock::now() > end) refuse("no ", expected, " came within ", duration_text(limit));
+    for (const Time end = awake_time() + limit; !line_arrives(deadline.hooks.nap());)
+      if (awake_time() > end) refuse("no ", expected, " came within ", duration_text(limit));
     return take_reply(expected);
   }
 

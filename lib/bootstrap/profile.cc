@@ -25,7 +25,7 @@ LocalPeers find_local_peers(const std::vector<Profile>& profiles, int rank, std:
     if (other == rank || profiles[other].machine != profiles[rank].machine || (!same_host && peers.machine >= 0))
       continue;
     std::string obstacle;
-    const Reach reach = reach_of(profiles[other].nonce, obstacle);
+    const Reach reach = reach_of(profiles[other].public_key, obstacle);
     if (reach != Reach::none && peers.machine < 0) peers.machine = other;
     if (same_host && reach == Reach::user) peers.host = other;
     if (same_host && reach != Reach::user && why.empty()) why = text("rank ", other, ": ", obstacle);
@@ -35,7 +35,7 @@ LocalPeers find_local_peers(const std::vector<Profile>& profiles, int rank, std:
 
 }  // namespace
 
-Profile describe_self(const Settings& settings, const Bootstrap& bootstrap) {
+Profile describe_self(const Settings& settings, const Bootstrap& bootstrap, const Key& public_key) {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   std::string boot;
@@ -49,7 +49,7 @@ Profile describe_self(const Settings& settings, const Bootstrap& bootstrap) {
   profile.machine = short_digest(text(profile.cores.kernel, " ", network.st_ino));
   profile.host = short_digest(text(profile.machine, " ", geteuid(), " ", settings.host_id));
   profile.name = fixed<32>(settings.host_id.empty() ? name.data() : settings.host_id);
-  profile.nonce = random_key();
+  profile.public_key = public_key;
   profile.locality = thread_locality();
   profile.own = bootstrap.own_address();
   profile.root = bootstrap.root_address();

@@ -11,14 +11,14 @@ struct Profile {
   int32_t status, pid;
   uint64_t machine, host;  // digests: shares loopback and Unix sockets; counts as one host
   std::array<char, 32> name;
-  Key nonce;
+  Key public_key;  // new in each job, so it also names the rank's beacon
   Cores cores;
   plan::Locality locality;
   IpAddress own, root;
   uint32_t level2_cache, has_shm, kernel_cores;
 };
 
-Profile describe_self(const Settings& settings, const Bootstrap& bootstrap);
+Profile describe_self(const Settings& settings, const Bootstrap& bootstrap, const Key& public_key);
 
 // Replaces the digests of machine and host by what the ranks find when they try. Gives a warning on one rank, if ranks
 // that looked alike have had to part.

@@ -1,11 +1,15 @@
 // libtutti-mpi: Tutti's allgather callback over MPI. It uses the PMPI names, so that it is safe beneath any interposer.
 #include <tutti/mpi.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <memory>
 #include <thread>
 #include <tuple>
+#include <utility>
+
+#include "lib/base/clock.h"
 
 namespace {
 
@@ -20,9 +24,11 @@ int allgather(const void* mine, void* all, size_t bytes, void* context) try {
   std::memcpy(buffer.get(), mine, bytes);
   MPI_Request request = MPI_REQUEST_NULL;
   int status = PMPI_Iallgather(buffer.get(), count, MPI_BYTE, buffer.get() + bytes, count, MPI_BYTE, mpi, &request);
-  const auto start = std::chrono::steady_clock::now();
+  auto looked = std::chrono::steady_clock::now();
+  std::chrono::duration<double, std::milli> waited{};
   for (int done = 0; status == MPI_SUCCESS && !done; std::this_thread::yield()) {
-    const std::chrono::duration<double, std::milli> waited = std::chrono::steady_clock::now() - start;
+    const auto now = std::chrono::steady_clock::now();
+    waited += std::min(now - std::exchange(looked, now), tutti::core::kLongestNap);  // a longer gap is a suspension
     if (tutti_cancel_triggered(options->cancel) ||
         (options->timeout_ms > 0 && waited.count() > static_cast<double>(options->timeout_ms))) {
       [[maybe_unused]] const char* abandoned = buffer.release();

@@ -12,7 +12,7 @@
 namespace tutti::core {
 namespace {
 
-constexpr std::array<char, 4> kMagic{'T', 'u', 't', 'i'};
+constexpr std::array<char, 4> kMagic{'T', 'u', 't', '2'};
 // A rank that is dropped by either limit dials again.
 constexpr Duration kTimeToProve = 10s;
 
@@ -25,13 +25,9 @@ size_t most_callers() {
 }  // namespace
 
 Channel::Channel(Descriptor socket, const Key& key, Identity mine, bool dialled, size_t longest_frame)
-    : socket_(std::move(socket)),
-      key_(key),
-      mine_{kMagic, mine, random_key()},
-      dialled_(dialled),
-      longest_frame_(longest_frame) {
+    : socket_(std::move(socket)), key_(key), mine_{kMagic, mine}, dialled_(dialled), longest_frame_(longest_frame) {
   if (!same_user(socket_)) close(EACCES);
-  if (dialled) out_ = bytes_of(mine_);
+  if (dialled && !closed()) greet();
 }
 
 pollfd Channel::interest() const {
@@ -67,56 +63,98 @@ bool Channel::fill(size_t bytes) {
   return !closed();
 }
 
-std::string Channel::statement(bool by_dialler) const {
-  return text(by_dialler, bytes_of(dialled_ ? mine_ : theirs_), bytes_of(dialled_ ? theirs_ : mine_));
+// The dialler's nonce names the session.
+void Channel::greet() {
+  mine_.nonce = random_key();
+  if (mine_.identity.purpose == Purpose::rendezvous) {
+    cpace_.emplace(bytes_of(key_), "tutti rendezvous", bytes_of((dialled_ ? mine_ : theirs_).nonce), random_key());
+    mine_.share = cpace_->share();
+  }
+  out_ += bytes_of(mine_);
+}
+
+// False if the other end's greeting cannot be a true one.
+bool Channel::agree() {
+  const Greeting &first = dialled_ ? mine_ : theirs_, &second = dialled_ ? theirs_ : mine_;
+  Key common = prove(key_, bytes_of(std::array{first, second}));
+  if (cpace_) {
+    const auto agreed = cpace_->finish({first.share, bytes_of(first)}, {second.share, bytes_of(second)}, dialled_);
+    cpace_.reset();
+    if (!agreed) return false;
+    common = digest(bytes_of(*agreed));
+  }
+  keys_ = {prove(common, "dialler"), prove(common, "acceptor")};
+  if (!dialled_) std::swap(keys_.send, keys_.receive);
+  return true;
+}
+
+void Channel::give_proof() {
+  ciphers_.emplace(derive(keys_, "frames"));
+  out_ += bytes_of(prove(keys_.send, "proof"));
+  proved_ = true;
 }
 
 void Channel::pump() {
-  const auto give_proof = [&] {
-    out_ += bytes_of(prove(key_, statement(dialled_)));
-    proved_ = true;
-  };
   write();
   if (state_ == State::greeting) {
     const bool whole = fill(sizeof theirs_);
     if (in_.size() >= kMagic.size() && !in_.starts_with(bytes_of(kMagic))) return close(EPROTO);
     if (!whole) return;
     in_.copy(reinterpret_cast<char*>(&theirs_), sizeof theirs_);
-    in_.clear();
+    if (!dialled_) greet(), write();
     // A TCP socket that dials a free port of its own host can be connected to itself.
-    if (theirs_.nonce == mine_.nonce) return close(EPROTO);
+    if (theirs_.nonce == mine_.nonce || !agree()) return close(EPROTO);
+    in_.clear();
     state_ = State::proof;
-    if (dialled_)
-      give_proof();
-    else
-      out_ += bytes_of(mine_);
+    if (dialled_) give_proof();
     write();
   }
   if (state_ == State::proof && fill(sizeof(Key))) {
     Key proof;
     in_.copy(reinterpret_cast<char*>(proof.data()), proof.size());
-    in_.clear();
-    if (!verify(key_, statement(!dialled_), proof)) return close(EKEYREJECTED);
-    state_ = State::open;
+    if (!verify(keys_.receive, "proof", proof)) {
+      if (!dialled_) out_ += bytes_of(Key{}), write();
+      return close(EKEYREJECTED);
+    }
     if (!dialled_) give_proof();
+    in_.clear();
+    state_ = State::open;
     write();
   }
 }
 
+// A frame is two records, its length and its bytes, so that a damaged length is not waited for.
 void Channel::send(std::string_view frame) {
-  out_.reserve(out_.size() + sizeof(uint32_t) + frame.size());  // so that no length is left without its frame
-  out_ += bytes_of(static_cast<uint32_t>(frame.size()));
-  out_ += frame;
+  if (!ciphers_ && closed()) return;
+  if (!ciphers_) fail(TUTTI_ERR_INTERNAL, "a frame was sent before its channel's handshake");
+  const auto length = static_cast<uint32_t>(frame.size());
+  const size_t start = out_.size(), body = start + sizeof length + Cipher::kTagBytes;
+  out_.resize(body + length + Cipher::kTagBytes);
+  ciphers_->out.seal(&out_[start], &length, sizeof length);
+  ciphers_->out.seal(&out_[body], frame.data(), length);
   write();
 }
 
+// An orderly end would tell the other end that this process has exited.
+bool Channel::fill_and_open(size_t bytes) {
+  if (!fill(bytes + Cipher::kTagBytes)) return false;
+  if (ciphers_ && ciphers_->in.open(in_.data(), bytes)) return in_.resize(bytes), true;
+  reset_on_close(socket_);
+  close(ECONNABORTED);
+  return false;
+}
+
 std::optional<std::string> Channel::receive() {
-  uint32_t length = 0;
-  if (!open() || !fill(sizeof length)) return {};
-  std::memcpy(&length, in_.data(), sizeof length);
-  if (length > longest_frame_) close(EMSGSIZE);
-  if (!fill(sizeof length + length)) return {};
-  return std::exchange(in_, {}).substr(sizeof length);
+  if (!open()) return {};
+  if (!length_) {
+    if (!fill_and_open(sizeof(uint32_t))) return {};
+    std::memcpy(&length_.emplace(), in_.data(), sizeof(uint32_t));
+    in_.clear();
+    if (*length_ > longest_frame_) close(EMSGSIZE);
+  }
+  if (!fill_and_open(*length_)) return {};
+  length_.reset();
+  return std::exchange(in_, {});
 }
 
 Acceptor::Acceptor(Descriptor listener, const Key& key, Identity mine, size_t longest_frame)
@@ -167,6 +205,7 @@ std::list<Channel> Acceptor::admit() {
     channel.pump();
     const bool open = channel.open(), stale = now - caller->first > kTimeToProve;
     turned_away_ += channel.error() == EKEYREJECTED;
+    if (channel.error() == EKEYREJECTED && mine_.job && channel.peer().job == mine_.job) lookalike_ = channel.peer();
     const bool over = open || stale || channel.closed();
     if (open) admitted.push_back(std::move(channel));
     caller = over ? callers_.erase(caller) : std::next(caller);

@@ -1,17 +1,22 @@
-// A connection whose ends have proved that they hold the same key, and which then carries frames. It never blocks.
+// A connection whose ends have proved that they hold the same key, and which then carries encrypted frames. It never
+// blocks.
 //
-//   dialler -> greeting, acceptor -> greeting, dialler -> proof, acceptor -> proof
+//   dialler -> greeting, acceptor -> greeting, dialler -> proof, acceptor -> proof, or zeros to refuse
 //
-// A proof covers both greetings, each with a fresh nonce, and the prover's role. Nothing is read beyond the proof until
-// frames are asked for, so the socket can be handed on to a link. The handshake is the same in every release, so that
-// ranks of different releases get far enough to say so.
+// The proofs and the connection's own keys follow from both greetings, so whoever relays a handshake gains nothing. At
+// a rendezvous, whose key may stand for a password, they come from CPace. Elsewhere the key is a job's, and random, and
+// they come from it and two nonces, as with TLS's pre-shared keys, which takes a tenth of the time.
+//
+// Nothing is read beyond the proof until frames are asked for, so the socket can be handed on to a link. The handshake
+// and the frames are to stay the same in later releases, so that ranks of different ones get far enough to say so.
 #pragma once
 
 #include <list>
 #include <optional>
 #include <string>
 
-#include "lib/net/crypto.h"
+#include "lib/net/cipher.h"
+#include "lib/net/key_exchange.h"
 #include "lib/net/socket.h"
 
 namespace tutti::core {
@@ -21,6 +26,7 @@ enum class Purpose : uint32_t { rendezvous, control, link };
 struct Identity {
   Purpose purpose;
   int32_t rank, size;
+  uint32_t job = 0;  // a public mark, unless 0, by which ranks of one job know that they hold different keys
 };
 
 // What is left of an open channel for a user with a framing of its own.
@@ -38,7 +44,9 @@ class Channel {
   bool greeted() const { return state_ == State::proof || open(); }
   bool dialled() const { return dialled_; }
   bool proved() const { return proved_; }  // this end has given its proof, so frames may follow
-  int error() const { return error_; }     // why it closed: an errno, or 0 at the end of the stream
+  // Why it closed: an errno, or 0 at the end of the stream. EKEYREJECTED is another key. A damaged frame is
+  // ECONNABORTED, and the other end then sees a reset.
+  int error() const { return error_; }
   const Identity& peer() const { return theirs_.identity; }
   const Descriptor& socket() const { return socket_; }
   pollfd interest() const;
@@ -49,7 +57,7 @@ class Channel {
   bool flushed() const { return out_.empty(); }
   std::optional<std::string> receive();
   void close(int error);
-  KeyedSocket release() && { return {std::move(socket_)}; }
+  KeyedSocket release() && { return {std::move(socket_), derive(keys_, "released")}; }
 
  private:
   enum class State { greeting, proof, open, closed };
@@ -57,15 +65,23 @@ class Channel {
     std::array<char, 4> magic;
     Identity identity;
     Key nonce;
+    Key share;  // of CPace
   };
 
   bool fill(size_t bytes);
   void write();
-  std::string statement(bool by_dialler) const;
+  void greet();
+  bool agree();
+  void give_proof();
+  bool fill_and_open(size_t bytes);
 
   Descriptor socket_;
   Key key_;
   Greeting mine_, theirs_{};
+  std::optional<Cpace> cpace_;
+  SessionKeys keys_{};
+  std::optional<CipherPair> ciphers_;
+  std::optional<uint32_t> length_;  // of the frame that is arriving
   bool dialled_, proved_ = false;
   size_t longest_frame_;
   State state_ = State::greeting;
@@ -83,6 +99,8 @@ class Acceptor {
   std::list<Channel> admit();
   bool has_callers() const { return !callers_.empty(); }
   int turned_away() const { return turned_away_; }  // callers that held another key
+  // The last of those that bore this job's mark. Anybody could, so it proves nothing.
+  const std::optional<Identity>& lookalike() const { return lookalike_; }
 
  private:
   bool accept(Time now);
@@ -96,6 +114,7 @@ class Acceptor {
   size_t longest_frame_;
   std::list<std::pair<Time, Channel>> callers_;
   int turned_away_ = 0;
+  std::optional<Identity> lookalike_;
 };
 
 }  // namespace tutti::core

@@ -1,9 +1,11 @@
 #include "lib/net/crypto.h"
 
+#include <gcrypt.h>
 #include <sodium.h>
 
 #include <cstring>
 
+#include "lib/base/descriptor.h"
 #include "lib/base/error.h"
 
 namespace tutti::core {
@@ -12,16 +14,23 @@ namespace {
 static_assert(sizeof(Key) == crypto_auth_KEYBYTES);
 static_assert(sizeof(Key) == crypto_auth_BYTES);
 
-const uint8_t* ready(std::string_view data = {}) {
-  static const int state = sodium_init();
-  if (state < 0) fail(TUTTI_ERR_RESOURCE, "libsodium cannot start");
+const uint8_t* ready(std::string_view data) {
+  start_crypto();
   return reinterpret_cast<const uint8_t*>(data.data());
 }
 
 }  // namespace
 
+void start_crypto() {
+  [[maybe_unused]] static const char* const started = [] {
+    if (sodium_init() < 0) fail(TUTTI_ERR_RESOURCE, "libsodium cannot start");
+    EventFd();  // throws if descriptors have run out, where libgcrypt would abort
+    return gcry_check_version(nullptr);
+  }();
+}
+
 Key random_key() {
-  ready();
+  start_crypto();
   Key key;
   randombytes_buf(key.data(), key.size());
   return key;
@@ -47,6 +56,10 @@ Key prove(const Key& key, std::string_view statement) {
 
 bool verify(const Key& key, std::string_view statement, const Key& proof) {
   return crypto_auth_verify(proof.data(), ready(statement), statement.size(), key.data()) == 0;
+}
+
+SessionKeys derive(const SessionKeys& keys, std::string_view use) {
+  return {prove(keys.send, use), prove(keys.receive, use)};
 }
 
 std::string to_hex(std::string_view bytes) {

@@ -15,11 +15,16 @@ struct SessionKeys {
   Key send, receive;
 };
 
+// Of libsodium and libgcrypt. The first function that needs either calls it, so both start before any socket is open.
+void start_crypto();
+
 Key random_key();
 Key digest(std::string_view data);
 uint64_t short_digest(std::string_view data);
 Key prove(const Key& key, std::string_view statement);
 bool verify(const Key& key, std::string_view statement, const Key& proof);
+// Keys for one use, which tell nothing of those for another.
+SessionKeys derive(const SessionKeys& keys, std::string_view use);
 
 std::string to_hex(std::string_view bytes);
 std::string from_hex(std::string_view digits);  // empty if they are anything else

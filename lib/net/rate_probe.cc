@@ -50,7 +50,7 @@ class ProbeSender {
 class ProbeReceiver {
  public:
   ProbeReceiver(const IpAddress& address, const Key& key, Duration duration)
-      : channel(address ? dial(Address(address)) : Descriptor(), key, {}, true, 0),
+      : channel(address ? dial(Address(address)) : Descriptor(), key, {Purpose::link}, true, 0),
         longest_queue_(seconds_in(duration) / 5) {}
 
   bool connecting() const { return !channel.closed() && !remote_address(channel.socket()); }

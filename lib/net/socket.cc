@@ -154,6 +154,13 @@ IpAddress source_for(const IpAddress& destination) {
 IpAddress local_address(const Descriptor& socket) { return ask(socket, getsockname); }
 IpAddress remote_address(const Descriptor& socket) { return ask(socket, getpeername); }
 
+int pending_error(const Descriptor& socket) {
+  int code = 0;
+  socklen_t size = sizeof code;
+  getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &size);
+  return code;
+}
+
 bool same_user(const Descriptor& socket) {
   if (local_address(socket)) return true;
   ucred other{};

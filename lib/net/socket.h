@@ -58,6 +58,8 @@ Descriptor first_to_answer(std::span<const IpAddress> addresses, Duration longes
 IpAddress source_for(const IpAddress& destination);
 IpAddress local_address(const Descriptor& socket);
 IpAddress remote_address(const Descriptor& socket);
+// Once a dialled socket is writable: the errno with which it has failed to connect, or 0.
+int pending_error(const Descriptor& socket);
 // False for a Unix socket whose other end belongs to another user.
 bool same_user(const Descriptor& socket);
 // False if an inherited socket was made in another network namespace, which Linux can tell from 5.14 on.

@@ -24,6 +24,7 @@ struct TransportConfig {
   std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
   std::shared_ptr<const PinBudget> pins;  // with verbs
   TcpRails rails;
+  std::vector<bool> in_clear;  // by rank: whether data over TCP goes without encryption
 };
 
 struct TransportRow {

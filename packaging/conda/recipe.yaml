@@ -32,6 +32,7 @@ requirements:
     - libhwy
     - libpmix
     - libsodium
+    - libgcrypt
     - rdma-core
   ignore_run_exports:
     from_package:

@@ -22,7 +22,8 @@ class Tutti(AutotoolsPackage):
     depends_on("pmix", type="build")
     depends_on("highway@1:")
     depends_on("hwloc@2:")
-    depends_on("libsodium")
+    depends_on("libsodium@1.0.18:")
+    depends_on("libgcrypt")
     depends_on("rdma-core")
     depends_on("mpi", when="+mpi")
 

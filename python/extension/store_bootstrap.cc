@@ -93,9 +93,10 @@ int StoreBootstrap::absent_rank() {
 void StoreBootstrap::pause(int absent) {
   if (run_signal_handlers()) check(TUTTI_OK);
   const auto now = std::chrono::steady_clock::now();
-  TORCH_CHECK_WITH(DistBackendError, timeout_ <= 0ms || std::chrono::floor<Timeout>(now - start_) < timeout_,
-                   "tutti: rank ", absent < 0 ? absent_rank() : absent,
-                   " did not join the group within the timeout of ", timeout_.count(), " ms");
+  waited_ += std::min<std::chrono::nanoseconds>(now - std::exchange(looked_, now), 500ms);  // more is a suspension
+  TORCH_CHECK_WITH(DistBackendError, timeout_ <= 0ms || std::chrono::floor<Timeout>(waited_) < timeout_, "tutti: rank ",
+                   absent < 0 ? absent_rank() : absent, " did not join the group within the timeout of ",
+                   timeout_.count(), " ms");
   std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>((now - last_news_) / 4, 200us, 50ms));
 }
 

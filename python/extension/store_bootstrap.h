@@ -7,7 +7,7 @@
 //   "<r>"    rank r's share: rank 0's nonce as it last saw it, the round, its own nonce, and its data
 //   "all"    every share of the latest round, which rank 0 has gathered
 //
-// Each round overwrites the last, so the round that carries the job's key does not stay in the store.
+// Each round overwrites the last. None carries a secret: the ranks agree on the job's key in the open.
 #pragma once
 
 #include "python/extension/comm.h"
@@ -41,8 +41,8 @@ class StoreBootstrap {
   const int rank_, size_;
   const Timeout timeout_;
   const uint64_t nonce_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::chrono::steady_clock::time_point last_news_ = start_;
+  std::chrono::steady_clock::time_point looked_ = std::chrono::steady_clock::now(), last_news_ = looked_;
+  std::chrono::nanoseconds waited_{};
   Stamp stamp_{};
   bool can_check_ = true;
   std::exception_ptr error_;

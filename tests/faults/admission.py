@@ -1,8 +1,6 @@
 """Only the job's ranks get in. Stray clients, here at the listeners of this test's own ranks, change nothing."""
 
 import contextlib
-import hashlib
-import hmac
 import os
 import resource
 import socket
@@ -12,11 +10,11 @@ import sys
 import time
 
 import pytest
-from job import HANG, MIB, SLACK, Job, Rank, Status, answers, leave, now, on, succeed, tell
+from job import HANG, MIB, SLACK, Job, Rank, Status, leave, now, on, succeed
 from limits import lift_limit, limit_descriptors
 
 Address = tuple[str, int] | str
-HTTP, HALF_A_HEADER = b"GET / HTTP/1.0\r\n\r\n", b"Tuti\0\0\0\0\1\0"
+HTTP, HALF_A_HEADER = b"GET / HTTP/1.0\r\n\r\n", b"Tut2\0\0\0\0\1\0"
 
 
 def descriptors(rank: Rank) -> dict[str, str]:
@@ -72,16 +70,13 @@ def receive(client: socket.socket, size: int) -> bytes:
     return data
 
 
-def admitted(address: Address, secret: str, size: int) -> socket.socket | None:
-    """Goes through the handshake as rank 1, with the key that the rendezvous derives from this secret."""
-    key = hashlib.blake2b(b"\n" + secret.encode(), digest_size=32).digest()
-    greeting = struct.pack("=4sIii", b"Tuti", 0, 1, size) + os.urandom(32)
+def refuses(address: Address) -> bool:
+    """Goes through the handshake of the control plane as rank 1, with no key."""
+    greeting = struct.pack("=4sIiiI", b"Tut2", 1, 1, 2, 0) + os.urandom(64)
     client = connect(address, greeting)
-    both = greeting + receive(client, len(greeting))
-    client.send(hmac.digest(key, b"1" + both, "sha512")[:32])
-    proof = receive(client, 32)
-    assert proof in (b"", hmac.digest(key, b"0" + both, "sha512")[:32])
-    return client if proof else None
+    assert receive(client, len(greeting)).startswith(b"Tut2")
+    client.send(os.urandom(32))
+    return receive(client, 33) == bytes(32)
 
 
 def test_strays_are_dropped(transport: str) -> None:
@@ -140,26 +135,21 @@ def test_strays_cannot_hinder_the_passing_of_memory(transport: str) -> None:
 
 @on("tcp")
 def test_the_secret_admits(transport: str) -> None:
-    with Job(transport, 2, SECRET="sesame") as job:
-        host = job.start(0)
-        host.tell("init")
-        assert not admitted(job.address, "barley", 2) and not admitted(job.address, "", 2)
-        client = admitted(job.address, "sesame", 2)
-        assert client
-        client.send(struct.pack("=I", 0xFFFFFFF0))  # a length that must not be believed
-        host.answer().blames(1, Status.PEER).within(HANG)
+    with Job(transport, 2) as job:
+        root = job.start(0)
+        root.tell("init")
+        job.start(1, SECRET="barley").do("init").has(Status.SETTING, "another TUTTI_SECRET").within(1)
+        job.start(1).do("init").ok()
+        root.answer().ok()
 
 
 @on("tcp")
-def test_the_job_key_is_random(transport: str) -> None:
-    """Past the rendezvous, neither the secret nor the lack of one opens a listener."""
-    for secret in "", "sesame":
-        with Job(transport, 2, SECRET=secret) as job:
-            ranks = job.joined(linked=False)
-            addresses = listeners(ranks[0])
-            assert len(addresses) == 2 and not any(admitted(address, secret, 2) for address in addresses)
-            tell(ranks, "call allreduce")
-            assert [answer.status for answer in answers(ranks)] == [Status.OK] * 2
+def test_a_running_job_refuses_a_false_proof(transport: str) -> None:
+    with Job(transport, 2) as job:
+        ranks = job.joined(linked=False)
+        addresses = listeners(ranks[0])
+        assert len(addresses) == 2 and all(map(refuses, addresses))
+        succeed(ranks, "call allreduce")
 
 
 GREET = """import os, socket, sys
@@ -167,7 +157,7 @@ os.setuid(int(sys.argv[2]))
 client = socket.socket(socket.AF_UNIX)
 client.connect("\\0" + sys.argv[1])
 try:
-    client.send(b"Tuti" + bytes(44))
+    client.send(b"Tut2" + bytes(80))
     print(len(client.recv(48)))
 except ConnectionError:
     print(0)

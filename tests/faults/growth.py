@@ -7,8 +7,6 @@ import time
 import pytest
 from job import Job, Status, answers, leave, on, random_calls, succeed, tell
 
-SECRET = "open sesame"
-
 
 def knock(job, **settings):
     newcomer = job.start(len(job.ranks), **settings)
@@ -43,7 +41,8 @@ def regroup_with(members, newcomer):
 
 
 def test_a_job_grows_from_one(transport):
-    with Job(transport, 1, SECRET=SECRET) as job:
+    """With no secret, and so at a Unix socket."""
+    with Job(transport, 1, SECRET="") as job:
         ranks = job.joined()
         for _ in range(3):
             verify(ranks := admit(ranks, knock(job)))
@@ -52,7 +51,7 @@ def test_a_job_grows_from_one(transport):
 
 @on("shm")
 def test_a_job_takes_those_that_come_and_no_more_than_it_wants(transport):
-    with Job(transport, 2, SECRET=SECRET) as job:
+    with Job(transport, 2) as job:
         ranks = job.joined()
         succeed(ranks, "timeout 2000")
         for answer in succeed(ranks, "grow 1 2500"):
@@ -72,7 +71,7 @@ def test_a_job_takes_those_that_come_and_no_more_than_it_wants(transport):
 
 def test_shrinking_and_growing_leak_nothing(transport):
     """One rank lasts throughout. It starts as the last, so at first it is rank 0 that dies."""
-    with Job(transport, 3, SECRET=SECRET) as job:
+    with Job(transport, 3) as job:
         ranks, counts = job.joined(), []
         lasting = ranks[-1]
         for _ in range(8):
@@ -89,7 +88,7 @@ def test_shrinking_and_growing_leak_nothing(transport):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_death_in_the_middle_of_growing(transport, seed):
     """The victim dies at some point of the time that the last growth took. The others all grow, or none does."""
-    with Job(transport, 3, SECRET=SECRET) as job:
+    with Job(transport, 3) as job:
         ranks, newcomer = job.joined(), knock(job)
         took = max(answer.ended - answer.began for answer in succeed(ranks, "grow 1 -1"))
         newcomer.answer().ok()
@@ -113,7 +112,7 @@ def test_a_death_in_the_middle_of_growing(transport, seed):
 
 @on("shm")
 def test_a_newcomer_that_does_not_fit_leaves_the_job_unharmed(transport):
-    with Job(transport, 2, SECRET=SECRET, KEEPALIVE="2s") as job:
+    with Job(transport, 2, KEEPALIVE="2s") as job:
         ranks = job.joined()
         stranger = knock(job, SECRET="another")
         while not stranger.has_spoken():
@@ -130,7 +129,7 @@ def test_a_newcomer_that_does_not_fit_leaves_the_job_unharmed(transport):
         time.sleep(1)
         stopped.stop()
         for answer in answers(ranks):
-            answer.has(Status.TIMEOUT, "newcomer .* was silent").within(1.5 + 2 + 1)
+            answer.has(Status.TIMEOUT, "rank 2 did not join within 2").within(1.5 + 2 + 1)
         verify(ranks)
         stopped.resume()
         verify(admit(ranks, stopped))
@@ -141,12 +140,7 @@ def test_what_growth_lacks_is_named(transport):
     with Job(transport, 2) as job:
         ranks = job.joined()
         ranks[0].do("grow -1 0").has(Status.ARGUMENT, "newcomers is -1")
-        tell(ranks, "grow 1 0")
-        for answer in answers([*ranks, knock(job)]):
-            answer.has(Status.SETTING, "TUTTI_SECRET")
-        verify(ranks)
-    with Job(transport, 2, SECRET=SECRET) as job:
-        ranks = job.joined()
+        knock(job, RENDEZVOUS="left:1,right:2").answer().has(Status.SETTING, "the same port")
         knock(job, RENDEZVOUS="").answer().has(Status.SETTING, "TUTTI_RENDEZVOUS")
         knock(job, TIMEOUT="200ms").answer().has(Status.TIMEOUT, "no job at .* admitted this process within 200 ms")
         with socket.create_server(job.address):

@@ -27,6 +27,7 @@ LULL = max(2, SLACK)  # seconds that a busy machine may take to set a scene
 HANG = 30 + 5 * LULL  # seconds without an answer that count as a hang
 FOREVER = 10**9  # calls
 MIB = 1 << 18  # float32 elements
+SECRET = "open sesame"
 now = time.monotonic
 
 
@@ -194,7 +195,10 @@ def random_calls(seed: int, cases: int = FOREVER, most_bytes: int = 300000, misl
 
 
 class Job:
-    """Ranks that meet at a loopback address of this process's own. Keywords are settings, without TUTTI_."""
+    """Ranks that meet at a loopback address of this process's own. Keywords are settings, without TUTTI_.
+
+    Their TCP links are encrypted, as they would be between hosts.
+    """
 
     ports = itertools.count()
 
@@ -202,14 +206,15 @@ class Job:
         pid = os.getpid()
         self.address = f"127.{1 + (pid >> 16)}.{pid >> 8 & 255}.{pid & 255}", 20000 + next(self.ports) % 10000
         place = f"{self.address[0]}:{self.address[1]}"
-        self.settings = {"TRANSPORT": transport, "SIZE": size, "RENDEZVOUS": place, "TIMEOUT": "10m", **settings}
+        self.settings = {"TRANSPORT": transport, "SIZE": size, "RENDEZVOUS": place, "TIMEOUT": "10m"}
+        self.settings |= {"SECRET": SECRET, "ENCRYPT": 1, **settings}
         self.size = size
         self.ranks: list[Rank] = []
         self.folder = tempfile.TemporaryDirectory()
 
     def start(self, number: int, command: Sequence[str] = (PROGRAM,), **settings: object) -> Rank:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TUTTI_")}
-        environment["TMPDIR"] = self.folder.name
+        environment["TMPDIR"] = environment["HOME"] = self.folder.name
         for name, value in {**self.settings, "RANK": number, **settings}.items():
             environment["TUTTI_" + name] = str(value)
         self.ranks.append(Rank(number, command, environment, self.folder.name))

@@ -23,6 +23,15 @@ static tutti_comm* sum(void) {
   return comm;
 }
 
+/* Ranks of different jobs have different terms. */
+static tutti_comm* sum_terms(int term) {
+  tutti_comm* comm = NULL;
+  check(tutti_init(NULL, &comm));
+  check(tutti_allreduce(comm, &term, &term, 1, TUTTI_INT32, TUTTI_SUM));
+  printf("terms: %d\n", term);
+  return comm;
+}
+
 static int obey_mpi(const char* word) {
 #ifdef WITH_MPI
   if (!strcmp(word, "mpi-init")) return MPI_Init(NULL, NULL);
@@ -45,6 +54,8 @@ int main(int argc, char** argv) {
   for (int at = 1; at < argc; ++at) {
     if (!strcmp(argv[at], "sum") && made < 8)
       comms[made++] = sum();
+    else if (!strncmp(argv[at], "sum-", 4) && made < 8)
+      comms[made++] = sum_terms(atoi(argv[at] + 4));
     else if (!strcmp(argv[at], "destroy") && made > 0)
       check(tutti_destroy(comms[--made]));
     else if (obey_mpi(argv[at]))

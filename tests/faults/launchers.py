@@ -60,7 +60,7 @@ class Cluster:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TUTTI_")}
         # Over UCX's TCP, MPICH by itself hangs in one MPI_Finalize out of ten.
         environment |= {"UCX_TLS": "sm,self", "UCX_POSIX_USE_PROC_LINK": "n"}
-        environment |= {"TUTTI_TIMEOUT": f"{HANG}s", "TMPDIR": str(self.folder)}
+        environment |= {"TUTTI_TIMEOUT": f"{HANG}s", "TMPDIR": str(self.folder), "HOME": str(self.folder)}
         environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_pml": "ob1"}
         return subprocess.Popen(
             [*self.hosts.on(host, "env"), f"--chdir={self.folder}", "bash", "-c", command],
@@ -171,6 +171,22 @@ def test_variables_left_in_the_environment(cluster: Cluster) -> None:
     for prefix in "RANK=$PMI_RANK WORLD_SIZE=2", "RANK=0 WORLD_SIZE=1 TUTTI_RANK=$PMI_RANK TUTTI_SIZE=2":
         check_sums(cluster.run(f"mpiexec.mpich -np 2 sh -c '{prefix} {program} sum'"), ways=pair)
     check_sums(cluster.run(f"mpiexec.mpich -np 2 sh -c '{program} sum && {program} sum'"), "sum sum", pair)
+
+
+def test_master_addr_left_in_the_environment(cluster: Cluster) -> None:
+    """Two jobs at once, of which one's rank 0 is late and the other's rank 1. A rank adds up its job's own term."""
+    need("mpirun.openmpi", "mpiexec.mpich")
+    program = cluster.program()
+
+    def start(launcher: str, late: int, term: int) -> subprocess.Popen[str]:
+        script = f"[ $PMI_RANK$PMIX_RANK != {late} ] || sleep 0.7; exec {program} sum-{term}"
+        return cluster.start(f"MASTER_ADDR=127.0.0.1 {launcher} sh -c {shlex.quote(script)}")
+
+    for launcher, size in ("mpiexec.mpich -np 2", 2), (f"mpiexec.mpich {cluster.hydra}", 4):
+        for term, job in [(term, start(launcher, late, term)) for late, term in enumerate([1, 1000])]:
+            assert re.findall(r"terms: (\d+)", finish(job)) == [str(size * term)] * size
+    check_sums(cluster.run(f"{cluster.mpirun} -x MASTER_ADDR=127.0.0.1 {program} sum"))
+    assert not (cluster.folder / ".tutti").exists(), "the launcher's key was not used"
 
 
 def test_slurm(cluster: Cluster) -> None:

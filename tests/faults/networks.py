@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from growth import SECRET, admit
+from growth import admit
 from job import HANG, MIB, PROGRAM, Job, Rank, answers, leave, now, random_calls, succeed, tell
 from links import can_reset, counter
 
@@ -116,7 +116,7 @@ def test_networks_that_do_not_join_all_hosts_are_left() -> None:
 
 
 def test_a_grown_job_takes_the_fastest_network() -> None:
-    with Switches(2, SLOW, "unshaped") as switches, switches.job(1, SECRET=SECRET) as job:
+    with Switches(2, SLOW, "unshaped") as switches, switches.job(1) as job:
         members = list(switches.join(job))
         newcomer = switches.start(job, 1)
         newcomer.tell("join")

@@ -16,6 +16,7 @@
 
 #include "tests/faults/calls.h"
 #include "tests/faults/process.h"
+#include "tests/faults/wire.h"
 
 // The linker routes the library's own use of tutti::core::version here, so that a rank can play another release.
 extern "C" const char* real_version() asm("__real__ZN5tutti4core7versionEv");
@@ -258,6 +259,8 @@ class Rank {
       {"close-stderr", [] { return close(STDERR_FILENO); }},
       {"deny", [this] { return deny(next<std::string>()), TUTTI_OK; }},
       {"signals", [this] { return start_signals(), say(std::to_string(signals_taken())); }},
+      {"flip", [this] { return flip_bit_after(next()), TUTTI_OK; }},
+      {"overheard", [this] { return say(overheard() ? "yes" : "no"); }},
       {"census", [this] { return say(census()); }},
   };
 };

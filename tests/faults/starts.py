@@ -55,6 +55,25 @@ def test_ranks_are_absent(transport: str) -> None:
 
 
 @on("tcp")
+def test_suspension_does_not_count(transport: str) -> None:
+    """Rank 0 waits for a late rank, rank 1 for rank 0's verdict, and a rank of another job for its rank 0."""
+    with Job(transport, 3, TIMEOUT=f"{DEADLINE}s") as job, Job(transport, 2, TIMEOUT=f"{DEADLINE}s") as other:
+        waiting, late = [job.start(0), job.start(1), other.start(1)], [job.start(2), other.start(0)]
+        succeed(waiting + late, "census")
+        tell(waiting, "init")
+        time.sleep(0.3)
+        for rank in waiting:
+            rank.stop()
+        time.sleep(DEADLINE)
+        for rank in waiting:
+            rank.resume()
+        assert not any(rank.has_spoken(0.1) for rank in waiting)
+        succeed(late, "init")
+        for answer in answers(waiting):
+            answer.ok()
+
+
+@on("tcp")
 def test_rank_0_is_absent(transport: str) -> None:
     with Job(transport, 2, TIMEOUT="1s") as job:
         job.start(1).do("init").blames(0, Status.TIMEOUT, "did not answer at 127.*refused").within(1 + 2)

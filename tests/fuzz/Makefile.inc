@@ -1,8 +1,11 @@
 # libFuzzer targets, which only clang builds. run.sh says how.
-EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/link tests/fuzz/settings tests/fuzz/tuning
+EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/framing tests/fuzz/link tests/fuzz/settings tests/fuzz/tuning
 tests_fuzz_control_SOURCES = tests/fuzz/control.cc tests/fuzz/fuzz.h
 tests_fuzz_control_LDFLAGS = -fsanitize=fuzzer
 tests_fuzz_control_LDADD = libcore.la
+tests_fuzz_framing_SOURCES = tests/fuzz/framing.cc tests/fuzz/fuzz.h
+tests_fuzz_framing_LDFLAGS = -fsanitize=fuzzer
+tests_fuzz_framing_LDADD = libcore.la
 tests_fuzz_link_SOURCES = tests/fuzz/link.cc tests/fuzz/fuzz.h
 tests_fuzz_link_LDFLAGS = -fsanitize=fuzzer
 tests_fuzz_link_LDADD = libcore.la

@@ -13,7 +13,8 @@ void fuzz::run(std::string_view input) {
   };
   decode(input);
 
-  const Identity identity{Purpose::control, 0, kRanks};
+  // The key exchange of a rendezvous is slow, so few inputs get it.
+  const Identity identity{input.size() % 16 == 0 ? Purpose::rendezvous : Purpose::control, 0, kRanks};
   for (const bool dialled : {false, true}) {
     auto [near, stranger] = socket_pair();
     Channel channel(std::move(near), Key{1}, identity, dialled, kLongestFrame);
@@ -27,9 +28,9 @@ void fuzz::run(std::string_view input) {
   Channel dialler(std::move(far), Key{1}, identity, true, kLongestFrame);
   for (int turn = 0; turn < 3; ++turn) dialler.pump(), acceptor.pump();
   require(acceptor.open() && dialler.open());
+  dialler.send(input);
+  const auto frame = acceptor.receive();
+  require(input.size() <= kLongestFrame ? frame == input : acceptor.error() == EMSGSIZE);
   feed(dialler.socket(), input);
-  while (const auto frame = acceptor.receive()) {
-    require(frame->size() <= kLongestFrame);
-    decode(*frame);
-  }
+  require(!acceptor.receive());
 }

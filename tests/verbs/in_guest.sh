@@ -17,7 +17,7 @@ job() {
   shift
   for ((index = 0; index < each; index++)); do
     TUTTI_RANK=$((RDMA_VM_INDEX + guests * index)) TUTTI_SIZE=$((guests * each)) TUTTI_RENDEZVOUS=$RDMA_VM_ADDR0:$port \
-      timeout 200 "$@" >"$log.$index" 2>&1 &
+      TUTTI_SECRET=guests timeout 200 "$@" >"$log.$index" 2>&1 &
     pids+=($!)
   done
   for index in "${!pids[@]}"; do

@@ -4,11 +4,9 @@
 
 #include <numeric>
 
-#include "lib/bootstrap/join_listener.h"
 #include "lib/heap/heap.h"
 
 namespace tutti::core {
-namespace {
 
 Settings settings_for(const tutti_options& options) {
   Settings settings = read_settings(environ, options.settings ? options.settings : "");
@@ -16,8 +14,6 @@ Settings settings_for(const tutti_options& options) {
   if (options.timeout_ms) settings.timeout = deadline_from(options.timeout_ms);
   return settings;
 }
-
-}  // namespace
 
 Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Settings& settings, Hooks hooks,
                                Duration time_to_meet, std::optional<Error> trouble) {
@@ -57,19 +53,6 @@ Communicator::Handle join_job(const tutti_options& options, Hooks hooks) {
   }
   auto bootstrap = make_bootstrap(options, settings, hooks);
   return start_job(std::move(bootstrap), settings, std::move(hooks), settings.timeout, trouble);
-}
-
-Communicator::Handle join_running_job(const tutti_options& options, const Hooks& hooks) {
-  const Settings settings = settings_for(options);
-  for (JoinClient newcomer(settings, hooks);;) {
-    try {
-      Communicator::Handle world = start_job(newcomer.take_seat(), settings, hooks, settings.keepalive);
-      newcomer.await_admission();
-      return world;
-    } catch (const Error& error) {
-      if (!newcomer.may_try_again(error)) throw;
-    }
-  }
 }
 
 }  // namespace tutti::core

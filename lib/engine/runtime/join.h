@@ -5,9 +5,9 @@
 
 namespace tutti::core {
 
-// What tutti_init does, and what tutti_join does.
+// What tutti_init does.
 Communicator::Handle join_job(const tutti_options& options, Hooks hooks);
-Communicator::Handle join_running_job(const tutti_options& options, const Hooks& hooks);
+Settings settings_for(const tutti_options& options);
 
 // After the bootstrap, neighbours have `time_to_meet`. `trouble` is an error that this rank has already met.
 Communicator::Handle start_job(std::unique_ptr<Bootstrap> bootstrap, const Settings& settings, Hooks hooks,

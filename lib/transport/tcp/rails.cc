@@ -1,7 +1,6 @@
 #include "lib/transport/tcp/rails.h"
 
 #include "lib/base/error.h"
-#include "lib/net/exchange.h"
 
 namespace tutti::core {
 namespace {
@@ -10,11 +9,11 @@ constexpr Duration kTimeForRails = 1500ms;  // lets the kernel repeat a lost SYN
 
 }  // namespace
 
-RailHandshake::RailHandshake(const TcpRails& rails, Descriptor first, bool dialled)
-    : rails_(rails), first_(std::move(first)), dialled_(dialled) {}
+RailHandshake::RailHandshake(const TcpRails& rails, KeyedSocket first, bool dialled)
+    : rails_(rails), first_(std::move(first.descriptor)), exchange_(first.keys), dialled_(dialled) {}
 
 // It admits only the other end of this link, to this rail.
-Key RailHandshake::key_of(size_t rail) const { return prove(rails_.key, text("rail ", rail, bytes_of(offer_->nonce))); }
+Key RailHandshake::key_of(size_t rail) const { return prove(offer_->key, text("rail ", rail)); }
 
 bool RailHandshake::accept_rails() {
   if (!offer_) {
@@ -24,7 +23,7 @@ bool RailHandshake::accept_rails() {
       offer_->listeners.at(rail) = local_address(listener);
       if (listener) acceptors_.at(rail).emplace(std::move(listener), key_of(rail), Identity{Purpose::link}, 0);
     }
-    send_record(first_, *offer_);
+    exchange_.send(first_, *offer_);
   }
   for (size_t rail = 0; rail < kMostTcpRails; ++rail) {
     try {
@@ -34,14 +33,14 @@ bool RailHandshake::accept_rails() {
       acceptors_.at(rail).reset();
     }
   }
-  return receive_record(first_, made_);
+  return exchange_.receive(first_, made_);
 }
 
 // The acceptor proves itself last, so it has every rail that is open here.
 bool RailHandshake::dial_rails() {
   if (!offer_) {
     Offer offer{};
-    if (!receive_record(first_, offer)) return false;
+    if (!exchange_.receive(first_, offer)) return false;
     offer_ = offer;
     deadline_ = Clock::now() + kTimeForRails;
     for (size_t rail = 0; rail < rails_.addresses.size(); ++rail)
@@ -58,7 +57,7 @@ bool RailHandshake::dial_rails() {
       pending = true;
   }
   if (pending && Clock::now() < deadline_) return false;
-  send_record(first_, made_);
+  exchange_.send(first_, made_);
   return true;
 }
 

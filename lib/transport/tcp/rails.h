@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/net/channel.h"
+#include "lib/net/exchange.h"
 
 namespace tutti::core {
 
@@ -21,13 +22,12 @@ struct TcpRails {
   // all mean that it is the only one.
   std::vector<IpAddress> addresses;
   std::string name;  // "eth1 at 10 Gbit/s"; empty on one machine
-  Key key{};
   Duration keepalive{};
 };
 
 class RailHandshake {
  public:
-  RailHandshake(const TcpRails& rails, Descriptor first, bool dialled);
+  RailHandshake(const TcpRails& rails, KeyedSocket first, bool dialled);
 
   // True once it is over. Throws if the first socket fails.
   bool advance() { return dialled_ ? dial_rails() : accept_rails(); }
@@ -38,7 +38,7 @@ class RailHandshake {
 
  private:
   struct Offer {
-    Key nonce;
+    Key key;
     std::array<IpAddress, kMostTcpRails> listeners;
   };
 
@@ -48,6 +48,7 @@ class RailHandshake {
 
   const TcpRails& rails_;
   Descriptor first_;
+  SealedExchange exchange_;
   const bool dialled_;
   std::optional<Offer> offer_;
   Time deadline_{};

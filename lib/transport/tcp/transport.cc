@@ -1,6 +1,6 @@
-// On the wire, a message is its header and then its payload, padded to 8 bytes. The kernel's buffers are the granted
-// memory, and its window the credit. What the peer's kernel has acknowledged can still be read after a reset, so only
-// the rest is kept for repeating. Over several networks the stream is striped, beneath all of that.
+// The kernel's buffers are the granted memory, and its window the credit. What the peer's kernel has acknowledged can
+// still be read after a reset, so only the rest is kept for repeating. A message is encrypted on its way into that
+// copy, and repeated as it was sent. Over several networks the stream is striped, beneath all of that.
 #include "lib/transport/tcp/transport.h"
 
 #include <linux/sockios.h>
@@ -11,11 +11,14 @@
 
 #include "lib/net/poller.h"
 #include "lib/net/socket.h"
+#include "lib/transport/tcp/framing.h"
 #include "lib/transport/tcp/history.h"
 #include "lib/transport/tcp/stripes.h"
 
 namespace tutti::core {
 namespace {
+
+constexpr const char* kDamaged = "a message arrived damaged";
 
 std::string ends_text(const Descriptor& socket) {
   const IpAddress here = local_address(socket), there = remote_address(socket);
@@ -26,16 +29,19 @@ bool between_machines(const Descriptor& socket) { return local_address(socket).b
 
 class TcpLink final : public Link, Recovery {
  public:
-  TcpLink(LinkRequest request, const TcpRails& rails, Poller<TcpLink>& poller, Counters& counters)
+  TcpLink(LinkRequest request, const TcpRails& rails, bool in_clear, Poller<TcpLink>& poller, Counters& counters)
       : rails_(rails),
         max_payload_(request.max_payload),
         poller_(poller),
         counters_(counters),
-        history_(packed_size(max_payload_)) {
+        keys_(derive(request.keys, "data")),
+        framing_(in_clear ? Framing() : Framing(keys_)),
+        history_(framing_.size(max_payload_)) {
     recovery_ = this;
     buffers_.push_back({allocate()});
     if (!rails.addresses.empty() && between_machines(request.socket))
-      handshake_ = std::make_unique<RailHandshake>(rails, std::move(request.socket), request.dialled);
+      handshake_ =
+          std::make_unique<RailHandshake>(rails, KeyedSocket{std::move(request.socket), request.keys}, request.dialled);
     else
       sockets_.push_back(std::move(request.socket));
   }
@@ -65,30 +71,28 @@ class TcpLink final : public Link, Recovery {
   std::byte* reserve(size_t bytes, const std::byte* /*spent*/) override {
     if (issued_ != settled_) flush();
     if (issued_ != settled_ || unwritable_) return nullptr;
-    const size_t size = packed_size(bytes);
-    return history_.has_room(size) || history_.make_room(size, acknowledged()) ? history_.room() + sizeof(Header)
-                                                                               : nullptr;
+    const size_t size = framing_.size(bytes);
+    return history_.has_room(size) || history_.make_room(size, acknowledged()) ? payload_room() : nullptr;
   }
 
   void send(const Header& header) override {
-    queue(header);
+    queue(header, payload_room());
     flush();
   }
 
-  void send_from(const Header& header, std::byte* room, const std::byte* payload, Region* /*region*/) override {
+  void send_from(const Header& header, std::byte* /*room*/, const std::byte* payload, Region* /*region*/) override {
     constexpr size_t kWorthGathering = 2048, kWorthAsking = 16 << 10;
     const uint64_t start = written_;
-    if (header.bytes >= kWorthGathering) gather(header, payload);
+    if (header.bytes >= kWorthGathering && !framing_.encrypted()) gather(header, payload);
     // On a network that keeps up, little of a long message is still under way by now.
     const uint64_t arrived = written_ - start >= kWorthAsking ? std::max(acknowledged(), start) - start : 0;
     if (arrived < sizeof header) {
-      keep(room, {payload, header.bytes});
-      queue(header);
+      queue(header, payload);
+      counters_.bytes_copied += header.bytes;
     } else {
       const size_t gone = std::min<size_t>(arrived - sizeof header, header.bytes) / 8 * 8;
       history_.skip(sizeof header + gone);
-      keep(history_.room(), {payload + gone, header.bytes - gone});
-      pad(header.bytes - gone);
+      queue_tail({payload + gone, header.bytes - gone});
     }
     if (written_ == start || written_ == history_.end()) flush();
   }
@@ -107,8 +111,9 @@ class TcpLink final : public Link, Recovery {
     size_t needed = whole_size();
     if (end_ - start_ < needed && (!read_more(needed) || end_ - start_ < (needed = whole_size()))) return false;
     ReceiveBuffer& buffer = buffers_[current_];
-    const std::byte* message = buffer.memory.get() + start_;
-    arrival = {reinterpret_cast<const Header*>(message), message + sizeof(Header), current_};
+    std::byte* message = buffer.memory.get() + start_;
+    if (!framing_.open_payload(message)) return note_damage(start_ + framing_.payload_offset()), false;
+    arrival = {reinterpret_cast<const Header*>(message), message + framing_.payload_offset(), current_};
     start_ += needed;
     in_use_ += buffer.lent++ == 0;
     return true;
@@ -154,17 +159,27 @@ class TcpLink final : public Link, Recovery {
   void halt() override { unwritable_ = true; }
   uint64_t tally() override { return tallied_ = read_; }
 
+  // It starts with its key, and travels by the control plane. After a reset at the end of a handshake the two ends may
+  // have taken different connections, so that nothing has arrived, and their keys differ.
   std::string missing(uint64_t tally) override {
     if (tally < history_.begin() || tally > history_.end())
-      fail(TUTTI_ERR_TRANSPORT, "data was lost after it had been acknowledged, as happens when a proxy fails");
+      fail(TUTTI_ERR_TRANSPORT,
+           "data was lost after it had been acknowledged, as happens when a proxy fails or the network damages it");
     const std::span rest = history_.from(tally);
-    return {reinterpret_cast<const char*>(rest.data()), rest.size()};
+    return std::string(bytes_of(keys_.send)).append(reinterpret_cast<const char*>(rest.data()), rest.size());
   }
 
   std::string complete(std::string_view missing) override {
     if (closed_) return {};
     std::string rest(reinterpret_cast<const char*>(buffers_[current_].memory.get()) + start_, end_ - start_);
-    return rest.append(missing.substr(std::min<size_t>(read_ - tallied_, missing.size())));
+    if (read_ < tallied_ || missing.size() < sizeof(Key)) fail(TUTTI_ERR_TRANSPORT, kDamaged);
+    SessionKeys theirs{};
+    missing.remove_prefix(missing.copy(reinterpret_cast<char*>(theirs.receive.data()), sizeof(Key)));
+    if (read_ == 0 && framing_.encrypted()) framing_ = Framing(theirs);
+    rest.append(missing.substr(std::min<size_t>(read_ - tallied_, missing.size())));
+    auto messages = framing_.open_rest(std::move(rest));
+    if (!messages) fail(TUTTI_ERR_TRANSPORT, kDamaged);
+    return std::move(*messages);
   }
 
   bool quiet() const { return drained_ && end_ - start_ < sizeof(Header); }
@@ -177,7 +192,8 @@ class TcpLink final : public Link, Recovery {
     uint32_t lent = 0;
   };
 
-  size_t buffer_size() const { return packed_size(max_payload_) + sizeof(Header); }
+  size_t buffer_size() const { return framing_.size(max_payload_) + framing_.payload_offset(); }
+  std::byte* payload_room() const { return history_.room() + framing_.payload_offset(); }
   std::unique_ptr<std::byte[]> allocate() const { return std::make_unique_for_overwrite<std::byte[]>(buffer_size()); }
 
   void gather(const Header& header, const std::byte* payload) {
@@ -200,22 +216,18 @@ class TcpLink final : public Link, Recovery {
     }
   }
 
-  void keep(std::byte* room, std::span<const std::byte> payload) {
-    stage(room, payload.data(), payload.size());
-    counters_.bytes_copied += payload.size();
+  void queue(const Header& header, const std::byte* payload) {
+    framing_.write(history_.room(), header, payload);
+    history_.append(framing_.size(header.bytes));
+    ++issued_;
   }
 
-  // The payload is in its room.
-  void queue(const Header& header) {
-    std::memcpy(history_.room(), &header, sizeof header);
-    pad(sizeof header + header.bytes);
-  }
-
-  // Ends a message whose last `bytes` are in the history's room.
-  void pad(size_t bytes) {
-    const size_t padding = -bytes % 8;
-    std::memset(history_.room() + bytes, 0, padding);
-    history_.append(bytes + padding);
+  // Of a message in clear whose start has arrived.
+  void queue_tail(std::span<const std::byte> tail) {
+    const size_t padding = -tail.size() % 8;
+    std::fill_n(std::ranges::copy(tail, history_.room()).out, padding, std::byte{});
+    history_.append(tail.size() + padding);
+    counters_.bytes_copied += tail.size();
     ++issued_;
   }
 
@@ -230,6 +242,14 @@ class TcpLink final : public Link, Recovery {
 
   void note_fault(const std::string& what) {
     if (fault_.empty()) fault_ = path_.ends.empty() ? what : text("between ", path_.ends, ": ", what);
+  }
+
+  // What has been read from this place on counts as not having arrived, so the peer repeats it if it still can.
+  void note_damage(size_t place) {
+    read_ -= end_ - place;
+    end_ = place;
+    damaged_ = true;
+    note_fault(kDamaged);
   }
 
   // How much of the stream the peer's kernel is known to have.
@@ -267,11 +287,12 @@ class TcpLink final : public Link, Recovery {
       while (read_from(socket, buffers_[0].memory.get(), max_payload_)) continue;
   }
 
-  // Of the next message, as far as is known. One that is too long never becomes whole.
+  // Of the next message, as far as is known. One that is damaged or too long never becomes whole.
   size_t whole_size() {
-    if (end_ - start_ < sizeof(Header)) return sizeof(Header);
-    const size_t bytes = reinterpret_cast<const Header*>(buffers_[current_].memory.get() + start_)->bytes;
-    if (bytes <= max_payload_) return packed_size(bytes);
+    if (end_ - start_ < framing_.payload_offset()) return framing_.payload_offset();
+    const Header* header = framing_.open_header(buffers_[current_].memory.get() + start_);
+    if (!header) return note_damage(start_), SIZE_MAX;
+    if (header->bytes <= max_payload_) return framing_.size(header->bytes);
     note_fault("it sent a message that is longer than agreed");
     path_.heals = false;
     return SIZE_MAX;
@@ -288,13 +309,14 @@ class TcpLink final : public Link, Recovery {
   bool read_more(size_t needed) {
     if (needed == SIZE_MAX) return false;
     if (closed_) return discard_input(), false;
+    if (damaged_) return false;
     if (start_ + needed > buffer_size() || (buffers_[current_].lent == 0 && start_ > 0)) {
       const uint32_t previous = std::exchange(current_, unlent_buffer());
       std::memmove(buffers_[current_].memory.get(), buffers_[previous].memory.get() + start_, end_ - start_);
       end_ -= std::exchange(start_, 0);
     }
     // Past a large message, only the next header is read: its payload then starts a buffer, and need not be moved.
-    const size_t stop = needed > kLookAhead ? start_ + needed + sizeof(Header) : start_ + kLookAhead;
+    const size_t stop = needed > kLookAhead ? start_ + needed + framing_.payload_offset() : start_ + kLookAhead;
     const size_t got = read_into(buffers_[current_].memory.get() + end_, std::min(stop, buffer_size()) - end_);
     end_ += got;
     return got > 0 && (drained_ || end_ - start_ >= whole_size() || read_more(whole_size()));
@@ -309,9 +331,11 @@ class TcpLink final : public Link, Recovery {
   const size_t max_payload_;
   Poller<TcpLink>& poller_;
   Counters& counters_;
+  const SessionKeys keys_;
+  Framing framing_;
   History history_;
   uint64_t written_ = 0, read_ = 0, tallied_ = 0;  // positions in the two streams
-  bool closed_ = false, unwritable_ = false, drained_ = false;
+  bool closed_ = false, unwritable_ = false, drained_ = false, damaged_ = false;
   std::vector<ReceiveBuffer> buffers_;
   uint32_t current_ = 0, in_use_ = 0;
   size_t start_ = 0, end_ = 0;  // what has been read and not delivered
@@ -319,10 +343,12 @@ class TcpLink final : public Link, Recovery {
 
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(Counters& counters, TcpRails rails) : counters_(counters), rails_(std::move(rails)) {}
+  TcpTransport(Counters& counters, TcpRails rails, std::vector<bool> in_clear)
+      : counters_(counters), rails_(std::move(rails)), in_clear_(std::move(in_clear)) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
-    return std::make_unique<TcpLink>(std::move(request), rails_, poller_, counters_);
+    const bool in_clear = request.rank < std::ssize(in_clear_) && in_clear_[request.rank];
+    return std::make_unique<TcpLink>(std::move(request), rails_, in_clear, poller_, counters_);
   }
   void poll() override {
     poller_.collect([](TcpLink& link) { link.note_news(); });
@@ -333,13 +359,14 @@ class TcpTransport final : public Transport {
  private:
   Counters& counters_;
   const TcpRails rails_;
+  const std::vector<bool> in_clear_;
   Poller<TcpLink> poller_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails) {
-  return std::make_unique<TcpTransport>(counters, std::move(rails));
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails, std::vector<bool> in_clear) {
+  return std::make_unique<TcpTransport>(counters, std::move(rails), std::move(in_clear));
 }
 
 }  // namespace tutti::core

@@ -1,7 +1,5 @@
 #include "lib/transport/verbs/handshake.h"
 
-#include "lib/net/exchange.h"
-
 namespace tutti::core {
 namespace {
 
@@ -74,7 +72,10 @@ bool Handshake::advance(Connection& connection) {
   const auto refuse = [&](tutti_status status, const std::string& why) {
     if (!refused_) {
       why.copy(mine_.refusal.data(), mine_.refusal.size() - 1);
-      ::send(request_.socket.get(), &mine_, sizeof mine_, MSG_NOSIGNAL | MSG_DONTWAIT);
+      try {
+        exchange_.send(request_.socket, mine_);
+      } catch (const Error&) {  // it has hung up first
+      }
     }
     return Error(status, text("cannot connect to ", request_.peer, " over verbs: ", why));
   };
@@ -317,7 +318,7 @@ void Handshake::send(Connection& connection) {
   for (size_t at = 0; at < connection.lanes.size(); ++at)
     connection.lanes[at]->failure().copy(mine_.lanes[at].failure.data(), mine_.lanes[at].failure.size() - 1);
   try {
-    send_record(request_.socket, mine_);
+    exchange_.send(request_.socket, mine_);
   } catch (const Error&) {
     while (receive(connection)) continue;  // a peer that has hung up may have said why
     throw;
@@ -325,7 +326,7 @@ void Handshake::send(Connection& connection) {
 }
 
 bool Handshake::receive(Connection& connection) {
-  if (!receive_record(request_.socket, theirs_)) return false;
+  if (!exchange_.receive(request_.socket, theirs_)) return false;
   theirs_.refusal.back() = 0;
   if (theirs_.refusal.front() != 0) {
     refused_ = true;

@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "lib/net/exchange.h"
 #include "lib/transport/verbs/lane.h"
 #include "lib/transport/verbs/rings.h"
 
@@ -71,6 +72,7 @@ class Handshake {
 
   VerbsHost& host_;
   LinkRequest request_;
+  SealedExchange exchange_{request_.keys};
   LinkPath& path_;
   Stage stage_ = Stage::start;
   bool have_setup_ = false, refused_ = false;
