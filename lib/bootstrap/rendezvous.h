@@ -26,8 +26,6 @@ struct RendezvousConfig {
   Descriptor listener{};  // the centre's, if it has one already
 
   Identity identity() const { return {Purpose::rendezvous, rank, size, mark}; }
-  // The kernel takes no longer limit than this.
-  Duration silence() const { return std::min<Duration>(settings.keepalive, 2h); }
 
   std::string place() const {
     std::string list;

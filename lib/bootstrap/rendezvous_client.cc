@@ -89,7 +89,7 @@ std::optional<Channel> RendezvousDialler::shake_hands(const Address& address, Ta
   InitDeadline& deadline = config_.deadline;
   Descriptor socket = std::exchange(target.socket, {});
   if (const int code = pending_error(socket)) return obstacle_ = system_text(code), std::nullopt;
-  keep_alive(socket, config_.silence());
+  keep_alive(socket, config_.settings.keepalive);
   Channel channel(std::move(socket), config_.key, config_.identity(), true, kLongestRound);
   const bool only_one = addresses_.size() == 1 && std::ranges::all_of(config_.hosts, is_literal);
   const Time end = awake_time() + (only_one ? kForever : try_for_);

@@ -104,7 +104,7 @@ Descriptor RendezvousServer::listen() {
 
 std::list<Channel> RendezvousServer::admit() {
   std::list<Channel> callers = acceptor_ ? acceptor_->admit() : std::list<Channel>();
-  for (const Channel& caller : callers) keep_alive(caller.socket(), config_.silence());
+  for (const Channel& caller : callers) keep_alive(caller.socket(), config_.settings.keepalive);
   return callers;
 }
 

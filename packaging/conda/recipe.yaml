@@ -28,11 +28,11 @@ requirements:
     - pkg-config
   host:
     - libboost-headers
+    - libgcrypt-devel
     - libhwloc
     - libhwy
     - libpmix
     - libsodium
-    - libgcrypt
     - rdma-core
   ignore_run_exports:
     from_package:

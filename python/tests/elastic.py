@@ -1,9 +1,12 @@
 """Groups that lose and gain ranks."""
 
+import ctypes
 import os
 import re
 import runpy
 import signal
+import subprocess
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,7 +17,10 @@ import torch.distributed as dist
 import tutti_torch
 from harness import announce, await_event, job, join
 
-example = runpy.run_path(str(Path(__file__).parents[2] / "examples/elastic_training.py"))
+ROOT = Path(__file__).parents[2]
+example = runpy.run_path(str(ROOT / "examples/elastic_training.py"))
+# The limit on silence is a minute. OUTAGE_MINUTE=60 runs the outages at their real lengths.
+MINUTE = float(os.environ.get("OUTAGE_MINUTE", "3"))
 
 
 def gathered(value, group=None):
@@ -36,6 +42,52 @@ def test_training_outlives_a_rank_and_gains_another(seed, capfd):
     assert len(resumed) == 3 and max(map(float, resumed)) - float(killed) < 2
     endings = re.findall(r"ends at step .*", output)
     assert len(endings) == 4 and len(set(endings)) == 1
+
+
+def train_through_a_cut(minutes, folder, capfd):
+    """On three hosts, of which the one that writes the checkpoints is cut off after its first."""
+    command = [ROOT / "scripts/cluster", "3", "unshaped", "sh", "-c", "echo && exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
+        if not cluster.stdout.readline():
+            pytest.skip("cannot make network namespaces")
+
+        def be_rank(rank, size):
+            signal.alarm(int(harness.SECONDS_ALLOWED + minutes * MINUTE))
+            os.close(cluster.stdin.fileno())
+            with open(f"/proc/{cluster.pid}/root/run/netns/h{rank}") as host:
+                assert ctypes.CDLL(None).setns(host.fileno(), 0) == 0
+            os.environ |= {"HOME": str(folder), "TUTTI_HOST_ID": f"h{rank}"}
+            if MINUTE != 60:
+                os.environ["TUTTI_KEEPALIVE"] = f"{MINUTE}s"
+            example["founder"](example["job_across"]([f"10.77.0.{host + 1}" for host in range(size)], folder), rank)
+
+        def set_port(*words):
+            ip = ["nsenter", f"--target={cluster.pid}", "--net", "ip", "link", "set", "h0-eth0"]
+            subprocess.run([*ip, *words], check=True, timeout=10)
+
+        ranks, deadline = harness.start(be_rank, 3, joins=False), time.monotonic() + harness.SECONDS_ALLOWED
+        while not (folder / "step-10.pt").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        set_port("nomaster")
+        time.sleep(minutes * MINUTE)
+        set_port("master", "switch0")
+        codes = harness.exit_codes(ranks)
+    output = capfd.readouterr().out
+    print(output)
+    endings = re.findall(r"ends at step .*", output)
+    assert codes == [0] * 3 and len(endings) == 3 and len(set(endings)) == 1
+    saved = [int(step) for step in re.findall(r"saves step (\d+)", output)]
+    assert saved == sorted(set(saved)) and len(saved) == len(list(folder.glob("step-*"))) >= 5
+    return [int(size) for size in re.findall(r"trains with (\d) ranks", output)]
+
+
+def test_a_short_outage_only_pauses_training(tmp_path, capfd):
+    assert train_through_a_cut(1 / 3, tmp_path, capfd) == [3] * 3
+
+
+def test_one_side_trains_through_a_long_outage_and_the_other_comes_back(tmp_path, capfd):
+    sizes = train_through_a_cut(3, tmp_path, capfd)
+    assert set(sizes) == {2, 3} and sizes[-3:] == [3] * 3
 
 
 @job(4, killed=1)
@@ -74,20 +126,22 @@ def test_recovery_reaches_ranks_that_wait_in_other_groups(rank, size):
 def test_admission_and_its_refusals(rank, size):
     os.environ["TUTTI_SECRET"] = "open sesame"
     if rank == 0:
-        harness.store().set("door", example["free_addresses"](1)[0])
-    door = harness.store().get("door").decode()
+        harness.store().set("place", example["free_addresses"](1)[0])
+    place = harness.store().get("place").decode()
     if rank == 2:
         with pytest.raises(ValueError, match="default process group must be"):
             tutti_torch.recover()
         await_event("nobody came")
-        tutti_torch.join(door, store=dist.PrefixStore("grown", harness.store()))
+        tutti_torch.join(place, store=dist.PrefixStore("grown", harness.store()))
     else:
         join(rank, 2)
         with pytest.raises(dist.DistBackendError, match="host:port"):
             tutti_torch.admit("nowhere")
-        assert tutti_torch.admit(door) == 0
+        assert tutti_torch.admit(place) == 0
         announce("nobody came")
-        assert tutti_torch.admit(door, wait=timedelta(minutes=1), store=dist.PrefixStore("grown", harness.store())) == 1
+        assert (
+            tutti_torch.admit(place, wait=timedelta(minutes=1), store=dist.PrefixStore("grown", harness.store())) == 1
+        )
     assert gathered(rank) == gathered(rank, dist.new_group(backend="gloo")) == [0, 1, 2]
 
 

@@ -13,6 +13,7 @@ from . import _C
 from ._lookup import backend_of
 
 _A_MOMENT = timedelta(milliseconds=50)
+_MOST_TRIES = 3  # to start afresh with the same ranks, as an outage may fail one
 
 
 def _world() -> tuple[_C.Comm, timedelta]:
@@ -34,29 +35,40 @@ def _become_world(comm: _C.Comm, timeout: timedelta, store: dist.Store | None) -
     )
 
 
-def recover(store: dist.Store | None = None) -> None:
+def recover(store: dist.Store | None = None, rejoin: str | None = None) -> None:
     """Makes the ranks that are left the default group, in their old order, and destroys every other group.
 
-    All of them call it after a failure. `store`, an unused one, is only for later groups of other backends.
+    All of them call it after a failure. Only a majority goes on. A rank that is cut off from it raises an error; or, if
+    `rejoin` names the job's hosts as for join(), waits there until it is admitted again. `store`, an unused one, is
+    only for later groups of other backends.
     """
     comm, timeout = _world()
     for group in list(distributed_c10d._world.pg_map):
         group.abort()
-    comm = comm.survivors()
+    tries = 0
     while True:
+        try:
+            before, comm = comm.size(), comm.survivors()
+        except dist.DistBackendError:
+            if rejoin is None:
+                raise
+            break
+        tries = tries + 1 if comm.size() == before else 1
         try:
             return _become_world(comm.renew(), timeout, store)
         except dist.DistBackendError:
-            before, comm = comm.size(), comm.survivors()
-            if comm.size() == before:  # it was not for the loss of yet another rank
+            if tries == _MOST_TRIES:
                 raise
+    del comm
+    dist.destroy_process_group()
+    join(rejoin, timeout, store)
 
 
 def admit(rendezvous: str, most: int = 1, wait: timedelta = _A_MOMENT, store: dist.Store | None = None) -> int:
     """Adds up to `most` processes that call join() to the default group, as its last ranks. Gives their number.
 
-    Every rank calls it. Rank 0 listens at `rendezvous`, "host:port", until `most` have come or `wait` has passed. If
-    any has come, every other group is destroyed.
+    Every rank calls it. The job's hosts listen at the port of `rendezvous`, "host:port", until `most` have come or
+    `wait` has passed. If any has come, every other group is destroyed.
     """
     if most < 1 or wait < timedelta(0):
         raise ValueError(f"tutti: most is {most} and wait is {wait}; they must be at least 1 and 0")
@@ -70,7 +82,10 @@ def admit(rendezvous: str, most: int = 1, wait: timedelta = _A_MOMENT, store: di
 
 
 def join(rendezvous: str, timeout: timedelta = dist.default_pg_timeout, store: dist.Store | None = None) -> None:
-    """In place of init_process_group: waits until a job with the same TUTTI_SECRET admits this process."""
+    """In place of init_process_group: waits until a job with the same TUTTI_SECRET or key file admits this process.
+
+    `rendezvous` is "host:port" of any of the job's hosts, or several with commas.
+    """
     if dist.is_initialized():
         raise ValueError("tutti: this process already has a default process group; destroy it before joining a job")
     _become_world(_C.join(rendezvous, timeout), timeout, store)
