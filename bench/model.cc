@@ -1,8 +1,7 @@
 // Prints the modelled times of docs/algorithms.md, by replaying Tutti's real plans.
 //
-//   bench/model [RANKS...]             allreduce with a rank on each host, against the bound and three classic
-//   algorithms bench/model --hosts MBIT BYTES RANKS_OF_A_HOST...   every call on TCP at that rate, against the wire's
-//   time
+//   bench/model [RANKS...]                              allreduce, against the bound and three classic algorithms
+//   bench/model --hosts MBIT BYTES RANKS_OF_A_HOST...   every call on TCP at that rate, against the wire's time
 #include <bit>
 #include <cstdio>
 #include <cstdlib>

@@ -37,7 +37,7 @@ class FdChannel {
     Key seal;
   };
 
-  Key seal(Label label) const { return prove(key_, text("courier ", bytes_of(label))); }
+  Key seal(Label label) const { return prove(key_, text("descriptor ", bytes_of(label))); }
   bool open(const Descriptor& caller);
 
   Descriptor listener_;
