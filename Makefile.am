@@ -27,7 +27,7 @@ DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.
 noinst_LTLIBRARIES += libcore.la
 core_sources =
-libcore_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS)
+libcore_la_LIBADD = $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS)
 if UNITY
 libcore_la_SOURCES = $(apart)
 nodist_libcore_la_SOURCES = $(units)
@@ -36,8 +36,9 @@ libcore_la_SOURCES = $(core_sources)
 endif
 
 # A few large units compile in a third of the time of the small ones. Highway compiles the kernels once for each target,
-# and tests replace the version and the locked-memory limit when they link, so those three stay apart.
-apart = lib/base/names.cc lib/reduce/kernels.cc lib/transport/verbs/ports/locked_memory.cc
+# and tests replace the version, the locked-memory limit and libibverbs when they link, so those four stay apart.
+apart = lib/base/names.cc lib/reduce/kernels.cc lib/transport/verbs/ports/libraries.cc \
+  lib/transport/verbs/ports/locked_memory.cc
 units = unity_data.cc unity_plans.cc unity_setup.cc unity_verbs.cc
 unity_data = $(filter lib/api/% lib/engine/% lib/wire/% lib/reduce/% lib/transport/shm/% lib/transport/tcp/%,$(core_sources))
 unity_plans = $(filter collectives/% lib/topology/% lib/transport/verbs/ports/%,$(core_sources))

@@ -1,18 +1,28 @@
-# The PyTorch backend. Only setup.py builds it, in a copy of the tree, and it supplies TORCH_CPPFLAGS and TORCH_LIBS.
-torch_parts = backend call comm errors futures gpu memory sparse store_bootstrap tensors work work_queue
-torch_sources = $(torch_parts:%=python/extension/%.cc) $(torch_parts:%=python/extension/%.h) \
-  python/extension/calls.cc python/extension/module.cc
+# The Python packages' binaries. Only setup.py builds them, into PYTHON_OUT, and it supplies PYTHON_CPPFLAGS and
+# TORCH_LIBS. PYTHON_CXXFLAGS may come from the environment.
+EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/jax_gloo.py bench/python_mpi4py.py \
+  bench/torch_cuda.py bench/torch_gloo.py examples/train_ddp.py \
+  examples/elastic_training.py examples/train_lightgbm.py python/_tutti_jax_entry.py python/_tutti_torch_entry.py \
+  python/conformance python/extension python/native python/tests python/tutti python/tutti_torch python/xla
 
-# One unit, because PyTorch's headers take far longer to compile than these files do.
-unity_torch.o: $(torch_sources)
-	$(AM_V_GEN)printf '#include "%s"\n' $(filter %.cc,$(torch_sources)) >unity_torch.cc
-	$(AM_V_CXX)$(CXXCOMPILE) $(TORCH_CPPFLAGS) -fPIC -c -o $@ unity_torch.cc
+# Each is one unit, because the headers take far longer to compile than these files do.
+unity_extension.cc unity_native.cc: unity_%.cc: $(srcdir)/python/%
+	$(AM_V_GEN)cd $(srcdir) && printf '#include "%s"\n' python/$*/*.cc >$(abs_builddir)/$@
+CLEANFILES += unity_extension.cc unity_native.cc
 
-tutti_torch.so: unity_torch.o libcore.la
-	$(AM_V_CXXLD)$(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL -Wl,-S -o $@ \
-	  unity_torch.o .libs/libcore.a $(libcore_la_LIBADD) $(TORCH_LIBS)
+PYTHON_OUT = python
+python_link = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -shared -s -o $@ $< -L.libs -ltutti
 
-CLEANFILES += unity_torch.cc unity_torch.o tutti_torch.so
-EXTRA_DIST += MANIFEST.in pyproject.toml setup.py bench/torch_cuda.py bench/torch_gloo.py examples/train_ddp.py \
-  examples/elastic_training.py python/extension python/_tutti_torch_entry.py python/tutti_torch python/conformance \
-  python/tests
+$(PYTHON_OUT)/%.o: unity_%.cc
+	$(AM_V_CXX)$(CXXCOMPILE) $(PYTHON_CPPFLAGS) $(PYTHON_CXXFLAGS) -fPIC -fno-plt -c -o $@ $<
+
+$(PYTHON_OUT)/native.so: $(PYTHON_OUT)/native.o libtutti.la
+	$(AM_V_CXXLD)$(python_link) '-Wl,-rpath,$$ORIGIN'
+
+# No run path: the package imports tutti and torch first, which load these.
+$(PYTHON_OUT)/extension.so: $(PYTHON_OUT)/extension.o libtutti.la
+	$(AM_V_CXXLD)$(python_link) $(TORCH_LIBS)
+
+$(PYTHON_OUT)/xla.so: python/xla/mpi_abi.c python/xla/unused.txt
+	$(AM_V_GEN)printf 'MPIABI_%s = tutti_xla_unused;\n' $$(cat $(word 2,$^)) | sed 's/ABI_X_/XABI_/' >$@.ld
+	$(AM_V_CC)$(COMPILE) -D_GNU_SOURCE -fPIC $(LDFLAGS) -shared -s -o $@ $< $@.ld $(LIBS)

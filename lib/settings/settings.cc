@@ -243,6 +243,8 @@ std::span<const Setting> all_settings() {
       Setting{"TUTTI_MPI_HOST_BUFFERS", kSwitch, "0",
               "Promises the MPI preload that no collective gets the memory of a GPU that Tutti cannot read.",
               [](Settings& /*s*/, Value v) { return parse_switch(v).has_value(); }},
+      Setting{"TUTTI_REPLACE_GLOO", kSwitch, "0", "PyTorch's groups that ask for Gloo get Tutti for their CPU tensors.",
+              [](Settings& /*s*/, Value v) { return parse_switch(v).has_value(); }},
       Setting{"TUTTI_VERBS_DEVICE", "device or device:port, comma-separated", "the nearest active ports",
               "The cards to use.", [](Settings& s, Value v) { return !(s.verbs.devices = v).empty(); }},
       Setting{"TUTTI_VERBS_GID", "a number from 0 to 255", "the best in the table", "The index of this rank's GID.",

@@ -92,10 +92,9 @@ void define(pybind11::module_& module) {
 
   module.def("allocate", allocate, WithoutGil());
   module.def("use_heap", use_heap);
-  module.def("version", tutti_version);
 }
 
 }  // namespace
 }  // namespace tutti::pytorch
 
-PYBIND11_MODULE(_C, module) { tutti::pytorch::define(module); }
+PYBIND11_MODULE(TUTTI_MODULE, module) { tutti::pytorch::define(module); }

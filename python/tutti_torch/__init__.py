@@ -7,21 +7,13 @@ from collections.abc import Sequence
 
 import _tutti_torch_entry
 import torch
-
-from ._built import TORCH_RELEASE as _TORCH_RELEASE
-
-# PyTorch's C++ interface changes with each release, and a mismatch could crash in place of failing to load.
-if not torch.__version__.startswith(_TORCH_RELEASE + "."):
-    raise ImportError(
-        f"tutti_torch was built for PyTorch {_TORCH_RELEASE}, but this is {torch.__version__}; "
-        "build it again, with pip install --no-build-isolation"
-    )
+import tutti
 
 from . import _C
 from ._elastic import admit, join, recover
 
 __all__ = ["admit", "empty", "join", "recover", "use_heap"]
-__version__: str = _C.version()
+__version__: str = tutti.__version__
 
 
 def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -22,7 +22,7 @@ check_PROGRAMS += tests/verbs/layer_test
 TESTS += tests/verbs/layer_test
 tests_verbs_layer_test_SOURCES = tests/verbs/device_test.cc tests/verbs/layer_test.cc tests/verbs/topology_test.cc \
   tests/verbs/algorithms_test.cc tests/verbs/rounds.h
-tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)
+tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la $(VERBS_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/verbs/strict_test
 TESTS += tests/verbs/strict_test

@@ -15,6 +15,7 @@ core_sources += \
   lib/transport/verbs/link.h lib/transport/verbs/queues.cc lib/transport/verbs/queues.h lib/transport/verbs/rings.cc \
   lib/transport/verbs/rings.h lib/transport/verbs/salvage.cc lib/transport/verbs/settings.h \
   lib/transport/verbs/transition.h lib/transport/verbs/transport.cc lib/transport/verbs/transport.h \
+  lib/transport/verbs/ports/libraries.cc lib/transport/verbs/ports/libraries.h \
   lib/transport/verbs/ports/locked_memory.cc lib/transport/verbs/ports/locked_memory.h \
   lib/transport/verbs/ports/rails.cc lib/transport/verbs/ports/rails.h lib/transport/verbs/ports/report.cc \
   lib/transport/verbs/ports/report.h lib/transport/verbs/ports/survey.cc lib/transport/verbs/ports/survey.h

@@ -28,7 +28,7 @@ VerbsHost::VerbsHost(VerbsSettings verbs_settings, std::shared_ptr<const PinBudg
       counters(totals),
       budget(std::move(pins)),
       events_("make an epoll descriptor", [] { return epoll_create1(EPOLL_CLOEXEC); }) {
-  if (!verbs::prepare_for_fork())
+  if (!devices_.empty() && !verbs::prepare_for_fork())
     log.warn(
         "memory was registered before ibv_fork_init, so on this kernel a fork can corrupt transfers; set "
         "RDMAV_FORK_SAFE=1");

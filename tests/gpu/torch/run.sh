@@ -31,7 +31,7 @@ build_device() {
       "$prefix"/lib/lib{c10,torch_cpu}.so "$build/tests/gpu/strict/libcuda.so.1"
 }
 
-check "CUDA tensors: the backend builds" env CXX="$(configured "$build" CXX)" CXXFLAGS="$(configured "$build" CXXFLAGS)" \
+check "CUDA tensors: the backend builds" env TUTTI_BUILD="$build" \
   timeout 1500 "$python" -m pip install --no-build-isolation --no-deps --no-index --target site "$root"
 if [ $# = 1 ]; then
   export CUDA_DEVICE_LIBRARY=$scratch/libtorch_cuda.so LD_LIBRARY_PATH=$build/tests/gpu/strict

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "lib/base/error.h"
+#include "lib/transport/verbs/ports/libraries.h"
 
 namespace tutti::core {
 namespace {
@@ -117,6 +118,9 @@ std::string PortOffer::text() const {
 }
 
 std::string Survey::complaint() const {
+  if (const std::string& missing = why_no_libibverbs(); problems.empty() && !missing.empty())
+    return "RDMA needs libibverbs, which cannot be loaded (" + missing +
+           "); install rdma-core, or on Debian ibverbs-providers";
   if (problems.empty())
     return "there is no RDMA device; load the card's driver and ib_uverbs, install ibverbs-providers, and in a "
            "container pass in /dev/infiniband";

@@ -1,0 +1,45 @@
+"""jax_program.py FOLDER [die]: one of four ranks, which saves what each of JAX's collectives gives it."""
+
+import os
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import multihost_utils
+from jax.sharding import NamedSharding, PartitionSpec
+
+rank = int(os.environ["RANK"])
+jax.distributed.initialize(
+    os.environ["COORDINATOR"],
+    int(os.environ["WORLD_SIZE"]),
+    rank,
+    cluster_detection_method="deactivate",
+    coordinator_bind_address=os.environ["COORDINATOR"],
+)
+mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, -1), ("x", "y"))
+both = PartitionSpec(("x", "y"))
+
+
+def collectives(part):
+    results = []
+    for axes in "x", "y", ("x", "y"):
+        results += [lax.psum(part, axes), lax.all_gather(part, axes, tiled=True)]
+        results += [lax.psum_scatter(part, axes, tiled=True), lax.all_to_all(part, axes, 0, 0, tiled=True)]
+        results += [] if jnp.iscomplexobj(part) else [lax.pmax(part, axes), lax.pmin(part, axes)]
+    return jnp.concatenate([*results, lax.ppermute(part, "x", [(0, 1)]), lax.ppermute(part, "y", [(0, 1), (1, 0)])])
+
+
+run = jax.jit(jax.shard_map(collectives, mesh=mesh, in_specs=both, out_specs=both))
+results = {"processes": multihost_utils.process_allgather(np.int32(rank))}
+for dtype in jnp.float32, jnp.bfloat16, jnp.int8, jnp.uint32, jnp.complex64:
+    whole = (np.arange(1 << 16) * 7 % 11).astype(dtype)
+    parts = jax.make_array_from_callback(whole.shape, NamedSharding(mesh, both), whole.__getitem__)
+    results[np.dtype(dtype).name] = np.asarray(run(parts).addressable_data(0)).astype(np.complex64)
+if "die" in sys.argv:
+    if rank == 1:
+        os._exit(9)
+    run(parts).block_until_ready()
+jobs = sys.modules["tutti.jax"]._jobs if "tutti.jax" in sys.modules else []
+np.savez(f"{sys.argv[1]}/{rank}.npz", sent=sum(job.counter("bytes_sent") for job in jobs), **results)
