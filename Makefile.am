@@ -51,6 +51,7 @@ CLEANFILES += $(units) unity_preload.cc
 include collectives/Makefile.inc
 include lib/Makefile.inc
 include lib/engine/Makefile.inc
+include lib/status/Makefile.inc
 include lib/heap/Makefile.inc
 include lib/gpu/Makefile.inc
 include lib/transport/verbs/Makefile.inc

@@ -20,7 +20,7 @@ install_tarball() {
   make -s -C "$build" dist distdir=dist && mkdir source source/build && tar -xf "$build/dist.tar.gz" -C source --strip-components=1 &&
     cd source/build && ../configure -q --prefix="$prefix" --enable-werror CXX="$(command -v ccache) g++" CXXFLAGS='-O0 -g' &&
     make -s -j"$(nproc)" install && env -u LD_LIBRARY_PATH "$prefix/bin/tutti-bench" allreduce -n 2 -m 8 -c -i 1 &&
-    ls "$prefix"/share/man/man1/tutti-{bench,info,run}.1
+    ls "$prefix"/share/man/man1/tutti-{bench,info,run,status}.1
 }
 
 complete_tarball() {

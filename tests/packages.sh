@@ -23,6 +23,7 @@ cat >works <<'SH'
 set -ex
 PATH=$1/bin:$PATH
 tutti-bench allreduce -n 2 -m 8 -i 2 --validate
+tutti-status
 echo 'log = info' >"$2/tutti.conf"
 tutti-info | grep "TUTTI_LOG .*$2/tutti.conf line 1"
 timeout 60 mpirun.openmpi -np 2 tutti-run "$(dirname "$0")/plain" 2>&1 | grep '2 collectives handled'

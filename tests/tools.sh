@@ -123,7 +123,7 @@ check "tutti-bench tune writes a file that steers the choice" tuning
 check "the trace" trace
 check "a trace stays whole, and fails no job" trace_in_trouble
 check "docs/settings.md has the table of settings" diff <(tutti-info --settings) <(sed -n '/^| Variable/,/^$/{/^|/p}' "$top/docs/settings.md")
-for tool in tutti-bench tutti-info tutti-run; do check "$tool's man page has every option" documented $tool; done
+for tool in tutti-bench tutti-info tutti-run tutti-status; do check "$tool's man page has every option" documented $tool; done
 for launcher in mpirun.openmpi mpiexec.mpich; do
   if command -v $launcher >/dev/null; then
     check "ranks meet under $launcher" prints 'allreduce, 4 ranks' timeout 60 $launcher -np 4 tutti-bench allreduce -m 8 -i 2 -c

@@ -404,6 +404,37 @@ TUTTI_API tutti_status tutti_counter(tutti_comm* comm, const char* name, uint64_
 /* How long this rank has waited for `peer` on this communicator, leaving out waits of a few microseconds. */
 TUTTI_API tutti_status tutti_wait_time(tutti_comm* comm, int peer, double* seconds);
 
+/* ---- For a host library, which carries some of the job's traffic itself, as MPI does ----
+ *
+ * These hold for all communicators of a tutti_init, and number ranks as its own does. The functions run on a thread of
+ * Tutti's, until the last communicator is destroyed. They must not wait, and may call nothing but tutti_send_note. */
+
+typedef struct tutti_awaited {
+  int peer;
+  int tag; /* negative for any */
+  int sends;
+} tutti_awaited;
+/* It comes zeroed. What it points to must last until the function is next called. */
+typedef struct tutti_activity {
+  uint64_t calls;               /* changes when one of the library's calls starts or ends */
+  uint64_t polls;               /* and this with each test or probe */
+  const char* call;             /* that a thread is blocked in, or NULL */
+  const char* communicator;     /* its name, or NULL */
+  const tutti_awaited* awaited; /* messages, of which it lacks one or more */
+  size_t count;                 /* of those; 0 if they are not all known */
+  int other_threads;            /* could still make calls */
+} tutti_activity;
+typedef void (*tutti_activity_function)(tutti_activity* activity, void* context);
+/* Lets tutti-status, warnings and timeouts follow a wait through the library. It is asked a few times a second. */
+TUTTI_API tutti_status tutti_on_status(tutti_comm* comm, tutti_activity_function describe, void* context);
+
+/* Notes travel on the control plane, in order, whatever the program's threads are doing and after any failure. Sending
+ * never waits. A note is dropped if its peer has gone, or has set no function. */
+enum { TUTTI_LONGEST_NOTE = 4096 };
+typedef void (*tutti_note_function)(int peer, const void* data, size_t bytes, void* context);
+TUTTI_API tutti_status tutti_on_note(tutti_comm* comm, tutti_note_function receive, void* context);
+TUTTI_API tutti_status tutti_send_note(tutti_comm* comm, int peer, const void* data, size_t bytes);
+
 #ifdef __cplusplus
 }
 #endif

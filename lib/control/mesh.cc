@@ -112,6 +112,8 @@ void Mesh::deliver(ControlEvent event) {
   if (message && (membership_.receive(event.peer, *message) || agreement_.receive(event.peer, *message))) return;
   if (const auto* dial_me = std::get_if<message::DialMe>(message))
     return connections_.dial_link(event.peer, dial_me->over_tcp);
+  if (const auto* note = std::get_if<message::Note>(message); note && receive_note_)
+    return receive_note_(event.peer, *note);
   post(std::move(event));
 }
 

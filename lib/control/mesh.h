@@ -28,6 +28,9 @@ class Mesh final : private Environment {
   // Has the thread call `service` within a millisecond.
   void request_service();
 
+  // Before join(). Notes go to `receive` and are no events. It runs under this object's mutex, and so must not call it.
+  void divert_notes(std::function<void(int peer, message::Note note)> receive) { receive_note_ = std::move(receive); }
+
   bool has_events() const { return has_events_.load(std::memory_order_relaxed); }
   // Throws, once, if the thread has met an exception, and so may have lost news.
   std::deque<ControlEvent> take_events();
@@ -79,6 +82,7 @@ class Mesh final : private Environment {
   const Log log_;
   EventFd wakeup_;
   std::function<bool()> service_;
+  std::function<void(int, message::Note)> receive_note_;
   std::thread thread_;
   std::atomic<bool> has_events_{false}, stopping_{false}, ticking_{false};
 

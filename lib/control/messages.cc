@@ -1,39 +1,11 @@
 #include "lib/control/messages.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "lib/net/crypto.h"
+#include "lib/base/fields.h"
 
 namespace tutti::core::message {
 namespace {
-
-// A byte for the kind, then the fields: numbers as they lie in memory, and lists after their length.
-
-template <class Field>
-void put(std::string& frame, const Field& field) {
-  if constexpr (std::is_arithmetic_v<Field>) {
-    frame += bytes_of(field);
-  } else {
-    put(frame, static_cast<uint32_t>(field.size()));
-    for (const auto item : field) put(frame, item);
-  }
-}
-
-template <class Field>
-bool take(std::string_view& frame, Field& field) {
-  if constexpr (std::is_arithmetic_v<Field>) {
-    if (frame.size() < sizeof field) return false;
-    std::memcpy(&field, frame.data(), sizeof field);
-    frame.remove_prefix(sizeof field);
-    return true;
-  } else {
-    uint32_t length = 0;
-    if (!take(frame, length) || length > frame.size() / sizeof field[0]) return false;
-    field.resize(length);
-    return std::ranges::all_of(field, [&](auto& item) { return take(frame, item); });
-  }
-}
 
 template <class Message>
 bool ranks_exist(const Message& message, int size) {
@@ -55,17 +27,17 @@ std::optional<Any> decode_as(size_t kind, std::string_view frame, int size) {
   if constexpr (kIndex < std::variant_size_v<Any>) {
     if (kind != kIndex) return decode_as<kIndex + 1>(kind, frame, size);
     std::variant_alternative_t<kIndex, Any> message{};
-    const bool whole = std::apply([&](auto&... field) { return (take(frame, field) && ...); }, message.fields());
-    if (whole && frame.empty() && ranks_exist(message, size)) return message;
+    if (take_field(frame, message) && frame.empty() && ranks_exist(message, size)) return message;
   }
   return {};
 }
 
 }  // namespace
 
+// A byte for the kind, and then the fields.
 std::string encode(Any message) {
   std::string frame(1, static_cast<char>(message.index()));
-  std::visit([&](auto& one) { std::apply([&](auto&... field) { (put(frame, field), ...); }, one.fields()); }, message);
+  std::visit([&](auto& one) { put_field(frame, one); }, message);
   return frame;
 }
 

@@ -152,9 +152,19 @@ struct Decision {
   auto fields() { return std::tie(communicator, survivors); }
 };
 
+// ---- Looking in ----
+
+// It bypasses the engine: see Mesh::divert_notes.
+struct Note {
+  enum Topic : uint8_t { status, host_library };
+  uint8_t topic;
+  std::string bytes;
+  auto fields() { return std::tie(topic, bytes); }
+};
+
 using Any =
     std::variant<Goodbye, Death, Gossip, DialMe, Revoke, Fence, Fenced, StallQuery, StallReply, Poll, Vote, Propose,
-                 Accept, Decision, Probe, Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered>;
+                 Accept, Decision, Probe, Alive, Try, Verdict, GiveUp, Halted, Tally, Missing, Recovered, Note>;
 
 std::string encode(Any message);
 // Nothing, unless the frame is exactly one message and every rank in it is below `size`.

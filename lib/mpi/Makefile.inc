@@ -21,7 +21,9 @@ preload_sources = \
   lib/mpi/preload/requests/completion.cc lib/mpi/preload/requests/progress.cc lib/mpi/preload/requests/requests.cc \
   lib/mpi/preload/start/device.cc lib/mpi/preload/start/links.cc lib/mpi/preload/start/options.cc \
   lib/mpi/preload/start/roll_call.cc lib/mpi/preload/start/session.cc \
-  lib/base/error.cc lib/base/parse.cc lib/gpu/cuda_api.cc
+  lib/mpi/preload/report/endings.cc lib/mpi/preload/report/interim.cc lib/mpi/preload/report/job_facts.cc \
+  lib/mpi/preload/watch/activity.cc lib/mpi/preload/watch/thread_calls.cc \
+  lib/base/escape.cc lib/base/error.cc lib/base/parse.cc lib/gpu/cuda_api.cc
 EXTRA_DIST += lib/mpi/preload/abi/backend.map lib/mpi/preload/abi/front.map lib/mpi/tutti-mpi.map
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/lib/mpi/preload/*.h $(srcdir)/lib/mpi/preload/*/*.h))
 unity_preload = $(preload_sources)

@@ -19,4 +19,4 @@ EXTRA_DIST += tests/faults/guest.sh tests/faults/in_guest.sh tests/faults/run.sh
   tests/faults/keys.py tests/faults/newcomers.py tests/faults/tampering.py \
   tests/faults/launched.c tests/faults/launchers.py tests/faults/links.py tests/faults/places.py tests/faults/slurm.py \
   tests/faults/networks.py tests/faults/outages.py tests/faults/plain_mpi.c tests/faults/last_call.c \
-  tests/faults/deployment.py
+  tests/faults/deployment.py tests/faults/asking.py tests/faults/status.py

@@ -9,5 +9,5 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/../checks.sh"
 cd "${1:?usage: run.sh BUILD_DIR}"
 make -s tests/faults/rank examples/shrink >/dev/null
-pytests 900 /usr/bin/python3 "$here" -m "not verbs" -n "${FAULTS_AT_ONCE:-6}" "${@:2}"
+pytests 900 /usr/bin/python3 "$here" -m "not verbs and not long" -n "${FAULTS_AT_ONCE:-6}" "${@:2}"
 all_passed

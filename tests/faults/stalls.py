@@ -29,8 +29,8 @@ def time_out(waiting: Sequence[Rank], culprit: Rank, pattern: str, moment: float
     for answer in answers(waiting):
         answer.blames(culprit.number, Status.TIMEOUT, pattern).within(DEADLINE + 2, moment)
         assert answer.ended - answer.began > DEADLINE - 0.5, f"too early: {answer}"
-    for rank in waiting:
-        assert [ranks_named(warning) for warning in rank.warnings()] == [{culprit.number}], rank.warnings()
+    warnings = [warning for rank in waiting for warning in rank.warnings()]
+    assert [ranks_named(warning) for warning in warnings] == [{culprit.number}], warnings
 
 
 def test_stopped_in_a_large_call(transport: str) -> None:

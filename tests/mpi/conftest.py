@@ -1,8 +1,11 @@
 """Jobs under each MPI that --mpi names. The current folder is a build."""
 
+import contextlib
 import os
+import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -70,6 +73,33 @@ class Jobs:
         if done.returncode == 124 or bool(done.returncode) != fails:
             pytest.fail(f"status {done.returncode} from {done.args}:\n{done.stdout[-3000:]}", pytrace=False)
         return done.stdout
+
+    @contextlib.contextmanager
+    def started(self, *words, ranks, **settings):
+        """A preloaded job that runs until the block ends. Its output goes to the file `log`."""
+        with (self.folder / "log").open("w") as log:
+            command = ["timeout", "-k", "5", "60", *self.stack.launcher, "-n", ranks, self.run, *words]
+            environment = os.environ | self.stack.environment | settings
+            job = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            yield job
+        finally:
+            job.terminate()
+            job.wait()
+
+    def log_when(self, pattern, count=1):
+        end = time.monotonic() + 40
+        while len(re.findall(pattern, log := (self.folder / "log").read_text())) < count:
+            assert time.monotonic() < end, log
+            time.sleep(0.05)
+        return log
 
     def preloaded(self, *words, ranks=None, **options):
         return self.launch("-n", ranks or self.ranks, self.run, *words, **options)

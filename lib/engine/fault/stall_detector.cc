@@ -16,8 +16,6 @@ const Stall* fresh_blame(Request& request) {
   return fresh && stall->culprit >= 0 ? stall : nullptr;
 }
 
-std::string held_up_by(const Gpu& gpu) { return "is waiting for earlier work or a copy on " + gpu.name; }
-
 // This rank's end of the call that the peer asks about, or null.
 Request* counterpart(const MemberGroup& group, int peer, const message::StallQuery& query) {
   const auto role = static_cast<Role>(query.role);
@@ -34,6 +32,8 @@ Request* counterpart(const MemberGroup& group, int peer, const message::StallQue
 }
 
 }  // namespace
+
+std::string held_up_by(const Gpu& gpu) { return "is waiting for earlier work or a copy on " + gpu.name; }
 
 void StallDetector::watch(Request& request) {
   const Time now = awake_time();
@@ -121,15 +121,24 @@ bool StallDetector::unreachable(MemberGroup& group, const Peer& peer) {
   return true;
 }
 
-void StallDetector::enforce(Request& request, Time now, const std::string& verdict, int culprit) {
+void StallDetector::enforce(Request& request, Time now, std::string verdict, int culprit) {
   Stall& stall = *request.stall;
-  const Duration stalled = now - stall.since;
-  if (now - std::max(stall.since, stall.moved) >= request.deadline())
-    // While the network is in trouble this rank may be the one that is cut off, and so it accuses nobody.
-    request.group.fail({TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict),
-                        mesh_.membership()->alerted() ? -1 : culprit});
-  else if (stalled >= stall_warning_ && !std::exchange(stall.warned, true))
-    log_.warn(request.title(), " has made no progress for ", duration_text(stalled), ": ", verdict);
+  const Time missed = stall.last_progress() + request.deadline();
+  if (now < missed) {
+    if (now - stall.last_progress() >= stall_warning_ && !std::exchange(stall.warned, true))
+      monitor_.warn_of_stall(stall.last_progress());
+    return;
+  }
+  // The chain of questions ends at a rank that waits in a host library, and a survey goes on from there.
+  const std::optional<Diagnosis> found = monitor_.diagnose_stall(missed, request.deadline());
+  if (!found) return;
+  if (found->kind != Diagnosis::Kind::healthy) {
+    verdict = found->cause;
+    culprit = found->culprits.size() == 1 ? found->culprits[0] : -1;
+  }
+  // While the network is in trouble this rank may be the one that is cut off, and so it accuses nobody.
+  request.group.fail({TUTTI_ERR_TIMEOUT, text("no progress for ", duration_text(request.deadline()), ": ", verdict),
+                      mesh_.membership()->alerted() ? -1 : culprit});
 }
 
 void StallDetector::forget_old_askers() {
@@ -148,13 +157,13 @@ void StallDetector::blame(Request& request, int culprit, std::string what, bool 
 
 // Of a rank that is neither in the call nor waiting in another.
 std::string StallDetector::whereabouts(const MatchContext* matching) {
-  if (!matching) return "does not have this communicator";
+  constexpr const char* kNoCall = "has not made this call, nor any other on this communicator";
+  if (!matching) return kNoCall;
   const MatchContext::LastMessage& message = matching->last_message;
   if (message.made && message.next == matching->next())
     return text("has not made this call; its last call was ", message.signature.describe(),
                 message.tag == kAny ? "" : text(" with tag ", message.tag));
-  if (matching->next() == MatchContext::kFirstSequence)
-    return "has not made this call, nor any other on this communicator";
+  if (matching->next() == MatchContext::kFirstSequence) return kNoCall;
   return text("has not made this call; its last call was #", MatchContext::call_number(matching->next() - 1), ", ",
               matching->recall(matching->next() - 1)->describe());
 }

@@ -6,22 +6,27 @@
 // agrees on the rank at its end. With each question, both ends also diagnose their link.
 //
 // An answer also says when a long call last moved anywhere along the chain, and the deadline counts from then.
+// The warning is the Monitor's, so that a job prints one.
 #pragma once
 
 #include "lib/engine/fault/failures.h"
+#include "lib/status/monitor.h"
 
 namespace tutti::core {
 
+std::string held_up_by(const Gpu& gpu);
+
 class StallDetector {
  public:
-  StallDetector(Mesh& mesh, Groups& groups, const Network& network, Failures& failures, Duration stall_warning, Log log)
+  StallDetector(Mesh& mesh, Groups& groups, const Network& network, Failures& failures, Monitor& monitor,
+                Duration stall_warning)
       : mesh_(mesh),
         groups_(groups),
         peers_(network.peers),
         inbox_(network.inbox),
         failures_(failures),
-        stall_warning_(stall_warning),
-        log_(log) {}
+        monitor_(monitor),
+        stall_warning_(stall_warning) {}
 
   // For a call that somebody is waiting for or testing.
   void watch(Request& request);
@@ -32,7 +37,7 @@ class StallDetector {
  private:
   bool may_ask(const Request& request, Time now);
   void ask(Request& request, Peer& peer, Time now, Duration period);
-  void enforce(Request& request, Time now, const std::string& verdict, int culprit);
+  void enforce(Request& request, Time now, std::string verdict, int culprit);
   bool unreachable(MemberGroup& group, const Peer& peer);
   void forget_old_askers();
   void blame(Request& request, int culprit, std::string what, bool circular = false);
@@ -45,8 +50,8 @@ class StallDetector {
   Peers& peers_;
   Inbox& inbox_;
   Failures& failures_;
+  Monitor& monitor_;
   const Duration stall_warning_;
-  const Log log_;
   List<Request> stalled_;  // that have asked
   uint64_t questions_ = 0;
   Time moved_{};  // a long call of this rank's, or what one waits for

@@ -23,7 +23,25 @@ struct Driver::Pace {
   bool moved = true;  // since the last look
   Time idle_since{}, looked{};
   Duration next_sleep = kFirstSleep;
+  int awaited = -1;  // by the focus, with nothing moving
+  Time awaited_since{};
 };
+
+// A wait counts from before its first yield, which may last for as long as the late rank has the core, until its peer's
+// first move.
+void Driver::begin_waiting(Pace& pace) {
+  if (const Peer* peer = pace.focus && !pace.focus->ended() ? pace.focus->awaited() : nullptr) {
+    pace.awaited = peer->rank;
+    pace.awaited_since = Clock::now();
+  }
+}
+
+void Driver::book_waiting(Pace& pace) {
+  try {
+    pace.focus->group.waited[std::exchange(pace.awaited, -1)] += Clock::now() - pace.awaited_since;
+  } catch (const std::bad_alloc&) {  // it is only a statistic
+  }
+}
 
 bool Driver::sweep(size_t most) noexcept try { return peers_.sweep(inbox_, most); } catch (...) {
   requests_.groups.break_down();
@@ -49,6 +67,7 @@ void Driver::drive(Done done, Request* focus, MemberGroup* interruptible, Time l
                                                   : kSpinsPerLook;
   for (unsigned idle = 0, turns = 0;;) {
     bool moved = turn(focus);
+    if (pace.awaited >= 0 && (moved || focus->ended())) book_waiting(pace);
     if (done()) return;
     if (!requests_.due.empty()) {
       requests_.run_callbacks();
@@ -60,7 +79,10 @@ void Driver::drive(Done done, Request* focus, MemberGroup* interruptible, Time l
       moved |= sweep(kLinksPerSweep);
     pace.moved |= moved;
     idle = moved ? 0 : idle + 1;
-    if (!moved && policy_.yields) sched_yield();
+    if (!moved && policy_.yields) {
+      if (pace.awaited < 0) begin_waiting(pace);
+      sched_yield();
+    }
     const bool looks = idle >= spins || turns >= kTurnsPerLook;
     // Once a wait has lasted until its first look, a host library gets as many turns as Tutti.
     if (!looks && (moved || !hooks_.never_sleep || pace.looked == Time{})) continue;
@@ -70,7 +92,9 @@ void Driver::drive(Done done, Request* focus, MemberGroup* interruptible, Time l
     } catch (...) {
       requests_.groups.break_down();
     }
-    if (pace.looked >= limit) return;
+    if (pace.looked < limit) continue;
+    if (pace.awaited >= 0) book_waiting(pace);
+    return;
   }
 }
 
@@ -100,11 +124,10 @@ void Driver::call_hooks(const Pace& pace) {
 // A message that nobody waits for may be idle for good reason; under the progress thread, every collective counts, and
 // the oldest of each communicator stands for the rest.
 void Driver::watch(Pace& pace, Time now) {
-  const Time before = std::exchange(pace.looked, now);
-  if (Request* focus = pace.focus; focus && !focus->ended()) {
-    if (const Peer* peer = focus->awaited(); peer && before != Time{}) focus->group.waited[peer->rank] += now - before;
-    supervisor_.watch(*focus);
-  }
+  pace.looked = now;
+  if (pace.awaited >= 0) book_waiting(pace);
+  begin_waiting(pace);
+  if (pace.focus && !pace.focus->ended()) supervisor_.watch(*pace.focus);
   if (thread_id_ == std::thread::id() || now - watched_all_ < kBetweenWatches) return;
   watched_all_ = now;
   for (const MemberGroup& group : requests_.groups.busy)
@@ -163,7 +186,9 @@ void Driver::test(Request& request) noexcept {
 }
 
 void Driver::until(const std::function<bool()>& done, MemberGroup* interruptible) {
-  if (!done()) drive(done, nullptr, interruptible);
+  if (done()) return;
+  const std::unique_ptr<int, void (*)(int*)> counted(&++untils_, [](int* count) { --*count; });
+  drive(done, nullptr, interruptible);
 }
 
 void Driver::hand_over() noexcept {

@@ -45,6 +45,7 @@ class Driver {
   void test(Request& request) noexcept;
   // An interruption aborts `interruptible`. Only `done` may throw.
   void until(const std::function<bool()>& done, MemberGroup* interruptible);
+  bool has_waiters() const { return drivers_ + untils_ > 0; }
   // Looks at every link once, and gives the requests a turn. True if anything moved.
   bool poll() noexcept;
 
@@ -69,6 +70,8 @@ class Driver {
   bool turn(Request* focus) noexcept;
   bool sweep(size_t most) noexcept;
   void slow_poll(Pace& pace);
+  static void begin_waiting(Pace& pace);
+  static void book_waiting(Pace& pace);
   void call_hooks(const Pace& pace);
   void watch(Pace& pace, Time now);
   void back_off(Pace& pace, Duration idle);
@@ -82,6 +85,7 @@ class Driver {
   const Hooks hooks_;
   const WaitPolicy policy_;
   int drivers_ = 0;  // threads of the program that are waiting
+  int untils_ = 0;   // and those that wait for something else than a request
 
   std::thread thread_;
   std::thread::id thread_id_;

@@ -5,6 +5,9 @@
 #include <sched.h>
 
 #include <atomic>
+#include <thread>
+
+#include "lib/base/clock.h"
 
 namespace tutti::core {
 
@@ -14,6 +17,15 @@ class Lock {
   void lock() {
     if (!try_lock()) [[unlikely]]
       contend();
+  }
+  // For a thread that only looks, and so sleeps between its tries.
+  bool try_lock_for(Duration longest) {
+    ++wanted_;
+    bool taken = false;
+    for (const Time began = Clock::now(); !(taken = try_lock()) && Clock::now() - began < longest;)
+      std::this_thread::sleep_for(20us);
+    --wanted_;
+    return taken;
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "lib/base/escape.h"
 #include "lib/base/last_error.h"
 #include "lib/engine/execute/execution.h"
 #include "lib/engine/progress/sleepers.h"
@@ -66,6 +67,8 @@ class Request;
 struct Stall {
   Stall(uint64_t moves, Time began, Time now) : moves(moves), began(began), since(now), watched(now) {}
 
+  Time last_progress() const { return std::max(since, moved); }
+
   uint64_t moves, question = 0, activity = 0;                     // the last is of the awaited peer's link
   Time began, since, watched, first_asked{}, asked{}, sampled{};  // the call; the stall
   Time moved{};                                                   // what it waits for
@@ -102,7 +105,8 @@ class Request : public Task {
   bool stop() noexcept;
   void end_failed() noexcept;
 
-  std::string title() const { return group.name.empty() ? what() : what() + " on " + group.name; }
+  std::string title() const { return group.name.empty() ? what() : what() + " on " + printable(group.name); }
+  virtual std::string what() const = 0;  // "allreduce #57"
   virtual CallName name() const = 0;
   virtual Session* session() = 0;  // or null
   virtual Peer* awaited() = 0;     // or null
@@ -122,7 +126,6 @@ class Request : public Task {
   const Gpu* awaited_gpu = nullptr;  // in its last turn
 
  protected:
-  virtual std::string what() const = 0;  // "allreduce #57"
   virtual void begin() noexcept = 0;
   // True if it moved. It may call finish(), and an exception fails the group.
   virtual bool step() = 0;

@@ -18,12 +18,13 @@ Context::Context(Settings settings, Job job, Hooks hooks, std::unique_ptr<Trace>
       driver(lock, requests, network, *this, this->hooks, {this->job.sharing.crowded, this->job.sharing.rationed}),
       connections(mesh, this->job.roster, routes, network, this->job.chunks.remote, log),
       failures(mesh, groups, network, log),
-      stalls(mesh, groups, network, failures, this->settings.stall_warning, log),
+      stalls(mesh, groups, network, failures, monitor, this->settings.stall_warning),
       shrink(mesh, peers, this->settings.stall_warning, log) {}
 
 void Context::join(Duration timeout) {
   routes.listen();
   mesh.join({hooks, timeout, settings.stall_warning, log}, [this] { return service(); });
+  monitor.start(settings.timeout);
   const std::lock_guard guard(lock);
   if (settings.progress_thread) driver.start_thread();
 }
@@ -41,6 +42,7 @@ Failure Context::close(std::optional<Duration> timeout) noexcept {
     inbox.clear();
     closed_ = true;
   }
+  monitor.stop();
   mesh.leave();
   const std::lock_guard guard(lock);
   connections.close();

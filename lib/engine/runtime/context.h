@@ -6,6 +6,7 @@
 #include "lib/engine/fault/shrink.h"
 #include "lib/engine/fault/stall_detector.h"
 #include "lib/engine/runtime/cache.h"
+#include "lib/engine/runtime/inspector.h"
 #include "lib/engine/runtime/routes.h"
 
 namespace tutti::core {
@@ -56,6 +57,8 @@ class Context final : public Supervisor {
   Driver driver;
   ConnectionManager connections;
   Failures failures;
+  Inspector inspector{*this};
+  Monitor monitor{job.roster, mesh, inspector, settings.stall_warning, log};
   StallDetector stalls;
   Shrink shrink;
 

@@ -58,7 +58,7 @@ static inline int from_fortran(const void* site) {
     return ((__typeof__(name)*)target)(__VA_ARGS__);                                          \
   }                                                                                           \
   int P##name(EACH(WORD, __VA_ARGS__)) {                                                      \
-    void* target = LOAD(routes[ROUTE_##name].taken);                                          \
+    void* target = LOAD(routes[ROUTE_##name].beneath);                                        \
     if (!target || ((callers) == FROM_PROGRAM && !from_fortran(__builtin_return_address(0)))) \
       target = resolved(&routes[ROUTE_##name].host, "P" #name);                               \
     return ((__typeof__(name)*)target)(__VA_ARGS__);                                          \
@@ -74,6 +74,7 @@ static const struct {
 };
 
 static void* find_next(int route) { return resolve(&routes[route].next, kCalls[route].name + 1); }
+static void* find_host(int route) { return resolve(&routes[route].host, kCalls[route].name); }
 
 /* The route of a call that is taken from anyone, by either of its names; or -1. */
 static int route_from_anyone(const char* name) {
@@ -153,8 +154,8 @@ static void start(void) {
   meet_late_mpi();
   static const char* const kOpenMpi[] = {"Open MPI v3.", "Open MPI v4.", "Open MPI v5.", NULL};
   static const char* const kMpich[] = {"MPICH", "MVAPICH", "Intel(R) MPI", NULL};
-  const Front front = {ROUTES,         routes, find_in_mpi, find_next, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi),
-                       sees_every_wait};
+  const Front front = {
+      ROUTES, routes, find_in_mpi, find_next, find_host, host_is("OMPI_C_MPI_COMM_DUP_FN", kOpenMpi), sees_every_wait};
   if (!front.open_mpi && !host_is("MPIR_Dup_fn", kMpich)) {
     if (launched_first()) step_aside("Tutti does not know the MPI in ", library_at(find_symbol("MPI_Init")));
     return;

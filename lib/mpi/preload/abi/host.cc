@@ -77,6 +77,7 @@ void adopt_host(const Front& front) {
   host.self = host.predefined("ompi_mpi_comm_self", 0x44000001);
   host.null_comm = host.predefined("ompi_mpi_comm_null", 0x04000000);
   host.null_request = host.predefined("ompi_request_null", 0x2c000000);
+  host.empty_request = host.predefined("ompi_request_empty", 0);
   host.null_type = host.predefined("ompi_mpi_datatype_null", 0x0c000000);
   host.null_op = host.predefined("ompi_mpi_op_null", 0x18000000);
   host.null_info = host.predefined("ompi_mpi_info_null", 0x1c000000);

@@ -26,7 +26,7 @@ struct Function {
 #define HOST_FUNCTIONS(F)                                                                                            \
   F(Allgather) F(Bcast) F(Gather) F(Gatherv) F(Reduce_local) F(Op_commutative) F(Op_free)                            \
   F(Comm_call_errhandler) F(Comm_create_keyval) F(Comm_free_keyval) F(Comm_get_attr) F(Comm_group)                   \
-  F(Comm_rank) F(Comm_set_attr) F(Comm_size) F(Comm_test_inter) F(Group_free) F(Group_translate_ranks)               \
+  F(Comm_rank) F(Comm_get_name) F(Comm_set_attr) F(Comm_size) F(Comm_test_inter) F(Group_free) F(Group_translate_ranks)               \
   F(Improbe) F(Iprobe) F(Irecv) F(Isend) F(Issend) F(Recv) F(Recv_init) F(Send)                                      \
   F(Cancel) F(Request_free) F(Start) F(Startall) F(Test) F(Testall) F(Testany) F(Testsome) F(Test_cancelled)         \
   F(Wait) F(Waitall) F(Waitany) F(Waitsome)                                                                          \
@@ -35,7 +35,7 @@ struct Function {
   F(Type_get_contents) F(Type_get_contents_c) F(Type_get_envelope) F(Type_get_envelope_c) F(Type_get_extent_x)       \
   F(Type_get_true_extent_x) F(Type_commit) F(Type_create_hvector) F(Type_create_struct) F(Unpack)                    \
   F(Allgather_init) F(Barrier) F(Comm_get_errhandler) F(Comm_set_errhandler) F(Errhandler_free)                      \
-  F(Lookup_name) F(Publish_name) F(Unpublish_name)
+  F(Query_thread) F(Lookup_name) F(Publish_name) F(Unpublish_name)
 // clang-format on
 
 struct Abi {
@@ -47,14 +47,15 @@ struct Abi {
   int first_combiner, order_c, distribute_block, distribute_none, default_distribution;
 };
 
-inline constexpr int kSuccess = 0, kUndefined = -32766;
+inline constexpr int kSuccess = 0, kUndefined = -32766, kThreadMultiple = 3;
 inline constexpr int kErrorBuffer = 1, kErrorCount = 2, kErrorType = 3;
 
 struct Host : Abi {
   Front front;
   Handle world, self, null_comm, null_request, null_type, null_op, null_info, byte;
-  int rank, size;     // in MPI_COMM_WORLD
-  Function progress;  // Open MPI's engine
+  Handle empty_request;  // Open MPI's
+  int rank, size;        // in MPI_COMM_WORLD
+  Function progress;     // Open MPI's engine
 
 #define DECLARE(name) Function name;
   HOST_FUNCTIONS(DECLARE)
@@ -79,11 +80,20 @@ struct Host : Abi {
       *static_cast<uint32_t*>(place) = static_cast<uint32_t>(value);
   }
   bool is_in_place(const void* data) const { return reinterpret_cast<intptr_t>(data) == in_place; }
+  // Null, or one that the MPI hands out for every call that is complete at once.
+  bool needs_no_wait(Handle request) const {
+    return request == null_request || (front.open_mpi ? request == empty_request : request >> 30 == 1);
+  }
   void* no_status() const { return reinterpret_cast<void*>(status_ignore); }
   // What a call would have reached without the preload.
   Function next(int route) const {
     void* const known = __atomic_load_n(&front.routes[route].next, __ATOMIC_ACQUIRE);
     return {known ? known : front.find_next(route)};
+  }
+  // The same by its PMPI_ name.
+  Function beneath(int route) const {
+    void* const known = __atomic_load_n(&front.routes[route].host, __ATOMIC_ACQUIRE);
+    return {known ? known : front.find_host(route)};
   }
 };
 

@@ -19,9 +19,10 @@ enum {
 enum { FROM_PROGRAM, FROM_ANYONE };
 
 typedef struct Route {
-  void* taken; /* the back end's function, or NULL */
-  void* next;  /* the MPI_ function that the preload hides */
-  void* host;  /* the PMPI_ function */
+  void* taken;   /* the back end's function, or NULL */
+  void* beneath; /* the same, for the PMPI_ name */
+  void* next;    /* the MPI_ function that the preload hides */
+  void* host;    /* the PMPI_ function */
 } Route;
 
 typedef struct Front {
@@ -29,6 +30,7 @@ typedef struct Front {
   Route* routes;
   void* (*find)(const char* symbol); /* outside the preload, or NULL */
   void* (*find_next)(int route);     /* fills in that route's `next`, or ends the process */
+  void* (*find_host)(int route);     /* the same for its `host` */
   int open_mpi;                      /* or else it has MPICH's binary interface */
   int sees_every_wait;               /* MPI's library leads to the front for the calls that are FROM_ANYONE */
 } Front;

@@ -8,22 +8,10 @@
 #include "lib/mpi/preload/requests/messages.h"
 #include "lib/mpi/preload/requests/requests.h"
 #include "lib/mpi/preload/start/session.h"
+#include "lib/mpi/preload/watch/watched.h"
 
 namespace tutti::preload {
 namespace {
-
-// clang-format off
-enum class Field {
-  in, in_count, in_counts, in_offsets, in_type, in_types,
-  out, out_count, out_counts, out_offsets, out_type, out_types,
-  data, count, type,  // of both sides
-  op, root, comm, request, made,
-  info, a, b, c, d, e, f, g
-};
-// clang-format on
-
-template <Field>
-using Argument = Word;
 
 template <Field kField, bool kLarge>
 [[gnu::always_inline]] inline void set(MpiCall& call, Word word) {
@@ -64,7 +52,7 @@ struct Collective {
 
   [[gnu::noinline]] static int long_way(Argument<kFields>... words) {
     const Word arguments[]{words...};
-    return take_long_way(read(words...), {pass, arguments});
+    return take_long_way(read(words...), {kRoute, pass, arguments});
   }
 
   static int short_way(Argument<kFields>... words) {
@@ -89,6 +77,7 @@ template <int kRoute, Lineage kLineage, Field... kFields>
 int construct(Argument<kFields>... words) {
   MpiCall call{};
   (set<kFields, false>(call, words), ...);
+  const InCall in_call(this_thread_calls(), kRoute);
   const int code = host.next(kRoute)(words...);
   if (code != kSuccess || !tutti_started) return code;
   return guarded(call.comm, call.kind,
@@ -96,8 +85,25 @@ int construct(Argument<kFields>... words) {
 }
 
 template <class Wrapper>
-void take(int route, Wrapper* wrapper) {
-  __atomic_store_n(&host.front.routes[route].taken, reinterpret_cast<void*>(wrapper), __ATOMIC_RELEASE);
+void take(int route, Wrapper* wrapper, Wrapper* beneath = nullptr) {
+  Route& taken = host.front.routes[route];
+  __atomic_store_n(&taken.taken, reinterpret_cast<void*>(wrapper), __ATOMIC_RELEASE);
+  __atomic_store_n(&taken.beneath, reinterpret_cast<void*>(beneath ? beneath : wrapper), __ATOMIC_RELEASE);
+}
+
+bool watches() { return tutti_started || options.reports; }
+
+template <int kRoute, CallRole kRole, Field... kFields>
+void watch() {
+  if constexpr (kRole != CallRole::none)
+    if (watches())
+      take(kRoute, Watched<kRoute, false, kRole, kFields...>::wrapper,
+           Watched<kRoute, true, kRole, kFields...>::wrapper);
+}
+
+template <class Handler>
+void handle(int route, CallRole role, Handler* handler) {
+  role != CallRole::none&& watches() ? set_handler(route, reinterpret_cast<void*>(handler)) : take(route, handler);
 }
 
 void take_routes(Stage now) {
@@ -110,8 +116,11 @@ void take_routes(Stage now) {
   if (now == Stage::start) take(ROUTE_##name, construct<ROUTE_##name, Lineage::lineage, EACH(FIELD, __VA_ARGS__)>);
 #define SESSION(name, handler, ...) \
   if (now == Stage::start) take(ROUTE_##name, handler);
-#define HANDLED(name, callers, handler, ...) \
-  if (now == Stage::requests) take(ROUTE_##name, handler);
+#define HANDLED(name, callers, handler, role, ...) \
+  WATCHED(name, role, __VA_ARGS__)                 \
+  if (now == Stage::requests) handle(ROUTE_##name, CallRole::role, handler);
+#define WATCHED(name, role, ...) \
+  if (now == Stage::start) watch<ROUTE_##name, CallRole::role, EACH(FIELD, __VA_ARGS__)>();
 #include "lib/mpi/preload/abi/calls.def"
 #undef FIELD
 }
@@ -124,8 +133,7 @@ void install(Stage stage) {
 }
 
 void uninstall() {
-  for (int route = 0; route < ROUTES; ++route)
-    __atomic_store_n(&host.front.routes[route].taken, nullptr, __ATOMIC_RELEASE);
+  for (int route = 0; route < ROUTES; ++route) take<void>(route, nullptr);
 }
 
 }  // namespace tutti::preload

@@ -52,10 +52,12 @@ int take_long_way(const MpiCall& call, Pass pass) {
   double seconds = 0;
   {
     const Stopwatch stopwatch(seconds);
+    const InCall in_call(this_thread_calls(), pass.route);
     code = pass.function(pass.arguments);
   }
   if (call.form != CallForm::persistent) ++passed_to_mpi;
   if (code != kSuccess) return code;
+  if (call.request) posted_slot(host.load(call.request)).comm = 0;
   return guarded(call.comm, call.kind, [&] {
     Sample sample = sample_of(call, reason);
     if (call.form == CallForm::persistent) {

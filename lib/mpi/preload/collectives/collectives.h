@@ -83,12 +83,10 @@ template <CallKind kKind>
 
 // The same call, with the arguments that it came with, to MPI.
 struct Pass {
+  int route;
   int (*function)(const Word* arguments);
   const Word* arguments;
 };
 int take_long_way(const MpiCall& call, Pass pass);
-
-// Until this is set, collectives are only counted.
-inline bool tutti_started = false;
 
 }  // namespace tutti::preload

@@ -6,6 +6,7 @@
 
 #include "lib/mpi/preload/errors.h"
 #include "lib/mpi/preload/pool.h"
+#include "lib/mpi/preload/watch/activity.h"
 
 namespace tutti::preload {
 namespace {
@@ -17,6 +18,7 @@ struct Registry {
   ObjectPool<CommRecord> records;
   int key = 0;  // of the attribute that holds a record
   std::atomic<uint64_t> own_labels{0};
+  std::mutex mutex;  // for the members of a record, which any call on its communicator may fill in
 };
 Registry& registry = *new Registry;
 
@@ -41,6 +43,18 @@ Members members_of(Handle comm) {
   host.Group_free(&group);
   host.Group_free(&world);
   return std::make_shared<std::vector<int>>(std::move(members));
+}
+
+Members known_members(const CommRecord& record) {
+  const std::lock_guard lock(registry.mutex);
+  return record.members;
+}
+
+Members fill_in_members(CommRecord& record, Handle comm) {
+  if (Members known = known_members(record)) return known;
+  Members members = members_of(comm);
+  const std::lock_guard lock(registry.mutex);
+  return record.members ? record.members : record.members = std::move(members);
 }
 
 CommRecord& new_record(uint64_t label, Members members) {
@@ -71,19 +85,21 @@ CommRecord* find_record(Handle comm) {
 }
 
 void enter(Handle comm, uint64_t label, Members members) {
+  forget_communicator(comm);
   host.Comm_set_attr(comm, registry.key, &new_record(label, std::move(members)));
 }
 
 // MPI calls these two by whatever name, binding or library handle it was asked to duplicate or free a communicator.
 int copy_record(Word /*comm*/, int /*key*/, void* /*context*/, CommRecord* parent, CommRecord** copy, int* copied) try {
-  *copy = &new_record(parent->next_label(), parent->members);
+  *copy = &new_record(parent->next_label(), known_members(*parent));
   *copied = 1;
   return kSuccess;
 } catch (const std::bad_alloc&) {
   return host.error_no_memory;
 }
 
-int forget_record(Word /*comm*/, int /*key*/, CommRecord* record, void* /*context*/) {
+int forget_record(Word comm, int /*key*/, CommRecord* record, void* /*context*/) {
+  forget_communicator(host.handle(comm));
   record->handle = 0;
   record->freed = true;
   release(*record);
@@ -98,11 +114,26 @@ CommRecord* attached(Handle comm) {
   if (CommRecord* known = cached(comm)) return known;
   CommRecord* record = find_record(comm);
   if (!record) return nullptr;
-  if (!record->members) record->members = members_of(comm);
-  if (!record->tutti) join(*record);
+  if (!record->tutti) {
+    fill_in_members(*record, comm);
+    join(*record);
+    require(tutti_set_name(record->tutti, communicator_name(comm).c_str()));
+  }
   record->handle.store(comm, std::memory_order_release);
   cache_slot(comm).store(record, std::memory_order_release);
   return record;
+}
+
+Members world_ranks(Handle comm) {
+  CommRecord* record = tutti_started ? find_record(comm) : nullptr;
+  return record ? fill_in_members(*record, comm) : nullptr;
+}
+
+std::string communicator_name(Handle comm) {
+  std::array<char, 256> name{};  // more than MPI_MAX_OBJECT_NAME in any MPI
+  int length = 0;
+  host.Comm_get_name(comm, name.data(), &length);
+  return name.data();
 }
 
 CommRecord& private_copy(CommRecord& parent) {

@@ -10,11 +10,15 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "lib/mpi/preload/collectives/small_parts.h"
 
 namespace tutti::preload {
+
+// Until this is set, calls are only counted.
+inline bool tutti_started = false;
 
 struct CommRecord {
   std::atomic<Handle> handle{0};  // while it is in the cache
@@ -43,6 +47,9 @@ inline CommRecord* cached(Handle comm) {
 
 // Ready for calls, or null for a communicator that stays with MPI.
 CommRecord* attached(Handle comm);
+// Of its ranks, or null likewise.
+std::shared_ptr<const std::vector<int>> world_ranks(Handle comm);
+std::string communicator_name(Handle comm);
 
 // The same ranks, with a sequence of calls of their own. The caller is its one user.
 CommRecord& private_copy(CommRecord& parent);

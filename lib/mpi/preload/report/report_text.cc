@@ -4,6 +4,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "lib/base/escape.h"
 #include "lib/mpi/preload/report/report.h"
 
 namespace tutti::preload {
@@ -73,6 +74,22 @@ std::string late_text(const Spent& spent) {
   return names;
 }
 
+const char* ending_text(Ending ending) {
+  return std::array{"", "MPI_Finalize", "MPI_Abort", "exit", "SIGTERM", "SIGXCPU"}.at(static_cast<size_t>(ending));
+}
+
+std::string job_text(const JobFacts& job) {
+  const std::string hosts = job.hosts.size() == 1 ? job.hosts[0]
+                            : job.hosts.size() == 2
+                                ? job.hosts[0] + " and " + job.hosts[1]
+                                : job.hosts[0] + " and " + std::to_string(job.hosts.size() - 1) + " more hosts";
+  return core::printable(job.program + (job.batch_job.empty() ? "" : ", job " + job.batch_job) + ", on " + hosts +
+                         (job.transport.empty() ? "" : ", over " + job.transport) +
+                         (job.interface.empty() ? "" : " on " + job.interface));
+}
+
+std::string string_or_null(const std::string& value) { return value.empty() ? "null" : core::json_string(value); }
+
 void write_spent(std::ostream& out, const Spent& spent) {
   out << "\"calls\": " << spent.calls << ", \"bytes\": " << spent.bytes << ", \"seconds\": " << spent.seconds
       << ", \"waiting_seconds\": " << spent.waiting << ", \"late_ranks\": [";
@@ -87,14 +104,21 @@ std::string as_text(const Report& report) {
   Text out(9);
   const Spent &all = report.all, &passed = report.passed;
   const auto share = [&](double seconds) { return percent(seconds, report.run_seconds) + " of the run"; };
+  out << "tutti: " << job_text(report.job) << "\n";
+  if (report.ending != Ending::finalize)
+    out << "tutti: this is the report up to " << ending_text(report.ending) << ", from " << report.counted << " of "
+        << report.ranks << " ranks\n";
   out << "tutti: " << report.ranks << (report.ranks == 1 ? " rank" : " ranks") << " ran for "
       << time_text(report.run_seconds) << ", and spent " << time_text(all.seconds)
       << " in collectives: " << share(all.seconds) << "\n"
       << "tutti:   in Tutti, working: " << share(all.seconds - all.waiting - passed.seconds) << "\n"
       << "tutti:   in Tutti, waiting for late ranks: " << share(all.waiting)
       << (all.late.empty() ? "" : ", caused by " + late_text(all)) << "\n"
-      << "tutti:   in calls left to MPI: " << share(passed.seconds) << "\n";
-  if (!report.network.empty()) out << "tutti: between hosts: " << report.network << "\n";
+      << "tutti:   in calls left to MPI: " << share(passed.seconds) << "\n"
+      << "tutti: in MPI's point-to-point calls: " << share(report.messages.seconds) << "\n";
+  if (!report.job.network.empty())
+    out << "tutti: between hosts: " << bytes_text(static_cast<double>(report.network_bytes)) << " in all, over "
+        << core::printable(report.job.network) << "\n";
 
   const auto row = [&](const auto& call, const auto& size, const auto& calls, const auto& bytes, const auto& time,
                        const auto& waiting, const std::string& note) {
@@ -117,8 +141,18 @@ std::string as_text(const Report& report) {
 std::string as_json(const Report& report) {
   Text out(12);
   out << kJsonStart << "\n  \"ranks\": " << report.ranks << ",\n  \"run_seconds\": " << report.run_seconds
-      << ",\n  \"network\": ";
-  report.network.empty() ? out << "null" : out << std::quoted(report.network);
+      << ",\n  \"network\": " << string_or_null(report.job.network)
+      << ",\n  \"program\": " << core::json_string(report.job.program)
+      << ",\n  \"job\": " << string_or_null(report.job.batch_job) << ",\n  \"hosts\": [";
+  for (const char* comma = ""; const std::string& name : report.job.hosts)
+    out << std::exchange(comma, ", ") << core::json_string(name);
+  out << "],\n  \"transport\": " << string_or_null(report.job.transport)
+      << ",\n  \"interface\": " << string_or_null(report.job.interface)
+      << ",\n  \"bytes_between_hosts\": " << report.network_bytes
+      << ",\n  \"ended_by\": " << string_or_null(ending_text(report.ending))
+      << ",\n  \"ranks_counted\": " << report.counted
+      << ",\n  \"point_to_point\": {\"calls\": " << report.messages.calls
+      << ", \"seconds\": " << report.messages.seconds << "}";
   out << ",\n  \"all\": {";
   write_spent(out, report.all);
   out << "},\n  \"passed_to_mpi\": {";

@@ -9,14 +9,37 @@ namespace tutti::preload {
 namespace {
 
 constexpr double kShortestWait = 10e-6;  // after a quicker call, Tutti is not asked
-constexpr int kNoPeer = -1;
+
+struct Running {
+  Category category;
+  int peer;
+  const Running* earlier;
+  Published<uint64_t> calls{}, bytes{};
+  Published<double> seconds{};
+};
 
 struct Tallies {
-  std::mutex mutex;
-  std::map<std::pair<Category, int>, Total> all;
+  std::mutex mutex;  // for writing
+  std::map<std::pair<Category, int>, std::unique_ptr<Running>> all;
+  std::atomic<const Running*> latest{nullptr};
+  tutti_comm* context = nullptr;
+  uint64_t bytes_before = 0;
+  Published<uint64_t> network_bytes;
 
-  Total& of(Category category, int peer) {
-    return all.try_emplace({category, peer}, Total{category, host.rank, peer}).first->second;
+  Running& of(Category category, int peer) {
+    std::unique_ptr<Running>& entry = all[{category, peer}];
+    if (!entry) entry.reset(new Running{category, peer, latest}), latest = entry.get();
+    return *entry;
+  }
+
+  uint64_t bytes_so_far() const {
+    uint64_t tcp = 0, verbs = 0;
+    tutti_counter(context, "tcp_bytes_written", &tcp);
+    tutti_counter(context, "verbs_bytes_posted", &verbs);
+    return tcp + verbs;
+  }
+  void update_network_bytes() {
+    if (context) network_bytes = bytes_so_far() - bytes_before;
   }
 };
 Tallies& tallies = *new Tallies;
@@ -62,8 +85,9 @@ Sample sample_of(const MpiCall& call, Reason reason) {
 void tally(const Sample& sample, CommRecord* on) {
   if (!options.reports) return;
   const std::lock_guard lock(tallies.mutex);
-  Total& total = tallies.of(sample.category, kNoPeer);
-  ++total.calls;
+  if (on) tallies.update_network_bytes();
+  Running& total = tallies.of(sample.category, Total::kCalls);
+  total.calls += 1;
   total.bytes += sample.bytes;
   total.seconds += sample.seconds;
   if (!on || sample.seconds < kShortestWait) return;
@@ -79,10 +103,34 @@ void tally(const Sample& sample, CommRecord* on) {
   }
 }
 
+void MessageStopwatch::start(ThreadCalls& thread, bool is_message) {
+  if (thread.in_call()) return;
+  thread_ = &thread;
+  thread.messages += is_message;
+  booked_ = seconds_in_collectives + thread.seconds.get();
+  start_ = std::chrono::steady_clock::now();
+}
+
+void MessageStopwatch::stop() {
+  const double booked_meanwhile = seconds_in_collectives + thread_->seconds.get() - booked_;
+  thread_->seconds += Seconds(std::chrono::steady_clock::now() - start_).count() - booked_meanwhile;
+}
+
+void count_network_bytes(tutti_comm* context) {
+  const std::lock_guard lock(tallies.mutex);
+  tallies.update_network_bytes();
+  tallies.context = context;
+  if (context) tallies.bytes_before = tallies.bytes_so_far();
+}
+
 std::vector<Total> own_totals() {
-  std::vector<Total> totals;
-  totals.reserve(tallies.all.size());
-  for (const auto& entry : tallies.all) totals.push_back(entry.second);
+  std::vector<Total> totals{{{}, host.rank, Total::kOthers, 0, tallies.network_bytes.get(), 0}};
+  for (const ThreadEntry* entry = thread_entries(); entry; entry = entry->next) {
+    totals[0].calls += entry->calls.messages.get();
+    totals[0].seconds += entry->calls.seconds.get();
+  }
+  for (const Running* one = tallies.latest; one; one = one->earlier)
+    totals.push_back({one->category, host.rank, one->peer, one->calls.get(), one->bytes.get(), one->seconds.get()});
   return totals;
 }
 

@@ -1,4 +1,4 @@
-// What this rank has spent in collectives, for the report.
+// What this rank has spent in collectives and in messages, for the report.
 #pragma once
 
 #include <atomic>
@@ -8,6 +8,7 @@
 #include "lib/mpi/preload/collectives/call.h"
 #include "lib/mpi/preload/collectives/communicators.h"
 #include "lib/mpi/preload/start/options.h"
+#include "lib/mpi/preload/watch/thread_calls.h"
 
 namespace tutti::preload {
 
@@ -32,6 +33,8 @@ struct Sample {
 // Only for a call whose arguments have proved valid.
 Sample sample_of(const MpiCall& call, Reason reason);
 
+inline thread_local double seconds_in_collectives = 0;
+
 // Adds its lifetime to a number, if there is to be a report.
 class Stopwatch {
  public:
@@ -39,7 +42,10 @@ class Stopwatch {
     if (options.reports) start_ = std::chrono::steady_clock::now();
   }
   ~Stopwatch() {
-    if (options.reports) seconds_ += Seconds(std::chrono::steady_clock::now() - start_).count();
+    if (!options.reports) return;
+    const double lifetime = Seconds(std::chrono::steady_clock::now() - start_).count();
+    seconds_ += lifetime;
+    seconds_in_collectives += lifetime;
   }
   Stopwatch(const Stopwatch&) = delete;
 
@@ -48,16 +54,43 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_;
 };
 
+// For a point-to-point or completion call. It leaves out the time of Tutti's requests, and of calls within calls.
+class MessageStopwatch {
+ public:
+  MessageStopwatch(ThreadCalls& thread, bool applies, bool is_message) {
+    if (options.reports && applies) start(thread, is_message);
+  }
+  ~MessageStopwatch() {
+    if (thread_) stop();
+  }
+  MessageStopwatch(const MessageStopwatch&) = delete;
+
+ private:
+  void start(ThreadCalls& thread, bool is_message);
+  void stop();
+
+  ThreadCalls* thread_ = nullptr;
+  double booked_ = 0;  // for anything, at the start
+  std::chrono::steady_clock::time_point start_;
+};
+
 // Counts a call. If it ran on Tutti, the waits that `on` has seen since its last call are put down to this one.
 void tally(const Sample& sample, CommRecord* on);
 
+// From the first call for a context on, until one for null. Tutti is not asked by own_totals().
+void count_network_bytes(tutti_comm* context);
+
 // A rank's totals in one category or, with a peer, how long it waited there for that one.
 struct Total {
+  // In place of a peer. The second has no category: it is the point-to-point calls, and Tutti's bytes to other hosts.
+  static constexpr int kCalls = -1, kOthers = -2;
+
   Category category;
   int rank, peer;
   uint64_t calls, bytes;
   double seconds;
 };
+// It takes no lock, as a thread that holds one may be in a signal's handler.
 std::vector<Total> own_totals();
 
 }  // namespace tutti::preload

@@ -65,6 +65,7 @@ Reason MpiRequest::create(const MpiCall& call, CommRecord& on) {
   }
   request->in_use_.store(true, std::memory_order_release);
   ++requests.in_use;
+  posted_slot(request->handle_).comm = 0;
   host.store(call.request, request.release()->handle_);
   return Reason::none;
 }

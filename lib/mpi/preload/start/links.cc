@@ -143,17 +143,6 @@ int first_of_this_host(const tutti_comm* context) {
   return rank;
 }
 
-std::string& network = *new std::string;  // the report may come after static objects have gone
-
-// Only a link that has been made has more than its transport to tell.
-void note_network(tutti_comm* context) {
-  std::array<char, 1024> path{};
-  for (int peer = 1; peer < host.size && network.find(',') == std::string::npos; ++peer)
-    if (tutti_transport(context, peer) != std::string_view("shm") &&
-        tutti_path(context, peer, path.data(), path.size(), nullptr) == TUTTI_OK)
-      network = path.data();
-}
-
 }  // namespace
 
 std::string reserve_descriptors() {
@@ -193,13 +182,10 @@ std::string race_with_mpi(tutti_comm* context) {
     loss = race_small_calls(context);
     if (loss.empty()) loss = race_large_calls(context, senders, receivers);
   }
-  if (host.rank != 0) return "";
-  if (loss.empty()) return note_network(context), "";
+  if (host.rank != 0 || loss.empty()) return "";
   const std::string transport = tutti_transport(context, second);
   return "Tutti has only " + (transport == "tcp" ? "TCP" : transport) + " between some ranks, and " + loss +
          "; see tutti-info and TUTTI_INTERFACE, or set TUTTI_TRANSPORT=" + transport + " to go on";
 }
-
-const std::string& network_text() { return network; }
 
 }  // namespace tutti::preload

@@ -15,7 +15,4 @@ std::string make_links(tutti_comm* context);
 // Collective. MPI may have a fabric that Tutti cannot use, and the job would then be slower than under MPI alone.
 std::string race_with_mpi(tutti_comm* context);
 
-// On rank 0, once Tutti has held its own in that race: its link to another host, or "".
-const std::string& network_text();
-
 }  // namespace tutti::preload

@@ -9,11 +9,12 @@
 #include "lib/mpi/preload/abi/wrappers.h"
 #include "lib/mpi/preload/collectives/collectives.h"
 #include "lib/mpi/preload/errors.h"
-#include "lib/mpi/preload/report/report.h"
+#include "lib/mpi/preload/report/interim.h"
 #include "lib/mpi/preload/requests/requests.h"
 #include "lib/mpi/preload/start/device.h"
 #include "lib/mpi/preload/start/links.h"
 #include "lib/mpi/preload/start/roll_call.h"
+#include "lib/mpi/preload/watch/activity.h"
 
 namespace tutti::preload {
 namespace {
@@ -83,6 +84,7 @@ bool start_tutti() {
   const auto all_pass = [&](auto step) { return agree(trouble_with([&] { return step(context); })); };
   if (agree(trouble_with(set_up)) && all_pass(make_links) && all_pass(race_with_mpi)) {
     if (!options.has_timeout) tutti_set_timeout(context, TUTTI_NO_TIMEOUT);
+    tutti_on_status(context, describe_activity, nullptr);
     return true;
   }
   stop_helper();
@@ -99,6 +101,8 @@ int finish(Word /*comm*/, int /*key*/, void* /*value*/, void* /*context*/) {
   if (tutti_started) {
     MpiRequest::close_all();
     stop_helper();
+    count_network_bytes(nullptr);
+    stop_sending_totals();
     handled = close_communicators();
     if (tutti_destroy(context) != TUTTI_OK) {  // it has printed the cause
       finalize_code = host.error_other;
@@ -118,6 +122,7 @@ void start(const Front& front) {
   if (program_is_excluded()) return;
   adopt_host(front);
   read_options();
+  watch_threads();
   // The launcher turns this on for the whole job.
   const bool tolerant = host.tolerates_faults();
   if (tolerant && host.rank == 0)
@@ -131,7 +136,11 @@ void start(const Front& front) {
   host.Comm_create_keyval(copy_no_attribute, finish, &key, nullptr);
   host.Comm_set_attr(host.self, key, nullptr);
   host.Comm_free_keyval(&key);
-  if (options.reports) begin_report();
+  if (options.reports) {
+    begin_report(context);
+    if (const std::string trouble = trouble_with([] { return start_interim_reports(context), ""; }); !trouble.empty())
+      warn("there will be a report only at MPI_Finalize: " + trouble);
+  }
   install(Stage::start);
 }
 
@@ -140,6 +149,11 @@ void start(const Front& front) {
 int finalize() {
   const int code = host.next(ROUTE_MPI_Finalize)();
   return code != kSuccess ? code : finalize_code;
+}
+
+int abort_job(Word comm, int code) {
+  report_ending(Ending::abort);
+  return host.next(ROUTE_MPI_Abort)(comm, code);
 }
 
 }  // namespace tutti::preload
