@@ -2,7 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -I$(srcdir) -I$(srcdir)/include $(VERBS_CFLAGS) $(HWLOC_CFLAGS) $(HIGHWAY_CFLAGS) $(SODIUM_CFLAGS) \
-  $(GCRYPT_CFLAGS)
+  $(GCRYPT_CFLAGS) $(ZSTD_CFLAGS)
 AM_CPPFLAGS += $(PMIX_CFLAGS)
 AM_CFLAGS = -std=c99 $(TUTTI_FLAGS)
 AM_CXXFLAGS = -std=c++20 -fvisibility=hidden -fvisibility-inlines-hidden -ffp-contract=off $(TUTTI_FLAGS)
@@ -27,7 +27,7 @@ DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.
 noinst_LTLIBRARIES += libcore.la
 core_sources =
-libcore_la_LIBADD = $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS)
+libcore_la_LIBADD = $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS) $(ZSTD_LIBS)
 if UNITY
 libcore_la_SOURCES = $(apart)
 nodist_libcore_la_SOURCES = $(units)

@@ -49,5 +49,7 @@ core_sources += \
   lib/transport/shm/segment.cc lib/transport/shm/segment.h lib/transport/shm/slots.h lib/transport/shm/transport.cc \
   lib/transport/shm/transport.h \
   lib/transport/tcp/history.h lib/transport/tcp/rails.cc lib/transport/tcp/rails.h lib/transport/tcp/stripes.h \
+  lib/transport/tcp/codec.cc lib/transport/tcp/codec.h \
+  lib/transport/tcp/compressor.cc lib/transport/tcp/compressor.h \
   lib/transport/tcp/framing.cc lib/transport/tcp/framing.h lib/transport/tcp/transport.cc lib/transport/tcp/transport.h \
   lib/wire/header.h lib/wire/signature.cc lib/wire/signature.h

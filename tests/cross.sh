@@ -17,7 +17,7 @@ unpack() {
     -o "Dir::State::Lists=$PWD/debs/lists" -o "Dir::Cache=$PWD/debs/cache" -o Dir::State::Status=/dev/null)
   mkdir -p debs/lists/partial debs/cache && cd debs && "${apt[@]}" update &&
     "${apt[@]}" download libibverbs{1,-dev} librdmacm{1,-dev} libnl-{3,route-3}-{200,dev} libhwloc{15,-dev} libudev1 \
-      libhwy{1,-dev} libsodium{23,-dev} libgcrypt20{,-dev} libgpg-error{0,-dev} libg{test,mock}-dev &&
+      libhwy{1,-dev} libsodium{23,-dev} libgcrypt20{,-dev} libgpg-error{0,-dev} libzstd{1,-dev} libg{test,mock}-dev &&
     for package in *.deb; do dpkg -x "$package" "$root"; done
 }
 

@@ -157,7 +157,7 @@ TEST(Channel, ReleasesKeysOfItsOwnForEachDirection) {
 // Sends kMessages over an encrypted link, and ends it as a handover would.
 std::vector<std::string> deliver(Wire& wire, std::string& fault, const SessionKeys& receivers = {{2}, {1}}) {
   Counters counters;
-  const auto transport = make_tcp_transport(counters, {}, {});
+  const auto transport = make_tcp_transport(counters, {});
   const auto sender = transport->open({std::move(wire.ends[0]), true, 4096, "", 0, 0, false, true, {{1}, {2}}});
   const auto receiver = transport->open({std::move(wire.ends[1]), false, 4096, "", 0, 0, false, true, receivers});
   EXPECT_TRUE(sender->establish() && receiver->establish());

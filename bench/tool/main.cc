@@ -73,5 +73,6 @@ int main(int argc, char** argv) {
   }
   if (options.command == "help") return std::fputs(kUsage, stdout) < 0;
   if (options.command == "version") return std::printf("tutti-bench %s\n", tutti_version()) < 0;
+  setenv("TUTTI_COMPRESS", "0", 0);  // its data is regular, and it is the network that is to be measured
   return options.local ? run_local(options) : run(options);
 }

@@ -58,6 +58,7 @@ constexpr std::array kCounters{
     Counter{"links_healed", &Counters::links_healed},
     Counter{"link_fallbacks", &Counters::link_fallbacks},
     Counter{"tcp_bytes_written", &Counters::tcp_bytes_written},
+    Counter{"tcp_bytes_saved", &Counters::tcp_bytes_saved},
 };
 
 const Communicator* view(const tutti_comm* comm) { return reinterpret_cast<const Communicator*>(comm); }

@@ -208,7 +208,8 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   for (const Profile& profile : profiles)
     job.roster.members.push_back({unfixed(profile.name), profile.pid, profile.host});
   for (int member = 0; member < size; ++member)
-    job.transports.in_clear.push_back(!settings.encrypt.value_or(!job.roster.nearby(member)));
+    job.transports.tcp.in_clear.push_back(!settings.encrypt.value_or(!job.roster.nearby(member)));
+  job.transports.tcp.compress = settings.compress;
   const int sharing = label_hosts(job, settings, profiles);
   const bool one_host = sharing == size && !names(settings, Scope::fabric);
   const bool needs_tcp = names(settings, Scope::ip) || sharing < size;
@@ -258,7 +259,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
     const bool named = std::ranges::any_of(ports, &Port::names_interface), wants_cost = tuned.tcp.per_byte < 0;
     const size_t most = named ? 1 : std::ranges::max(ports, {}, &Port::interfaces).interfaces;
     const NetworkChoice choice = choose_network(bootstrap, job.roster, machines, interfaces, most, wants_cost);
-    job.transports.rails = choice.rails;
+    job.transports.tcp.rails = choice.rails;
     if (choice.cost && wants_cost) job.measured = fill_in(tuned.tcp, *choice.cost);
     if (rank == 0) log.info("the network between hosts is ", choice.rails.name, choice.others);
   }

@@ -210,6 +210,11 @@ TcpState tcp_state(const Descriptor& socket) {
           state.tcpi_rtt * 1us};
 }
 
+DeliveryRate delivery_rate(const Descriptor& socket) {
+  const tcp_info state = state_of(socket);
+  return {state.tcpi_delivery_rate, state.tcpi_delivery_rate_app_limited != 0};
+}
+
 bool has_lost_its_peer(const Descriptor& socket, Duration silence) {
   constexpr int kTries = 3;  // an idle connection has been silent too, and may then lose a packet
   const tcp_info state = state_of(socket);

@@ -79,6 +79,12 @@ struct TcpState {
   Duration silence, round_trip;
 };
 TcpState tcp_state(const Descriptor& socket);
+// The kernel's latest measure of what a TCP connection carries.
+struct DeliveryRate {
+  uint64_t bytes_per_second;
+  bool sender_limited;
+};
+DeliveryRate delivery_rate(const Descriptor& socket);
 // Whether a TCP connection has ended, or has been trying for this long to reach a host that does not answer. A peer
 // that merely does not read still answers.
 bool has_lost_its_peer(const Descriptor& socket, Duration silence);

@@ -171,6 +171,9 @@ std::span<const Setting> all_settings() {
               "Whether data over TCP is encrypted and authenticated. 1 does so within a host too.",
               [](Settings& s, Value v) { return store(s.encrypt, parse_switch(v)); },
               [](const Settings& s) { return s.encrypt ? text(*s.encrypt) : "unset"; }},
+      Setting{"TUTTI_COMPRESS", kSwitch, "where the network is slower than the codec",
+              "Whether this rank compresses the large blocks that it sends over TCP, without loss.",
+              [](Settings& s, Value v) { return store(s.compress, parse_switch(v)); }},
       Setting{"TUTTI_TRANSPORT", transport_forms(), "auto",
               "auto is shared memory on a host, and verbs or else TCP between hosts. A named one serves every pair and "
               "never falls back.",

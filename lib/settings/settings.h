@@ -26,7 +26,7 @@ struct Settings {
   Duration timeout = 30min, stall_warning = 60s, keepalive = 60s;
   bool minority = false;
   bool progress_thread = false;
-  std::optional<bool> gpu_buffers, attach, encrypt;
+  std::optional<bool> gpu_buffers, attach, encrypt, compress;
   Level log = Level::warn;
   plan::Preferences preferences;
   size_t chunk = 0;

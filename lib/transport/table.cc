@@ -1,7 +1,6 @@
 #include "lib/transport/table.h"
 
 #include "lib/transport/shm/transport.h"
-#include "lib/transport/tcp/transport.h"
 #include "lib/transport/verbs/transport.h"
 
 namespace tutti::core {
@@ -18,10 +17,9 @@ std::span<const TransportRow> all_transports() {
                    },
                    [](Config config) { return probe_verbs(config.verbs, config.ranks); },
                    [](TransportConfig& config, size_t payload) { config.pins = promise_links(config.ranks, payload); }},
-      TransportRow{
-          kTcpTraits, ip, &plan::Costs::tcp,
-          [](Config config, Counters& counters) { return make_tcp_transport(counters, config.rails, config.in_clear); },
-          [](Config /*config*/) { return Ability{kTcpChunk}; }},
+      TransportRow{kTcpTraits, ip, &plan::Costs::tcp,
+                   [](Config config, Counters& counters) { return make_tcp_transport(counters, config.tcp); },
+                   [](Config /*config*/) { return Ability{kTcpChunk}; }},
   };
   static_assert(table.size() <= kMostTransports);
   return table;

@@ -5,7 +5,7 @@
 
 #include "collectives/cost.h"
 #include "lib/base/log.h"
-#include "lib/transport/tcp/rails.h"
+#include "lib/transport/tcp/transport.h"
 #include "lib/transport/transport.h"
 #include "lib/transport/verbs/settings.h"
 
@@ -23,8 +23,7 @@ struct TransportConfig {
   VerbsSettings verbs;
   std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
   std::shared_ptr<const PinBudget> pins;  // with verbs
-  TcpRails rails;
-  std::vector<bool> in_clear;  // by rank: whether data over TCP goes without encryption
+  TcpConfig tcp;
 };
 
 struct TransportRow {

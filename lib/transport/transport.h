@@ -19,7 +19,7 @@ struct Counters {
   uint64_t links = 0;                             // kept by the engine
   uint64_t links_healed = 0, link_fallbacks = 0;  // kept by the engine
   uint64_t verbs_requests = 0, verbs_doorbells = 0, verbs_send_completions = 0, verbs_bytes_posted = 0;
-  uint64_t tcp_bytes_written = 0;
+  uint64_t tcp_bytes_written = 0, tcp_bytes_saved = 0;
 };
 
 // Which remote memory its links have.

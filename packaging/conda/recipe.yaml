@@ -34,6 +34,7 @@ requirements:
     - libpmix
     - libsodium
     - rdma-core
+    - zstd
   ignore_run_exports:
     from_package:
       - libpmix # it is loaded at run time, from the launcher's installation

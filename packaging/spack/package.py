@@ -24,6 +24,7 @@ class Tutti(AutotoolsPackage):
     depends_on("hwloc@2:")
     depends_on("libsodium@1.0.18:")
     depends_on("libgcrypt")
+    depends_on("zstd@1.4:")
     depends_on("rdma-core")
     depends_on("mpi", when="+mpi")
 

@@ -16,7 +16,7 @@ EXTRA_DIST += tests/faults/guest.sh tests/faults/in_guest.sh tests/faults/run.sh
   tests/faults/admission.py tests/faults/deaths.py tests/faults/growth.py tests/faults/hosts.py tests/faults/job.py \
   tests/faults/limits.py tests/faults/mismatches.py tests/faults/recovery.py tests/faults/conftest.py \
   tests/faults/soak.py tests/faults/stalls.py tests/faults/starts.py tests/faults/tenancy.py \
-  tests/faults/keys.py tests/faults/newcomers.py tests/faults/tampering.py \
+  tests/faults/compression.py tests/faults/keys.py tests/faults/newcomers.py tests/faults/tampering.py \
   tests/faults/launched.c tests/faults/launchers.py tests/faults/links.py tests/faults/places.py tests/faults/slurm.py \
   tests/faults/networks.py tests/faults/outages.py tests/faults/plain_mpi.c tests/faults/last_call.c \
   tests/faults/deployment.py tests/faults/asking.py tests/faults/status.py

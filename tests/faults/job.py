@@ -197,7 +197,7 @@ def random_calls(seed: int, cases: int = FOREVER, most_bytes: int = 300000, misl
 class Job:
     """Ranks that meet at a loopback address of this process's own. Keywords are settings, without TUTTI_.
 
-    Their TCP links are encrypted, as they would be between hosts.
+    Their TCP links are encrypted, as they would be between hosts, and carry as many bytes as they are given.
     """
 
     ports = itertools.count()
@@ -207,7 +207,7 @@ class Job:
         self.address = f"127.{1 + (pid >> 16)}.{pid >> 8 & 255}.{pid & 255}", 20000 + next(self.ports) % 10000
         place = f"{self.address[0]}:{self.address[1]}"
         self.settings = {"TRANSPORT": transport, "SIZE": size, "RENDEZVOUS": place, "TIMEOUT": "10m"}
-        self.settings |= {"SECRET": SECRET, "ENCRYPT": 1, **settings}
+        self.settings |= {"SECRET": SECRET, "ENCRYPT": 1, "COMPRESS": 0, **settings}
         self.size = size
         self.ranks: list[Rank] = []
         self.folder = tempfile.TemporaryDirectory()

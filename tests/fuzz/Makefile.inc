@@ -1,5 +1,9 @@
 # libFuzzer targets, which only clang builds. run.sh says how.
-EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/framing tests/fuzz/link tests/fuzz/settings tests/fuzz/tuning
+EXTRA_PROGRAMS += tests/fuzz/codec tests/fuzz/control tests/fuzz/framing \
+  tests/fuzz/link tests/fuzz/settings tests/fuzz/tuning
+tests_fuzz_codec_SOURCES = tests/fuzz/codec.cc tests/fuzz/fuzz.h
+tests_fuzz_codec_LDFLAGS = -fsanitize=fuzzer
+tests_fuzz_codec_LDADD = libcore.la
 tests_fuzz_control_SOURCES = tests/fuzz/control.cc tests/fuzz/fuzz.h
 tests_fuzz_control_LDFLAGS = -fsanitize=fuzzer
 tests_fuzz_control_LDADD = libcore.la

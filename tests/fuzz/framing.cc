@@ -35,7 +35,7 @@ void fuzz::run(std::string_view bytes) {
   }
 
   Counters counters;
-  const auto transport = make_tcp_transport(counters, {}, {});
+  const auto transport = make_tcp_transport(counters, {});
   auto [near, far] = socket_pair();
   const auto link = transport->open({std::move(near), false, kChunk});
   link->establish();

@@ -14,7 +14,7 @@ constexpr size_t kChunk = 4096;
 
 std::shared_ptr<Context> lone_context() {
   Job job{.hosts = {0, 1, 2}, .chunks = {kChunk}};
-  job.transports.in_clear.assign(kRanks, true);  // framing.cc plays against encryption
+  job.transports.tcp.in_clear.assign(kRanks, true);  // framing.cc plays against encryption
   job.roster.members.assign(kRanks, {"fuzz", 0, 0});
   return std::make_shared<Context>(Settings{.log = Level::error}, std::move(job), Hooks{}, nullptr);
 }

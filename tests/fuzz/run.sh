@@ -9,7 +9,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=tests/checks.sh
 . "$here/../checks.sh"
 cd "${1:?usage: run.sh BUILD_DIR}"
-make -s tests/fuzz/{control,framing,link,settings,tuning} >/dev/null
+make -s tests/fuzz/{codec,control,framing,link,settings,tuning} >/dev/null
 seconds=${FUZZ_SECONDS:-3}
 
 # fuzz TARGET FIRST_INPUT...: the inputs may hold backslash escapes.
@@ -26,6 +26,7 @@ check "fuzz: handshake, frames and control messages" fuzz control \
   "Tut2$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros$zeros" '\x01\x02\0\0\0\x01\x03\0\0\0how' \
   "\x11\0\0\0\x0a$zeros\x01\0\0\0\x03\0\0\0"
 check "fuzz: an encrypted link" fuzz framing "$zeros$zeros$zeros$zeros"
+check "fuzz: compressed blocks" fuzz codec 'abcdefgh\0\x01\x08\x10\0'
 check "fuzz: messages on a link" fuzz link "$zeros$zeros$zeros$zeros"
 check "fuzz: settings" fuzz settings ' 64MiB ' 1.5min TUTTI_TIMOUT=1 \
   'TUTTI_RANK=1;TUTTI_SIZE=4;TUTTI_CHUNK=64k;TUTTI_TIMEOUT=30s;TUTTI_KEEPALIVE=2h;TUTTI_TRANSPORT=tcp' \

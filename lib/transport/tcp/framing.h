@@ -4,12 +4,14 @@
 //   encrypted:  header, its tag, and unless it is empty: payload, its tag, padding
 //
 // The header has a tag of its own so that no length is believed, or waited for, before it has been checked.
+// If its link_word is not 0, the payload is compressed to that many bytes.
 #pragma once
 
 #include <optional>
 #include <string>
 
 #include "lib/net/cipher.h"
+#include "lib/transport/tcp/codec.h"
 #include "lib/wire/header.h"
 
 namespace tutti::core {
@@ -19,6 +21,7 @@ class Framing {
   Framing() = default;  // in clear
   explicit Framing(const SessionKeys& keys) : ciphers_(std::in_place, keys), tag_(Cipher::kTagBytes) {}
 
+  static size_t stored_bytes(const Header& header) { return header.link_word ? header.link_word : header.bytes; }
   bool encrypted() const { return tag_ != 0; }
   size_t payload_offset() const { return sizeof(Header) + tag_; }
   size_t size(size_t payload) const { return packed_size(payload) + (payload ? 2 * tag_ : tag_); }
@@ -33,13 +36,13 @@ class Framing {
     return reinterpret_cast<const Header*>(message);
   }
   bool open_payload(std::byte* message) {
-    const size_t bytes = reinterpret_cast<const Header*>(message)->bytes;
+    const size_t bytes = stored_bytes(*reinterpret_cast<const Header*>(message));
     if (encrypted() && bytes && !ciphers_->in.open(message + payload_offset(), bytes)) return false;
     header_open_ = false;
     return true;
   }
-  // The last messages of the stream, as they would be in clear. Nothing if one is damaged or cut short.
-  std::optional<std::string> open_rest(std::string stream);
+  // The last messages of the stream, in clear and not compressed. Nothing if one is damaged or cut short.
+  std::optional<std::string> open_rest(std::string stream, Codec& codec);
 
  private:
   std::optional<CipherPair> ciphers_;

@@ -1,6 +1,6 @@
 // The kernel's buffers are the granted memory, and its window the credit. What the peer's kernel has acknowledged can
-// still be read after a reset, so only the rest is kept for repeating. A message is encrypted on its way into that
-// copy, and repeated as it was sent. Over several networks the stream is striped, beneath all of that.
+// still be read after a reset, so only the rest is kept for repeating. A message is compressed and encrypted on its way
+// into that copy, and repeated as it was sent. Over several networks the stream is striped, beneath all of that.
 #include "lib/transport/tcp/transport.h"
 
 #include <linux/sockios.h>
@@ -11,6 +11,7 @@
 
 #include "lib/net/poller.h"
 #include "lib/net/socket.h"
+#include "lib/transport/tcp/compressor.h"
 #include "lib/transport/tcp/framing.h"
 #include "lib/transport/tcp/history.h"
 #include "lib/transport/tcp/stripes.h"
@@ -29,9 +30,11 @@ bool between_machines(const Descriptor& socket) { return local_address(socket).b
 
 class TcpLink final : public Link, Recovery {
  public:
-  TcpLink(LinkRequest request, const TcpRails& rails, bool in_clear, Poller<TcpLink>& poller, Counters& counters)
+  TcpLink(LinkRequest request, const TcpRails& rails, bool in_clear, Compressor& compressor, Poller<TcpLink>& poller,
+          Counters& counters)
       : rails_(rails),
         max_payload_(request.max_payload),
+        compressor_(compressor),
         poller_(poller),
         counters_(counters),
         keys_(derive(request.keys, "data")),
@@ -76,12 +79,13 @@ class TcpLink final : public Link, Recovery {
   }
 
   void send(const Header& header) override {
-    queue(header, payload_room());
+    if (!queue_compressed(header, payload_room())) queue(header, payload_room());
     flush();
   }
 
   void send_from(const Header& header, std::byte* /*room*/, const std::byte* payload, Region* /*region*/) override {
     constexpr size_t kWorthGathering = 2048, kWorthAsking = 16 << 10;
+    if (queue_compressed(header, payload)) return flush();
     const uint64_t start = written_;
     if (header.bytes >= kWorthGathering && !framing_.encrypted()) gather(header, payload);
     // On a network that keeps up, little of a long message is still under way by now.
@@ -110,12 +114,19 @@ class TcpLink final : public Link, Recovery {
   bool receive(Arrival& arrival) override {
     size_t needed = whole_size();
     if (end_ - start_ < needed && (!read_more(needed) || end_ - start_ < (needed = whole_size()))) return false;
-    ReceiveBuffer& buffer = buffers_[current_];
-    std::byte* message = buffer.memory.get() + start_;
+    std::byte* const message = buffers_[current_].memory.get() + start_;
+    const Header& header = *reinterpret_cast<const Header*>(message);
+    arrival = {&header, message + framing_.payload_offset(), current_};
+    if (header.link_word) compressor_.codec().reserve(header.bytes), arrival.token = other_unlent_buffer();
     if (!framing_.open_payload(message)) return note_damage(start_ + framing_.payload_offset()), false;
-    arrival = {reinterpret_cast<const Header*>(message), message + framing_.payload_offset(), current_};
+    if (header.link_word) {
+      const std::span block(buffers_[arrival.token].memory.get(), header.bytes);
+      if (!compressor_.codec().expand({arrival.payload, header.link_word}, block))
+        return note_damage(start_), path_.heals = false, false;
+      arrival.payload = block.data();
+    }
     start_ += needed;
-    in_use_ += buffer.lent++ == 0;
+    in_use_ += buffers_[arrival.token].lent++ == 0;
     return true;
   }
 
@@ -177,7 +188,7 @@ class TcpLink final : public Link, Recovery {
     missing.remove_prefix(missing.copy(reinterpret_cast<char*>(theirs.receive.data()), sizeof(Key)));
     if (read_ == 0 && framing_.encrypted()) framing_ = Framing(theirs);
     rest.append(missing.substr(std::min<size_t>(read_ - tallied_, missing.size())));
-    auto messages = framing_.open_rest(std::move(rest));
+    auto messages = framing_.open_rest(std::move(rest), compressor_.codec());
     if (!messages) fail(TUTTI_ERR_TRANSPORT, kDamaged);
     return std::move(*messages);
   }
@@ -218,8 +229,18 @@ class TcpLink final : public Link, Recovery {
 
   void queue(const Header& header, const std::byte* payload) {
     framing_.write(history_.room(), header, payload);
-    history_.append(framing_.size(header.bytes));
+    history_.append(framing_.size(Framing::stored_bytes(header)));
     ++issued_;
+  }
+
+  bool queue_compressed(const Header& header, const std::byte* payload) {
+    const std::span stored = compressor_.compress({payload, header.bytes}, estimate_, sockets_);
+    if (stored.empty()) return false;
+    Header marked = header;
+    marked.link_word = stored.size();
+    queue(marked, stored.data());
+    counters_.tcp_bytes_saved += header.bytes - stored.size();
+    return true;
   }
 
   // Of a message in clear whose start has arrived.
@@ -292,16 +313,18 @@ class TcpLink final : public Link, Recovery {
     if (end_ - start_ < framing_.payload_offset()) return framing_.payload_offset();
     const Header* header = framing_.open_header(buffers_[current_].memory.get() + start_);
     if (!header) return note_damage(start_), SIZE_MAX;
-    if (header->bytes <= max_payload_) return framing_.size(header->bytes);
+    if (header->bytes <= max_payload_ && header->link_word <= header->bytes)
+      return framing_.size(Framing::stored_bytes(*header));
     note_fault("it sent a message that is longer than agreed");
     path_.heals = false;
     return SIZE_MAX;
   }
 
   // If this throws, the link is as it was.
-  uint32_t unlent_buffer() {
-    if (buffers_[current_].lent == 0) return current_;
-    const uint32_t index = std::ranges::find(buffers_, 0U, &ReceiveBuffer::lent) - buffers_.begin();
+  uint32_t unlent_buffer() { return buffers_[current_].lent == 0 ? current_ : other_unlent_buffer(); }
+  uint32_t other_unlent_buffer() {
+    uint32_t index = 0;
+    while (index < buffers_.size() && (index == current_ || buffers_[index].lent != 0)) ++index;
     if (index == buffers_.size()) buffers_.push_back({allocate()});
     return index;
   }
@@ -329,6 +352,8 @@ class TcpLink final : public Link, Recovery {
   std::vector<Descriptor> sockets_;
   Stripes stripes_;
   const size_t max_payload_;
+  Compressor& compressor_;
+  Compressor::Estimate estimate_;
   Poller<TcpLink>& poller_;
   Counters& counters_;
   const SessionKeys keys_;
@@ -343,12 +368,12 @@ class TcpLink final : public Link, Recovery {
 
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(Counters& counters, TcpRails rails, std::vector<bool> in_clear)
-      : counters_(counters), rails_(std::move(rails)), in_clear_(std::move(in_clear)) {}
+  TcpTransport(Counters& counters, TcpConfig config)
+      : counters_(counters), config_(std::move(config)), compressor_(config_.compress) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
-    const bool in_clear = request.rank < std::ssize(in_clear_) && in_clear_[request.rank];
-    return std::make_unique<TcpLink>(std::move(request), rails_, in_clear, poller_, counters_);
+    const bool in_clear = request.rank < std::ssize(config_.in_clear) && config_.in_clear[request.rank];
+    return std::make_unique<TcpLink>(std::move(request), config_.rails, in_clear, compressor_, poller_, counters_);
   }
   void poll() override {
     poller_.collect([](TcpLink& link) { link.note_news(); });
@@ -358,15 +383,15 @@ class TcpTransport final : public Transport {
 
  private:
   Counters& counters_;
-  const TcpRails rails_;
-  const std::vector<bool> in_clear_;
+  const TcpConfig config_;
+  Compressor compressor_;
   Poller<TcpLink> poller_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails, std::vector<bool> in_clear) {
-  return std::make_unique<TcpTransport>(counters, std::move(rails), std::move(in_clear));
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpConfig config) {
+  return std::make_unique<TcpTransport>(counters, std::move(config));
 }
 
 }  // namespace tutti::core

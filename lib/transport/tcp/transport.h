@@ -9,7 +9,13 @@ namespace tutti::core {
 inline constexpr LinkTraits kTcpTraits{.name = "tcp", .depth = 8, .grows = true};
 inline constexpr uint32_t kTcpChunk = 512 << 10;
 
-// `counters` outlives the transport. A link is encrypted unless `in_clear` says otherwise at its peer's rank.
-std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpRails rails, std::vector<bool> in_clear);
+struct TcpConfig {
+  TcpRails rails;
+  std::vector<bool> in_clear;    // by the peer's rank. Any other link is encrypted
+  std::optional<bool> compress;  // unless it is set, where that pays
+};
+
+// `counters` outlives the transport.
+std::unique_ptr<Transport> make_tcp_transport(Counters& counters, TcpConfig config);
 
 }  // namespace tutti::core
