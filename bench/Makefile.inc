@@ -16,6 +16,10 @@ bench_footprint_LDADD = libcore.la
 bench_scaling_SOURCES = bench/scaling.cc bench/forked.h
 bench_scaling_LDADD = libcore.la
 
+EXTRA_PROGRAMS += bench/two_settings
+bench_two_settings_SOURCES = bench/two_settings.cc bench/forked.h
+bench_two_settings_LDADD = libcore.la
+
 EXTRA_PROGRAMS += bench/heap
 bench_heap_SOURCES = bench/heap.cc
 bench_heap_LDADD = libcore.la

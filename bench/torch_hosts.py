@@ -4,6 +4,7 @@
 
 It needs root, and a Python with tutti_torch. Both backends train the same small transformer on the same data, and take
 turns in the same processes. The ratio is the median of the paired ones. The status is 1 if a target is missed.
+Gradients shrink on the wire, so the bytes can be below the least. TUTTI_COMPRESS=0 shows the plans alone.
 """
 
 import argparse
@@ -28,7 +29,8 @@ from torch.distributed.fsdp import fully_shard
 WIDTH, WORDS, CLASSES = 192, 4096, 256
 COLUMNS = ["Step", "Gloo, ms", "Tutti, ms", "Ratio", "Gloo's bytes over the least", "Tutti's", "Target"]
 WARMING, TIMEOUT = 2, 1200
-LEAST_RATIO, MOST_BYTES = {"fsdp2": 1.8, "ddp": 0.97}, 1.05
+LEAST_RATIO, MOST_BYTES = {"fsdp2": 1.8, "ddp": 1.6}, 1.05
+LEAST_RATIO_ALONE = {"fsdp2": 1.0, "ddp": 1.4}  # with one rank a host
 
 
 class Step(NamedTuple):
@@ -94,7 +96,8 @@ def race(style: str, hosts: cluster.Cluster, steps: int) -> tuple[list[str], boo
     gloo, tutti = gloo[WARMING:], tutti[WARMING:]
     ratio = statistics.median(theirs.seconds / ours.seconds for theirs, ours in zip(gloo, tutti, strict=True))
     excess = [statistics.median(step.bytes for step in own) / sides[0].least_bytes for own in (gloo, tutti)]
-    met = ratio >= LEAST_RATIO[style] and excess[1] <= MOST_BYTES
+    alone = len(set(hosts.hosts)) == len(hosts.hosts)
+    met = ratio >= (LEAST_RATIO_ALONE if alone else LEAST_RATIO)[style] and excess[1] <= MOST_BYTES
     row = [style, *(f"{statistics.median(step.seconds for step in own) * 1e3:.0f}" for own in (gloo, tutti))]
     row += [f"{ratio:.2f}", *(f"{one:.3f}" for one in excess), "met" if met else "MISSED"]
     return row, met

@@ -10,11 +10,11 @@
 #include <time.h>
 #include <tutti/tutti.h>
 
-#define FUNCTIONS(X)                                                                                                \
-  X(allgather)                                                                                                      \
-  X(allreduce)                                                                                                      \
-  X(destroy) X(irecv_bytes) X(isend_bytes) X(last_error) X(rank) X(reduce_scatter) X(request_free) X(size) X(split) \
-      X(wait)
+#define FUNCTIONS(X) \
+  X(allgather)       \
+  X(allreduce)       \
+  X(destroy)         \
+  X(irecv_bytes) X(isend_bytes) X(last_error) X(rank) X(reduce_scatter) X(request_free) X(size) X(split) X(wait)
 #define DECLARE(name) __typeof__(tutti_##name)*(name);
 #define FIND(name) *(void**)&tutti.name = dlsym(library, "tutti_" #name);
 static struct { FUNCTIONS(DECLARE) } tutti;

@@ -31,7 +31,7 @@ std::string network_of(const Context& context, int peer) {
   const std::string transport = context.routes.name(peer);
   if (context.job.network->scope != TransportRow::Scope::ip)
     return transport + ", " + context.connections.path(peer).ends;
-  if (!context.job.transports.rails.name.empty()) return transport + " on " + context.job.transports.rails.name;
+  if (!context.job.transports.tcp.rails.name.empty()) return transport + " on " + context.job.transports.tcp.rails.name;
   const auto interfaces = list_interfaces(context.job.roster.members[context.job.roster.rank].address);
   return interfaces.empty() || !interfaces[0].name[0] ? transport : transport + " on " + interfaces[0].name.data();
 }

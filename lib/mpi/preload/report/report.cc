@@ -70,6 +70,10 @@ Report add_up(const std::vector<Total>& totals, Ending ending) {
   Report report{job_facts, host.size, ranks, Seconds(std::chrono::steady_clock::now() - run_start).count(), ending};
   std::map<Category, std::pair<Spent, Waits>> lines;
   for (const Total& total : totals) {
+    if (total.peer == Total::kSaved) {
+      report.saved_bytes += total.bytes;
+      continue;
+    }
     if (total.peer == Total::kOthers) {
       add(report.messages, total, ranks);
       report.network_bytes += total.bytes;

@@ -23,7 +23,7 @@ struct Report {
   int ranks = 0, counted = 0;
   double run_seconds = 0;
   Ending ending = Ending::none;
-  uint64_t network_bytes = 0;  // of all ranks together
+  uint64_t network_bytes = 0, saved_bytes = 0;  // of all ranks together
   Spent all, passed, messages;
   std::vector<std::pair<Category, Spent>> lines;  // the longest first
 };

@@ -119,6 +119,8 @@ std::string as_text(const Report& report) {
   if (!report.job.network.empty())
     out << "tutti: between hosts: " << bytes_text(static_cast<double>(report.network_bytes)) << " in all, over "
         << core::printable(report.job.network) << "\n";
+  if (report.saved_bytes)
+    out << "tutti: saved by compression: " << bytes_text(static_cast<double>(report.saved_bytes)) << "\n";
 
   const auto row = [&](const auto& call, const auto& size, const auto& calls, const auto& bytes, const auto& time,
                        const auto& waiting, const std::string& note) {
@@ -148,7 +150,7 @@ std::string as_json(const Report& report) {
     out << std::exchange(comma, ", ") << core::json_string(name);
   out << "],\n  \"transport\": " << string_or_null(report.job.transport)
       << ",\n  \"interface\": " << string_or_null(report.job.interface)
-      << ",\n  \"bytes_between_hosts\": " << report.network_bytes
+      << ",\n  \"bytes_between_hosts\": " << report.network_bytes << ",\n  \"bytes_saved\": " << report.saved_bytes
       << ",\n  \"ended_by\": " << string_or_null(ending_text(report.ending))
       << ",\n  \"ranks_counted\": " << report.counted
       << ",\n  \"point_to_point\": {\"calls\": " << report.messages.calls

@@ -23,8 +23,8 @@ struct Tallies {
   std::map<std::pair<Category, int>, std::unique_ptr<Running>> all;
   std::atomic<const Running*> latest{nullptr};
   tutti_comm* context = nullptr;
-  uint64_t bytes_before = 0;
-  Published<uint64_t> network_bytes;
+  uint64_t bytes_before = 0, saved_before = 0;
+  Published<uint64_t> network_bytes, saved_bytes;
 
   Running& of(Category category, int peer) {
     std::unique_ptr<Running>& entry = all[{category, peer}];
@@ -32,14 +32,15 @@ struct Tallies {
     return *entry;
   }
 
-  uint64_t bytes_so_far() const {
-    uint64_t tcp = 0, verbs = 0;
-    tutti_counter(context, "tcp_bytes_written", &tcp);
-    tutti_counter(context, "verbs_bytes_posted", &verbs);
-    return tcp + verbs;
+  uint64_t counter(const char* name) const {
+    uint64_t value = 0;
+    return tutti_counter(context, name, &value), value;
   }
+  uint64_t bytes_so_far() const { return counter("tcp_bytes_written") + counter("verbs_bytes_posted"); }
   void update_network_bytes() {
-    if (context) network_bytes = bytes_so_far() - bytes_before;
+    if (!context) return;
+    network_bytes = bytes_so_far() - bytes_before;
+    saved_bytes = counter("tcp_bytes_saved") - saved_before;
   }
 };
 Tallies& tallies = *new Tallies;
@@ -120,11 +121,14 @@ void count_network_bytes(tutti_comm* context) {
   const std::lock_guard lock(tallies.mutex);
   tallies.update_network_bytes();
   tallies.context = context;
-  if (context) tallies.bytes_before = tallies.bytes_so_far();
+  if (!context) return;
+  tallies.bytes_before = tallies.bytes_so_far();
+  tallies.saved_before = tallies.counter("tcp_bytes_saved");
 }
 
 std::vector<Total> own_totals() {
-  std::vector<Total> totals{{{}, host.rank, Total::kOthers, 0, tallies.network_bytes.get(), 0}};
+  std::vector<Total> totals{{{}, host.rank, Total::kOthers, 0, tallies.network_bytes.get(), 0},
+                            {{}, host.rank, Total::kSaved, 0, tallies.saved_bytes.get(), 0}};
   for (const ThreadEntry* entry = thread_entries(); entry; entry = entry->next) {
     totals[0].calls += entry->calls.messages.get();
     totals[0].seconds += entry->calls.seconds.get();

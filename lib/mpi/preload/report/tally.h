@@ -82,8 +82,9 @@ void count_network_bytes(tutti_comm* context);
 
 // A rank's totals in one category or, with a peer, how long it waited there for that one.
 struct Total {
-  // In place of a peer. The second has no category: it is the point-to-point calls, and Tutti's bytes to other hosts.
-  static constexpr int kCalls = -1, kOthers = -2;
+  // In place of a peer. The last two have no category. They are the point-to-point calls with Tutti's bytes to other
+  // hosts, and the bytes that compression saved.
+  static constexpr int kCalls = -1, kOthers = -2, kSaved = -3;
 
   Category category;
   int rank, peer;

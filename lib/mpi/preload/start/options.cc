@@ -23,6 +23,7 @@ Seconds time_in(const char* name) {
 std::string default_settings() {
   std::string settings;
   if (setting("TUTTI_KEEPALIVE").empty()) settings += "TUTTI_KEEPALIVE=off;";  // MPI waits out any outage
+  if (setting("TUTTI_ENCRYPT").empty()) settings += "TUTTI_ENCRYPT=0;";        // and sends in clear
   return settings;
 }
 
@@ -53,7 +54,6 @@ void read_options() {
   options.summarizes = level == "info" || level == "debug";
   options.reports = !report.empty() && report != "0";
   options.host_buffers = setting("TUTTI_MPI_HOST_BUFFERS") == "1";
-  options.has_encrypt = !setting("TUTTI_ENCRYPT").empty();
   options.has_timeout = !setting("TUTTI_TIMEOUT").empty();
   options.roll_call_time = std::min({options.roll_call_time, time_in("TUTTI_STALL_WARNING"), time_in("TUTTI_TIMEOUT")});
   options.passed = core::parse_mpi_collectives(setting("TUTTI_MPI_PASS")).value_or(0);

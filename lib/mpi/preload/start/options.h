@@ -14,7 +14,6 @@ using Seconds = std::chrono::duration<double>;
 struct Options {
   uint32_t passed = 0;  // a bit for each Kind
   bool warns = true, summarizes = false, reports = false, host_buffers = false, has_timeout = false;
-  bool has_encrypt = false;
   Seconds roll_call_time{20};  // with a rank that does not answer at the start
 
   bool passes(CallKind kind) const { return passed >> static_cast<int>(kind) & 1; }

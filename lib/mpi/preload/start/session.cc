@@ -73,7 +73,6 @@ bool start_tutti() {
   given.settings = settings.c_str();
   given.flags = TUTTI_CALLERS_FLOAT_MODE | TUTTI_UNORDERED_HOST_BUFFERS;
   if (!options.has_timeout) given.timeout_ms = kSetUpMs;
-  if (!options.has_encrypt) given.settings = "TUTTI_ENCRYPT=0";  // MPI sends in clear anyway
   const auto set_up = [&] {
     require(tutti_init(&given, &context));
     load_predefined();
