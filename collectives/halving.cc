@@ -16,10 +16,10 @@ struct Team {
 };
 
 // The parts that a member holds once it has halved with partners nearer than `distance`.
-Parts held(Parts mine, int seat, int distance) {
+Parts held(Parts mine, int position, int distance) {
   for (int bit = 1; bit < distance; bit *= 2) {
     mine.count /= 2;
-    if (seat & bit) mine.first += mine.count;
+    if (position & bit) mine.first += mine.count;
   }
   return mine;
 }
@@ -34,8 +34,8 @@ void halving_allreduce(Builder& plan, const Group& group, Share share) {
   const Parts parts = share.of(0, team.size);
   while (group.me() >= team.first + team.size) larger = std::exchange(team, team_at(team.first + team.size));
   const Team smaller = team_at(team.first + team.size);
-  const int seat = group.me() - team.first;
-  const Parts mine = held(parts, seat, team.size);
+  const int position = group.me() - team.first;
+  const Parts mine = held(parts, position, team.size);
 
   Place sum = share.own;
   const auto fold = [&](Parts run, Place theirs, bool lower, bool last) {
@@ -44,24 +44,24 @@ void halving_allreduce(Builder& plan, const Group& group, Share share) {
     sum = result;
   };
   for (int distance = 1; distance < team.size; distance *= 2) {
-    const int partner = group.rank(team.first + (seat ^ distance));
-    plan.send(held(parts, seat ^ distance, 2 * distance), sum, partner);
-    fold(held(parts, seat, 2 * distance), from(partner, sum.partial), seat & distance,
+    const int partner = group.rank(team.first + (position ^ distance));
+    plan.send(held(parts, position ^ distance, 2 * distance), sum, partner);
+    fold(held(parts, position, 2 * distance), from(partner, sum.partial), position & distance,
          2 * distance == team.size && !smaller.size);
   }
 
-  const int below = smaller.size ? group.rank(smaller.first + seat % smaller.size) : -1;
+  const int below = smaller.size ? group.rank(smaller.first + position % smaller.size) : -1;
   if (below >= 0) fold(mine, from(below, smaller.size > 1 || share.own.partial), false, true);
-  for (int above = seat; above < larger.size; above += team.size)
+  for (int above = position; above < larger.size; above += team.size)
     plan.send(held(parts, above, larger.size), sum, group.rank(larger.first + above));
-  for (int above = seat; above < larger.size; above += team.size)
+  for (int above = position; above < larger.size; above += team.size)
     plan.receive(held(parts, above, larger.size), group.rank(larger.first + above));
   if (below >= 0) plan.send(mine, output, below);
 
   for (int distance = team.size / 2; distance > 0; distance /= 2) {
-    const int partner = group.rank(team.first + (seat ^ distance));
-    plan.send(held(parts, seat, 2 * distance), output, partner);
-    plan.receive(held(parts, seat ^ distance, 2 * distance), partner);
+    const int partner = group.rank(team.first + (position ^ distance));
+    plan.send(held(parts, position, 2 * distance), output, partner);
+    plan.receive(held(parts, position ^ distance, 2 * distance), partner);
   }
 }
 

@@ -30,9 +30,9 @@ void radix_allreduce(Builder& plan, const Group& group, int radix, Parts parts, 
   }
   int stride = 1;
   for (const int team : radices) {
-    const int seat = me / stride % team, first = me - seat * stride;
+    const int position = me / stride % team, first = me - position * stride;
     for (int other = 1; other < team; ++other)
-      plan.send(parts, own, group.rank(first + (seat + other) % team * stride));
+      plan.send(parts, own, group.rank(first + (position + other) % team * stride));
     std::vector<Place> operands;
     for (int member = first; member < first + team * stride; member += stride)
       operands.push_back(member == me ? own : from(group.rank(member), first_partial || stride > 1 || member < spare));

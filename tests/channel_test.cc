@@ -29,6 +29,20 @@ TEST(Channel, AStrangerIsToldNothingWheneverItsBytesArrive) {
   }
 }
 
+// As when memory ran out while it was being handed on.
+TEST(Channel, OneThatHasBeenMovedFromSendsNothing) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
+  Channel caller(Descriptor([&] { return ends[0]; }), Key{}, {Purpose::control, 0, 2}, true, 100);
+  Channel called(Descriptor([&] { return ends[1]; }), Key{}, {Purpose::control, 1, 2}, false, 100);
+  for (int turn = 0; turn < 4; ++turn) caller.pump(), called.pump();
+  ASSERT_TRUE(caller.open());
+  Channel taker = std::move(caller);
+  caller.send("lost");  // NOLINT(bugprone-use-after-move)
+  taker.send("first");
+  EXPECT_EQ(called.receive(), "first");
+}
+
 Interface interface(std::string_view name, uint8_t subnet, uint8_t host, uint32_t megabits = 0) {
   Interface result{.address = {AF_INET, 0, 0, {10, 0, subnet, host}}, .prefix = 24, .megabits = megabits};
   name.copy(result.name.data(), name.size());

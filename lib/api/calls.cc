@@ -37,7 +37,7 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
       execution->quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, *execution);
   if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
     return run_in_full(communicator, execution.release(), quick, share);
-  execution.reset();
+  ScheduleCache::give_back(execution.release());
   context.driver.leave(false);
   return TUTTI_OK;
 }

@@ -87,7 +87,7 @@ class Growth {
     try {
       succeed(tutti_barrier(handle_of(members_)));
       const Terms terms = open_listeners(request);
-      const int newcomers = terms.most > 0 ? seat_newcomers(terms) : 0;
+      const int newcomers = terms.most > 0 ? assign_ranks(terms) : 0;
       if (terms.most > 0 && newcomers == 0) return nullptr;
       candidate.emplace(std::make_unique<Relay>(*relay_, newcomers, listener_ ? &*listener_ : nullptr), settings,
                         context_.hooks);
@@ -143,7 +143,7 @@ class Growth {
   }
 
   // Gives how many there are. The members compare their counts often enough that a long wait misses no deadline.
-  int seat_newcomers(const Terms& terms) {
+  int assign_ranks(const Terms& terms) {
     struct Count {
       int32_t callers, overdue;
     };
@@ -156,9 +156,9 @@ class Growth {
       total = 0;
       for (Count& count : counts) total += count.callers = std::min(count.callers, terms.most - total);
     }
-    Seat first{members_.size(), members_.size() + total, total};
+    Assignment first{members_.size(), members_.size() + total, total};
     for (int rank = 0; rank < members_.rank(); ++rank) first.rank += counts[rank].callers;
-    if (listener_) listener_->seat(first, counts[members_.rank()].callers);
+    if (listener_) listener_->assign(first, counts[members_.rank()].callers);
     return total;
   }
 
@@ -211,7 +211,7 @@ Communicator::Handle join_running_job(const tutti_options& options, const Hooks&
   const Settings settings = settings_for(options);
   for (JoinClient newcomer(settings, hooks);;) {
     try {
-      Candidate candidate(newcomer.take_seat(), settings, hooks);
+      Candidate candidate(newcomer.await_rank(), settings, hooks);
       candidate.barrier(time_to_join(settings));
       candidate.barrier(std::max(settings.timeout, time_to_join(settings)));
       return std::move(candidate).take();

@@ -53,7 +53,7 @@ std::unique_ptr<Bootstrap> meet(RendezvousConfig config) {
   RendezvousDialler dialler(std::move(config));
   Channel channel = dialler.connect();
   const RendezvousConfig& met = dialler.config();
-  return std::make_unique<RendezvousClient>(std::move(channel), Seat{met.rank, met.size}, met.deadline);
+  return std::make_unique<RendezvousClient>(std::move(channel), Assignment{met.rank, met.size}, met.deadline);
 }
 
 }  // namespace tutti::core

@@ -76,7 +76,7 @@ Descriptor hand_out_segment(const Job& job, const std::vector<Profile>& profiles
   if (ranks.size() == 1 || ranks[0] != job.roster.rank) return {};
   Descriptor file = make_shared_file(0);
   for (const int member : std::span(ranks).subspan(1))
-    fd_channel.send(beacon_address(profiles[member].public_key), shm::FdChannel::FdKind::segment, file.get());
+    fd_channel.send(local_listener_address(profiles[member].public_key), shm::FdChannel::FdKind::segment, file.get());
   return file;
 }
 
@@ -187,7 +187,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   RingKeyAgreement agreement;
   Profile mine{};
   std::string no_shm;
-  Descriptor beacon;
+  Descriptor local_listener;
   rounds.attempt([&] {
     mine = describe_self(settings, bootstrap, agreement.public_key());
     no_shm = probe(settings, all_transports().front(), [&] {
@@ -195,11 +195,11 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
       mine.has_shm = 1;
     });
     if (size == 1) return;
-    beacon = listen_at(beacon_address(mine.public_key));
-    if (!beacon && (errno == EMFILE || errno == ENFILE)) fail_system("listen on a Unix socket");
+    local_listener = listen_at(local_listener_address(mine.public_key));
+    if (!local_listener && (errno == EMFILE || errno == ENFILE)) fail_system("listen on a Unix socket");
   });
   auto profiles = rounds.unless_failed(rounds.gather_status(mine));
-  const std::string parting = confirm_local_peers(rounds, profiles, rank, bool(beacon));
+  const std::string parting = confirm_local_peers(rounds, profiles, rank, bool(local_listener));
   find_routes(rounds, profiles, settings, rank);
 
   job.roster = {rank, digest(text(bytes_of(agree_on_key(rounds, agreement, profiles, rank)), settings.secret)),
@@ -214,7 +214,7 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const bool one_host = sharing == size && !names(settings, Scope::fabric);
   const bool needs_tcp = names(settings, Scope::ip) || sharing < size;
 
-  shm::FdChannel fd_channel(std::move(beacon), beacon_address(mine.public_key), job.roster.key, rank);
+  shm::FdChannel fd_channel(std::move(local_listener), local_listener_address(mine.public_key), job.roster.key, rank);
   Descriptor segment;
   std::array<Ability, kMostTransports> abilities{};
   Obstacles obstacles;

@@ -25,11 +25,11 @@ int JoinListener::take_callers(int most, Time end) {
   }
 }
 
-void JoinListener::seat(Seat first, int count) {
+void JoinListener::assign(Assignment first, int count) {
   acceptor_.reset();
   first_ = first.rank;
   end_ = first.rank + count;
-  for (Seat next = first; next.rank < end_; ++next.rank, callers_.pop_front()) {
+  for (Assignment next = first; next.rank < end_; ++next.rank, callers_.pop_front()) {
     callers_.front().send(rendezvous::frame(TUTTI_OK, bytes_of(next)));
     clients_.emplace(next.rank, std::move(callers_.front()));
   }
@@ -51,15 +51,16 @@ JoinClient::JoinClient(const Settings& settings, const Hooks& hooks)
     : dialler_(config_for(JoinPlace::parse(settings.rendezvous), settings,
                           {hooks, settings.timeout, settings.stall_warning, {settings.log, -1}})) {}
 
-std::unique_ptr<Bootstrap> JoinClient::take_seat() {
-  seated_ = false;
+std::unique_ptr<Bootstrap> JoinClient::await_rank() {
+  assigned_ = false;
   Channel channel = dialler_.connect();
   InitDeadline deadline = dialler_.config().deadline;
   deadline.warn_after = kForever;
-  Seat seat{};
-  RendezvousClient::hear(channel, sizeof seat, deadline).copy(reinterpret_cast<char*>(&seat), sizeof seat);
-  seated_ = true;
-  return std::make_unique<RendezvousClient>(std::move(channel), seat, deadline);
+  Assignment assignment{};
+  RendezvousClient::hear(channel, sizeof assignment, deadline)
+      .copy(reinterpret_cast<char*>(&assignment), sizeof assignment);
+  assigned_ = true;
+  return std::make_unique<RendezvousClient>(std::move(channel), assignment, deadline);
 }
 
 // Each failure after it had a rank has cost the job time, so the pauses between those grow.
@@ -67,8 +68,8 @@ void JoinClient::prepare_to_try_again(const Error& error) {
   const tutti_status status = error.status();
   if (status == TUTTI_ERR_SETTING || status == TUTTI_ERR_RESOURCE || status == TUTTI_ERR_ABORTED) throw Error(error);
   const InitDeadline& deadline = dialler_.config().deadline;
-  const Time end = awake_time() + (seated_ ? pause_ = std::min<Duration>(2 * pause_, 10s) : 0s);
-  for (; dialler_.require_time_left(seated_ ? error.what() : ""), awake_time() < end;)
+  const Time end = awake_time() + (assigned_ ? pause_ = std::min<Duration>(2 * pause_, 10s) : 0s);
+  for (; dialler_.require_time_left(assigned_ ? error.what() : ""), awake_time() < end;)
     wait_for({}, std::min(end - awake_time(), deadline.hooks.nap()));
   deadline.log.info("trying again to join: ", error.what());
 }

@@ -20,7 +20,7 @@ class JoinListener final : RendezvousServer {
   // Takes callers until it has `most`, or until `end`. Gives how many it has.
   int take_callers(int most, Time end);
   // Stops listening, and gives `count` of them the ranks from `first` on. The others will call again.
-  void seat(Seat first, int count);
+  void assign(Assignment first, int count);
   // One round of the bootstrap: puts its newcomers' shares in their places, and later gives them everybody's.
   void collect_into(std::string& all, size_t share_bytes);
   using RendezvousServer::distribute;
@@ -35,13 +35,13 @@ class JoinClient {
   JoinClient(const Settings& settings, const Hooks& hooks);
 
   // Calls until the job gives it a rank.
-  std::unique_ptr<Bootstrap> take_seat();
+  std::unique_ptr<Bootstrap> await_rank();
   // After a failure. Throws it if it is this process's own, and throws if time has run out.
   void prepare_to_try_again(const Error& error);
 
  private:
   RendezvousDialler dialler_;
-  bool seated_ = false;
+  bool assigned_ = false;
   Duration pause_ = 10ms;
 };
 

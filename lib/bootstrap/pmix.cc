@@ -119,7 +119,7 @@ class Pmix final : public Store {
 
 }  // namespace
 
-Store& pmix_store(InitDeadline& /*patience*/) {
+Store& pmix_store(InitDeadline& /*deadline*/) {
 #ifdef HAVE_PMIX
   static Pmix* const store = new Pmix;
   [[maybe_unused]] static const int registered = std::atexit([] { store->part(); });

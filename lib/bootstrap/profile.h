@@ -11,7 +11,7 @@ struct Profile {
   int32_t status, pid;
   uint64_t machine, host;  // digests: shares loopback and Unix sockets; counts as one host
   std::array<char, 32> name;
-  Key public_key;  // new in each job, so it also names the rank's beacon
+  Key public_key;  // new in each job, so it also names the rank's Unix socket
   Cores cores;
   plan::Locality locality;
   IpAddress own, root;

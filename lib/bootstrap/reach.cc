@@ -8,10 +8,12 @@
 
 namespace tutti::core {
 
-Address beacon_address(const Key& nonce) { return Address(text("tutti-beacon-", short_digest(bytes_of(nonce)))); }
+Address local_listener_address(const Key& nonce) {
+  return Address(text("tutti-memory-", short_digest(bytes_of(nonce))));
+}
 
 Reach reach_of(const Key& nonce, std::string& why) {
-  const Descriptor socket = dial(beacon_address(nonce));
+  const Descriptor socket = dial(local_listener_address(nonce));
   const int code = errno;
   if (socket && !same_user(socket)) return why = "it belongs to another user", Reach::machine;
   if (socket || code == EAGAIN) return Reach::user;  // its queue is full of others that have tried

@@ -8,7 +8,7 @@
 namespace tutti::core {
 
 // A Unix socket that other ranks dial to see whether they can, and later to pass descriptors.
-Address beacon_address(const Key& nonce);
+Address local_listener_address(const Key& nonce);
 
 enum class Reach { none, machine, user };  // the last is what sharing memory needs
 // Says in `why` what stops it short of `user`. Throws if this process has no descriptor to try with.

@@ -41,15 +41,15 @@ class RendezvousDialler {
   bool warned_ = false;
 };
 
-struct Seat {
+struct Assignment {
   int32_t rank, size, newcomers = 0;
 };
 
 class RendezvousClient final : public Bootstrap {
  public:
-  RendezvousClient(Channel channel, Seat seat, InitDeadline deadline)
-      : Bootstrap(seat.rank, seat.size),
-        newcomers_(seat.newcomers),
+  RendezvousClient(Channel channel, Assignment assignment, InitDeadline deadline)
+      : Bootstrap(assignment.rank, assignment.size),
+        newcomers_(assignment.newcomers),
         channel_(std::move(channel)),
         deadline_(std::move(deadline)) {}
 

@@ -32,7 +32,7 @@ class RendezvousRoot final : public Bootstrap, RendezvousServer {
   }
 
  private:
-  void seat_callers() override {
+  void admit_callers() override {
     if (!acceptor_) return;
     std::string clash;
     for (Channel& caller : admit()) {
@@ -128,7 +128,7 @@ void RendezvousServer::rest() {
 // True once it has them all.
 bool RendezvousServer::take_shares(std::map<int, std::string>& shares) {
   InitDeadline& deadline = config_.deadline;
-  seat_callers();
+  admit_callers();
   bool over = spent();
   for (auto& [rank, client] : clients_) {
     client.pump();

@@ -21,7 +21,7 @@ class RendezvousServer {
 
  protected:
   // Before each look at the clients.
-  virtual void seat_callers() {}
+  virtual void admit_callers() {}
   std::list<Channel> admit();
   void rest();
 

@@ -125,7 +125,7 @@ void Channel::pump() {
 
 // A frame is two records, its length and its bytes, so that a damaged length is not waited for.
 void Channel::send(std::string_view frame) {
-  if (!ciphers_ && closed()) return;
+  if (!socket_ || (!ciphers_ && closed())) return;  // it has no socket once it has been moved from
   if (!ciphers_) fail(TUTTI_ERR_INTERNAL, "a frame was sent before its channel's handshake");
   const auto length = static_cast<uint32_t>(frame.size());
   const size_t start = out_.size(), body = start + sizeof length + Cipher::kTagBytes;

@@ -27,7 +27,7 @@ def descriptors(rank: Rank) -> dict[str, str]:
     return found
 
 
-def listeners(rank: Rank, expected: bool = True, courier: bool = False) -> list[Address]:
+def listeners(rank: Rank, expected: bool = True, fd_channel: bool = False) -> list[Address]:
     """Those that the rank serves at once; or the one that it reads only when it expects a descriptor."""
     owned = descriptors(rank)
 
@@ -43,7 +43,8 @@ def listeners(rank: Rank, expected: bool = True, courier: bool = False) -> list[
         for host, port in (row[1].split(":") for row in rows(table, 9) if row[3] == "0A"):
             words = (struct.pack("=I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
             found.append((socket.inet_ntop(family, b"".join(words)), int(port, 16)))
-    found = [address for address in found if ("tutti-beacon" in address[:13]) == courier]
+    found = [address for address in found if ("tutti-memory" in address[:13]) == fd_channel]
+    found = [address for address in found if "tutti-status" not in address[:13]]  # status.py tests who may ask there
     assert found or not expected, "the rank has no listener"
     return list(dict.fromkeys(found))
 
@@ -125,7 +126,7 @@ def test_strays_cannot_hinder_the_passing_of_memory(transport: str) -> None:
     with Job(transport, 2) as job:
         ranks = job.joined(linked=False)
         limit_descriptors(ranks[1], 30)
-        (address,) = listeners(ranks[1], courier=True)
+        (address,) = listeners(ranks[1], fd_channel=True)
         strays = [connect(address, opening) for opening in (os.urandom(5000), b"", HALF_A_HEADER) for _ in range(40)]
         succeed(ranks, "call allreduce count=262144 memory=allocated")
         assert not receive(strays[0], 1)

@@ -70,7 +70,7 @@ def test_a_deadlock_and_its_stacks() -> None:
         if not (shutil.which("eu-stack") or shutil.which("gdb")):
             pytest.skip("there is no debugger for the stacks")
         stacks = json.loads(run_status("--stacks", "--json", ranks[0].pid).stdout)["stacks"]
-        assert [stack["rank"] for stack in stacks if "Rank::obey" in stack["text"]] == [1, 2], stacks
+        assert [stack["rank"] for stack in stacks if "tutti_recv" in stack["text"]] == [1, 2], stacks
         assert "Monitor::run" not in stacks[0]["text"]
 
 

@@ -2,7 +2,7 @@
 check_PROGRAMS += tests/heap/on_verbs
 tests_heap_on_verbs_SOURCES = tests/heap/on_verbs.cc
 tests_heap_on_verbs_LDADD = tests/libsupport.la libtutti.la
-tests_heap_on_verbs_LDFLAGS = -no-install
+tests_heap_on_verbs_LDFLAGS = -no-install -export-dynamic
 
 if HAVE_GTEST
 check_PROGRAMS += tests/heap/heap_test

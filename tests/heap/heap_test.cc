@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -24,6 +25,7 @@
 #include <thread>
 
 #include "lib/heap/heap_hooks.h"
+#include "lib/heap/process_memory.h"
 #include "lib/memory/region.h"
 #include "lib/transport/verbs/budget.h"
 #include "tests/support/world.h"

@@ -113,7 +113,7 @@ void copies_once_the_budget_is_spent() {
 extern "C" [[gnu::visibility("default")]] void* ibv_reg_mr_iova2(void* domain, void* data, size_t bytes, uint64_t iova,
                                                                  unsigned access) {
   ++registrations;
-  const auto next = reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(dlsym(RTLD_NEXT, __func__));
+  const auto next = reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(dlsym(dlopen("libibverbs.so.1", RTLD_NOW), __func__));
   return next(domain, data, bytes, iova, access);
 }
 

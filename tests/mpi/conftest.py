@@ -78,7 +78,8 @@ class Jobs:
     def started(self, *words, ranks, **settings):
         """A preloaded job that runs until the block ends. Its output goes to the file `log`."""
         with (self.folder / "log").open("w") as log:
-            command = ["timeout", "-k", "5", "60", *self.stack.launcher, "-n", ranks, self.run, *words]
+            # In the background, timeout would pass a signal on twice, and a launcher kills its ranks at the second.
+            command = ["timeout", "--foreground", "-k", "5", "60", *self.stack.launcher, "-n", ranks, self.run, *words]
             environment = os.environ | self.stack.environment | settings
             job = subprocess.Popen(
                 list(map(str, command)),

@@ -51,7 +51,7 @@ def test_it_says_which_job_ran_where(open_mpi):
 def test_it_gives_the_bytes_that_compression_saved(open_mpi, compress):
     zeros = "from mpi4py import MPI; MPI.COMM_WORLD.Bcast(bytearray(1 << 20))"
     settings = {"TUTTI_TRANSPORT": "tcp", "TUTTI_COMPRESS": compress}
-    open_mpi.preloaded("--report=report.json", "/usr/bin/python3", "-c", zeros, **settings)
+    open_mpi.preloaded("--report=report.json", "/usr/bin/python3", "-c", zeros, ranks=2, **settings)
     report = report_of(open_mpi)
     assert report["bytes_saved"] / (1 << 20) == pytest.approx(int(compress), abs=0.01)
     assert report["bytes_between_hosts"] / (1 << 20) == pytest.approx(1 - int(compress), abs=0.01)

@@ -22,18 +22,18 @@ struct Table {
   std::map<int, Round> rounds{};
 };
 
-struct Seat {
+struct Member {
   Table& table;
   int rank, round = 0;
 };
 
 int allgather(const void* mine, void* all, size_t bytes, void* context) {
-  Seat& seat = *static_cast<Seat*>(context);
-  Table& table = seat.table;
+  Member& member = *static_cast<Member*>(context);
+  Table& table = member.table;
   std::unique_lock lock(table.mutex);
-  Table::Round& round = table.rounds[seat.round++];
+  Table::Round& round = table.rounds[member.round++];
   round.shares.resize(bytes * table.size);
-  std::memcpy(round.shares.data() + seat.rank * bytes, mine, bytes);
+  std::memcpy(round.shares.data() + member.rank * bytes, mine, bytes);
   if (++round.given == table.size) table.changed.notify_all();
   table.changed.wait_for(lock, std::chrono::seconds(120), [&] { return round.given == table.size || table.deserted; });
   if (round.given != table.size) return 1;
@@ -53,12 +53,12 @@ World::World(int size, const std::string& settings, const Configure& configure, 
     : comms_(size), errors_(size) {
   Table table{size};
   in_threads(size, [&](int rank) {
-    Seat seat{table, rank};
+    Member member{table, rank};
     tutti_options options = TUTTI_OPTIONS_INIT;
     options.rank = rank;
     options.size = size;
     options.allgather = allgather;
-    options.allgather_context = &seat;
+    options.allgather_context = &member;
     std::string mine = "TUTTI_TIMEOUT=30s;" + settings;
     if (configure) configure(rank, options, mine);
     options.settings = mine.c_str();

@@ -7,6 +7,7 @@
 // afresh.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <utility>
@@ -25,7 +26,8 @@ class CopyTuner {
     const bool streams = on_trial ? trials_++ % 2 : streams_ && bytes >= kWorthTiming;
     const Time began = on_trial ? Clock::now() : Time{};
     if (streams) hints |= kStream;
-    hints ? copy_with_hints(slot, block, bytes, hints) : void(std::memcpy(slot, block, bytes));
+    hints ? copy_with_hints(slot, block, bytes, hints)
+          : void(std::copy_n(block, bytes, slot));  // an empty block may be null
     if (on_trial) {
       std::atomic_thread_fence(std::memory_order_seq_cst);  // or the last stores would not count
       weigh(streams, static_cast<float>((Clock::now() - began).count()) / static_cast<float>(bytes));

@@ -41,14 +41,7 @@ class ScheduleCache {
       if (--entry->users == 0) [[unlikely]]
         entry->cache.retire(*entry);
     }
-    [[gnu::always_inline]] void operator()(Slot* slot) const noexcept {
-      Entry& entry = slot->entry;
-      if (entry.idle) [[unlikely]]
-        entry.cache.keep_spare(slot);
-      else
-        entry.idle = slot;
-      (*this)(&entry);
-    }
+    [[gnu::noinline]] void operator()(Slot* slot) const noexcept { give_back(slot); }
   };
   using Pin = std::unique_ptr<Entry, Release>;
   using Lease = std::unique_ptr<Slot, Release>;
@@ -67,6 +60,14 @@ class ScheduleCache {
       entry.idle = nullptr;
     ++entry.users;
     return Lease(slot);
+  }
+  [[gnu::always_inline]] static void give_back(Slot* slot) noexcept {
+    Entry& entry = slot->entry;
+    if (entry.idle) [[unlikely]]
+      entry.cache.keep_spare(slot);
+    else
+      entry.idle = slot;
+    Release()(&entry);
   }
 
   // Evicts all that is not in use, now and later.
