@@ -86,7 +86,7 @@ Lease prepare_varied(Communicator& communicator, plan::Call call, const Argument
   }
   Lease execution = communicator.lease(call, in, out);
   check(execution->schedule(), buffers);
-  return aimed(std::move(execution), buffers);
+  return aimed(execution.release(), buffers);
 }
 
 Lease prepare_plain(Communicator& communicator, plan::Call call, const Arguments& arguments) {
@@ -96,7 +96,7 @@ Lease prepare_plain(Communicator& communicator, plan::Call call, const Arguments
     call.in_place = buffers.settle_in_place(call.kind, own_offset(call.kind, call, rank));
   Lease execution = communicator.lease(call);
   check(execution->schedule(), buffers);
-  return aimed(std::move(execution), buffers);
+  return aimed(execution.release(), buffers);
 }
 
 void check_type(tutti_dtype dtype) {

@@ -80,10 +80,10 @@ struct Buffers {
     check_buffers(schedule, buffers.in, buffers.out);
 }
 
-[[gnu::always_inline]] inline Lease aimed(Lease&& execution, const Buffers& buffers) {
+[[gnu::always_inline]] inline Lease aimed(ScheduleCache::Slot* execution, const Buffers& buffers) noexcept {
   execution->aim(buffers.in, buffers.out,
                  buffers.result && execution->schedule().all_bytes[1] ? buffers.result : nullptr);
-  return Lease(execution.release());
+  return Lease(execution);
 }
 
 // A call like the last of its kind has had all but its buffers checked.
@@ -96,7 +96,7 @@ struct Buffers {
         last.root == arguments.root && arguments.op < TUTTI_FIRST_USER_OP &&
         last.in_place == buffers.settle_in_place(arguments.kind, own_offset(arguments.kind, last, rank))) [[likely]] {
       check(entry->schedule, buffers);
-      return aimed(ScheduleCache::lease(*entry), buffers);
+      return aimed(ScheduleCache::take(*entry), buffers);
     }
   }
   return prepare_afresh(communicator, arguments);

@@ -40,8 +40,6 @@ struct Header {
   uint32_t charged : 1;  // to the sender's eager budget, until the receiver refunds it
   MessageKind kind;
   uint32_t link_word;
-
-  uint32_t call_and_transfer() const { return call | uint32_t{transfer} << 16; }  // one load
 };
 static_assert(sizeof(Header) == 32);
 

@@ -52,14 +52,15 @@ class ScheduleCache {
   Pin find(uint64_t members, const plan::Call& call, const plan::Segments& in, const plan::Segments& out);
   Pin add(uint64_t members, Schedule schedule);
 
-  [[gnu::always_inline]] static Lease lease(Entry& entry) {
+  // For a Lease to own.
+  [[gnu::always_inline]] static Slot* take(Entry& entry) {
     Slot* slot = entry.idle;
     if (!slot || slot->next) [[unlikely]]
       slot = entry.cache.take_spare(entry);
     else
       entry.idle = nullptr;
     ++entry.users;
-    return Lease(slot);
+    return slot;
   }
   [[gnu::always_inline]] static void give_back(Slot* slot) noexcept {
     Entry& entry = slot->entry;

@@ -133,7 +133,7 @@ Lease Communicator::lease(const plan::Call& call, const plan::Segments& in, cons
         context.settings.attach};
     entry = context.schedules.add(members_digest_, Schedule(call, in, out, placement));
   }
-  Lease execution = ScheduleCache::lease(*entry);
+  Lease execution(ScheduleCache::take(*entry));
   if (!call.varied && !call.opaque() && !message) recent_[static_cast<size_t>(call.kind)] = std::move(entry);
   return execution;
 }

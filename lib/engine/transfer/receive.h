@@ -34,7 +34,7 @@ class Receive {
       const Header &got = *arrival.header, &wanted = end_.header;
       const uint32_t bytes = kBulk ? end_.transfer.size(block) : wanted.bytes;
       if (got.context_id == call.context_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
-          got.call_and_transfer() == wanted.call_and_transfer() && got.kind == MessageKind::data &&
+          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == MessageKind::data &&
           got.bytes == bytes && (!kBulk || eager_.count() == block)) [[likely]] {
         eager_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
         call.changed = true;
