@@ -9,7 +9,7 @@ using enum Collective;
 
 // The two columns of the table below.
 #define COST(formula) [](const Terms& t) { return formula; }
-#define ACROSS_HOSTS(formula) COST(t.cluster.networked() ? formula : Estimate{.possible = false})
+#define ACROSS_HOSTS(formula) COST(t.cluster.networked() ? (formula) : Estimate{.possible = false})
 #define STEPS(...)                                                                                         \
   [](Builder& plan, [[maybe_unused]] const Problem& problem, const Group& all) {                           \
     [[maybe_unused]] const int p = all.size(), k = problem.radix, root = problem.call.root, me = all.me(); \

@@ -287,8 +287,10 @@ Estimate pooled_pairs(const Terms& t) {
   const double items = 1.0 * t.cluster.hosts.largest * t.p;
   const int lanes = std::min({ceil_int(items / kItemsForALane), t.cluster.hosts.smallest, t.h});
   double hops = 0;  // of the parts for all the other hosts
-  for (int64_t unit = 1; unit < t.h; unit *= t.k)
-    hops += static_cast<double>(t.h - t.h / (unit * t.k) * unit - std::min(t.h % (unit * t.k), unit));
+  for (int64_t unit = 1; unit < t.h; unit *= t.k) {
+    const int64_t staying = t.h / (unit * t.k) * unit + std::min(t.h % (unit * t.k), unit);
+    hops += static_cast<double>(t.h - staying);
+  }
   // Each of several rounds lasts as long as its heaviest pair of hosts may take.
   const int ranks = t.cluster.hosts.largest;
   const double bytes = t.heaviest * (t.k < t.h ? hops * ranks : t.p - ranks);

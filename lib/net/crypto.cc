@@ -24,7 +24,7 @@ const uint8_t* ready(std::string_view data) {
 void start_crypto() {
   [[maybe_unused]] static const char* const started = [] {
     if (sodium_init() < 0) fail(TUTTI_ERR_RESOURCE, "libsodium cannot start");
-    EventFd();  // throws if descriptors have run out, where libgcrypt would abort
+    static_cast<void>(EventFd());  // throws if descriptors have run out, where libgcrypt would abort
     return gcry_check_version(nullptr);
   }();
 }

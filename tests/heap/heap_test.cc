@@ -304,7 +304,7 @@ TEST(Limits, AForkWithNoRoomForASnapshotCopiesOnWrite) {
 
 TEST(Limits, TheProgramMayCloseEveryDescriptor) {
   const auto closes_all = [] {
-    World(2, "");
+    static_cast<void>(World(2, ""));
     auto* const block = static_cast<char*>(std::memset(tutti_heap_alloc(40 * kMiB), 1, 40 * kMiB));
     closefrom(3);
     std::array<int, 2> ends{};

@@ -15,7 +15,7 @@ class CollectiveRequest final : public Request {
   }
   CollectiveRequest(const CollectiveRequest&) = delete;
   CollectiveRequest& operator=(const CollectiveRequest&) = delete;
-  ~CollectiveRequest();
+  ~CollectiveRequest() override;
 
   // A quick call that is waited for mostly ends before it needs a request. If this is false, one must resume it.
   [[gnu::always_inline]] static bool try_without(Communicator& communicator, Execution& execution) noexcept {
