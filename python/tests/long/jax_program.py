@@ -22,11 +22,18 @@ mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, -1), ("x", "y"))
 both = PartitionSpec(("x", "y"))
 
 
+def psum_scatter(part, axes):
+    """On a busy machine, XLA's reduce-scatter on Gloo has ended in wrong elements, so there it is a part of the sum."""
+    if "MPITRAMPOLINE_LIB" in os.environ:
+        return lax.psum_scatter(part, axes, tiled=True)
+    return lax.psum(part, axes).reshape(lax.axis_size(axes), -1)[lax.axis_index(axes)]
+
+
 def collectives(part):
     results = []
     for axes in "x", "y", ("x", "y"):
         results += [lax.psum(part, axes), lax.all_gather(part, axes, tiled=True)]
-        results += [lax.psum_scatter(part, axes, tiled=True), lax.all_to_all(part, axes, 0, 0, tiled=True)]
+        results += [psum_scatter(part, axes), lax.all_to_all(part, axes, 0, 0, tiled=True)]
         results += [] if jnp.iscomplexobj(part) else [lax.pmax(part, axes), lax.pmin(part, axes)]
     return jnp.concatenate([*results, lax.ppermute(part, "x", [(0, 1)]), lax.ppermute(part, "y", [(0, 1), (1, 0)])])
 
