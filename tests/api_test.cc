@@ -324,6 +324,22 @@ TEST(Requests, OneMayHaveItsOwnDeadlineAndItsErrorHasTheCulprit) {
   tutti_request_free(request);
 }
 
+TEST(Errors, ADeadlineHoldsForARequestThatNobodyWaitsFor) {
+  for (const bool in_thread : {false, true}) {
+    World world(2, in_thread ? "TUTTI_PROGRESS_THREAD=1" : "");
+    tutti_request* request = nullptr;
+    std::atomic<int> ended{TUTTI_OK};
+    const auto note = [](tutti_status status, void* place) { *static_cast<std::atomic<int>*>(place) = status; };
+    ASSERT_EQ(tutti_irecv(world.comm(0), nullptr, 0, TUTTI_INT8, 1, 0, &request), TUTTI_OK);
+    ASSERT_EQ(tutti_request_set_timeout(request, 50), TUTTI_OK);
+    ASSERT_EQ(tutti_on_completion(request, note, &ended), TUTTI_OK);
+    for (int turn = 0; ended == TUTTI_OK && turn < 20000; ++turn, usleep(1000))
+      if (!in_thread) tutti_progress(world.comm(0));
+    EXPECT_EQ(ended, TUTTI_ERR_TIMEOUT);
+    tutti_request_free(request);
+  }
+}
+
 TEST(Errors, ACallAfterAMismatchNamesTheCollectiveThatDiffered) {
   World(2).run([](tutti_comm* comm, int rank) {
     std::array<float, 2> data{};

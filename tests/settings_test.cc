@@ -133,6 +133,8 @@ TEST(SiteFile, ReadsAlikeHoweverItIsTypedOrSaved) {
   for (const std::string& file : files)
     EXPECT_EQ(from_site_file(file), "TUTTI_ALGORITHM=allreduce:ring;TUTTI_TIMEOUT=2h;") << file;
   EXPECT_EQ(from_site_file("trace = \"run #1.json\" # the first"), "TUTTI_TRACE=run #1.json;");
+  EXPECT_EQ(from_site_file("trace = run#1.json ; the first\nexport TUTTI_TRACE"), "TUTTI_TRACE=run#1.json;");
+  EXPECT_EQ(from_site_file("mpi_exclude = 'a', 'b'"), "TUTTI_MPI_EXCLUDE='a', 'b';");
 }
 
 TEST(SiteFile, ABadLineIsNamedAndLeftOut) {
@@ -141,6 +143,8 @@ TEST(SiteFile, ABadLineIsNamedAndLeftOut) {
                                           {"timeout = 5", "TUTTI_TIMEOUT is \"5\"; it must be a time"},
                                           {"mpi_pass = pigeon", "TUTTI_MPI_PASS is \"pigeon\""},
                                           {"timeout = \x1b[2J", "TUTTI_TIMEOUT is \"\\x1b[2J\""},
+                                          {"mpi_exclude += a", "it is not of the form"},
+                                          {"reproducible", "it is not of the form"},
                                           {"secret = hunter2", "TUTTI_SECRET can be set only for one job"}})
     EXPECT_THAT(from_site_file("\r\n" + line + "\r\nlog = info"),
                 testing::StartsWith("TUTTI_LOG=info;ours line 2 is ignored: " + words));
@@ -156,6 +160,7 @@ TEST(SiteFile, LiesBelowTheEnvironment) {
   EXPECT_EQ(std::tuple(settings.timeout, settings.chunk), std::tuple(1s, 8 << 10));
   EXPECT_EQ(settings.given.at("TUTTI_CHUNK").source, file + " line 2");
   EXPECT_EQ(read_settings(environment.data(), "TUTTI_CONFIG=off").chunk, 0);
+  EXPECT_EQ(read_settings(environment.data(), "TUTTI_CHUNK=Default").chunk, 0);
   unlink(file.c_str());
   EXPECT_THAT(read_settings(environment.data(), "").file_warnings, testing::ElementsAre(HasSubstr("No such file")));
   EXPECT_THAT(read_settings(nullptr, "TUTTI_CONFIG=/dev/zero").file_warnings,

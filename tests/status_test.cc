@@ -93,6 +93,26 @@ TEST(Diagnosis, CallsACycleADeadlockOnlyIfNothingCanMove) {
   EXPECT_EQ(verdict(scene), is(Kind::unknown));
 }
 
+TEST(Diagnosis, SaysWhenTheRankThatItBlamesMayHaveDoneItsPart) {
+  Scene scene(3);
+  scene.waits(0, "MPI_Waitall", {{1, 0, Awaited::receive}, {2, 0, Awaited::receive}});
+  scene.receives(1, 0);
+  EXPECT_THAT(diagnose(scene).cause, HasSubstr("if it has already done its part"));
+  scene.ranks[2].state = RankState::exited;
+  EXPECT_EQ(verdict(scene), is(Kind::unknown));
+  scene.receives(1, 2);
+  EXPECT_EQ(verdict(scene), is(Kind::held_up, {2}));
+}
+
+TEST(Diagnosis, AHostThatIsCutOffBlamesNobody) {
+  Scene scene(3);
+  scene.receives(0, 1);
+  scene.ranks[1].state = RankState::unreachable;
+  EXPECT_EQ(verdict(scene), is(Kind::held_up, {1}));
+  scene.ranks[2].state = RankState::unreachable;
+  EXPECT_EQ(verdict(scene), is(Kind::unknown));
+}
+
 TEST(Status, Of1024RanksFitsAScreen) {
   Scene scene(1024);
   for (int rank = 0; rank < scene.size(); ++rank) {

@@ -69,7 +69,8 @@ tutti_status tutti_wait_for(tutti_request* request, int64_t timeout_ms, int* don
 }
 
 tutti_status tutti_request_set_timeout(tutti_request* request, int64_t timeout_ms) {
-  return with_request(__func__, request, [&](tutti_request& held, Driver& /*driver*/) {
+  return with_request(__func__, request, [&](tutti_request& held, Driver& driver) {
+    driver.note_own_deadline();
     held.call.timeout = timeout_ms ? std::optional(deadline_from(timeout_ms)) : std::nullopt;
     return tutti_status{TUTTI_OK};
   });
@@ -130,7 +131,10 @@ tutti_status tutti_request_free(tutti_request* request) {
 }
 
 tutti_status tutti_progress(tutti_comm* comm) {
-  return guarded(__func__, [&] { after_progress(unwrap(comm), [] {}); });
+  return guarded(__func__, [&] {
+    Communicator& communicator = unwrap(comm);
+    after_progress(communicator, [&] { communicator.context().driver.watch_unattended(); });
+  });
 }
 
 tutti_status tutti_probe(tutti_comm* comm, int tag, int* peer) {

@@ -51,7 +51,8 @@ std::string_view unquote(std::string_view value) {
   value = trim(value);
   using Pair = std::pair<std::string_view, std::string_view>;
   for (const auto& [open, close] : {Pair{"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}})
-    if (value.size() >= 2 * open.size() && value.starts_with(open) && value.ends_with(close))
+    if (value.size() >= 2 * open.size() && value.starts_with(open) &&
+        value.find(close, open.size()) == value.size() - close.size())
       return trim(value.substr(open.size(), value.size() - 2 * open.size()));
   return value;
 }

@@ -34,7 +34,8 @@ void meet_over_tcp(RendezvousConfig& config, const std::string& job) {
     config.key_file = file.path;
     config.mark = static_cast<uint32_t>(short_digest(text(job, "\n", geteuid(), "\n", config.size))) | 1;
   }
-  config.key = digest(text(job, "\n", secret));
+  // The job's key takes in TUTTI_SECRET alone, so a key file must not pass for the same text as a secret.
+  config.key = digest(text(job, config.key_file.empty() ? "\n" : " file\n", secret));
 }
 
 void meet_at(RendezvousConfig& config, const JoinPlace& place, const std::string& job, bool one_host) {

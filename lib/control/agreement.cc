@@ -174,7 +174,10 @@ void Agreement::advance(Wait& wait, Time now) {
   if (!wait.lead) {
     const auto can_lead = [&](int member) { return membership_.present(member) && membership_.silence(member) == 0s; };
     const int coordinator = coordinator_of(ballot);
-    const bool overdue = now - wait.heard > wait.request.timeout + 2 * Membership::kTimeToAnswer;
+    // The coordinator may be waiting for a member that only others can reach.
+    const Duration allowed =
+        membership_.alerted() ? std::min(wait.request.timeout, roster_.silence_scale() / 4) : wait.request.timeout;
+    const bool overdue = now - wait.heard > allowed + 2 * Membership::kTimeToAnswer;
     if (ballot && coordinator != roster_.rank && can_lead(coordinator) && !overdue) return void(wait.led = now);
     const auto& members = wait.request.members;
     const auto before = std::ranges::count_if(members.begin(), std::ranges::find(members, roster_.rank), can_lead);
@@ -222,6 +225,8 @@ void Agreement::gather(Wait& wait, Time now) {
   Record& record = records_[request.communicator];
   if (!quorum(wait, [&](int member) { return lead.voters.contains(member); })) return;
   if (lead.latest == 0) {
+    const auto unreached = [&](int member) { return !lead.voters.contains(member) && membership_.stuck(member); };
+    if (std::ranges::any_of(request.members, unreached)) wait.calm = now;
     const bool overdue = now - wait.calm > request.timeout;
     std::vector<int> survivors;
     bool complete = true;

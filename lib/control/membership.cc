@@ -124,17 +124,23 @@ bool Membership::receive(int peer, const message::Any& message) {
 
 // ---- Stopped ranks ----
 
+bool Membership::stuck(int peer) const {
+  const auto found = evidence_.find(peer);
+  return found != evidence_.end() &&
+         unanswered_since(found->second) < environment_.now() - kLongestGap - 2 * found->second.round_trip;
+}
+
 void Membership::expel_if_stopped(int peer, Duration time, const std::string& why) {
   if (!present(peer)) return;
   if (!present(roster_.rank)) return write_off(peer, why);
   const Time now = environment_.now();
   const Evidence evidence = roster_.nearby(peer) ? Evidence{now} : evidence_[peer];
   Inquiry& inquiry = inquiries_.try_emplace(peer, Inquiry{now}).first->second;
-  const bool stuck = unanswered_since(evidence) < now - kLongestGap - 2 * evidence.round_trip;
-  if (now - std::exchange(inquiry.looked, now) > kLongestGap || stuck || alert_) inquiry.since = now;
+  const bool troubled = stuck(peer) || alert_;
+  if (now - std::exchange(inquiry.looked, now) > kLongestGap || troubled) inquiry.since = now;
   if (evidence.heard - inquiry.since >= time + 4 * evidence.round_trip)
     return cut_off_ ? write_off(peer, why) : flood({peer, false, why});
-  if (stuck || alert_ || now - inquiry.asked < kBetweenQuestions || now - inquiry.since < kBetweenQuestions) return;
+  if (troubled || now - inquiry.asked < kBetweenQuestions || now - inquiry.since < kBetweenQuestions) return;
   inquiry.asked = now;
   send(peer, message::Probe{});
 }
@@ -262,9 +268,10 @@ void Membership::gossip(Time now) {
     askers_.insert(
         {(roster_.rank + distance) % roster_.size(), (roster_.rank + roster_.size() - distance) % roster_.size()});
   for (const int peer : std::exchange(askers_, {})) offer(peer);
-  if (alert_->majority || cut_off_) return;
+  if (cut_off_ || majority_of_hosts([&](size_t host) { return now - hosts_[host].spoke < window_ / 2; })) return;
 
-  // This rank's neighbours may all be lost, and so it asks a host that answers and that it has no word from.
+  // This rank's neighbours may all be lost, and so it asks a host that answers and that it has no fresh word from. It
+  // asks before the majority lapses, since a verdict needs one that has lasted.
   for (size_t tried = 0; tried < hosts_.size(); ++tried) {
     const Host& host = hosts_[(roster_.rank + tried + rounds_ / 8) % hosts_.size()];
     if (host.present == 0 || now - host.heard > window_ + time_to_alarm_ || now - host.spoke < window_ / 2) continue;

@@ -44,6 +44,8 @@ class Membership {
   bool alerted() const { return alert_.has_value(); }
   // For how long this rank's own connection to the peer has had no answer, if that is long enough to raise the alarm.
   Duration silence(int peer) const;
+  // Whether it is late with an answer, though perhaps not for long enough to raise the alarm.
+  bool stuck(int peer) const;
   Time last_heard(int peer) const { return hosts_[host_of_[peer]].heard; }  // its host, by this rank
 
   // ---- From the network ----

@@ -21,17 +21,21 @@ std::string as_utf8(std::string contents) {
   return converted.append(in, unread);
 }
 
-std::string_view without_comment(std::string_view line) {
-  for (size_t at = line.find_first_of("#\"'"); at != std::string_view::npos; at = line.find_first_of("#\"'", at + 1)) {
-    if (line[at] == '#') return line.substr(0, at);
-    if (const size_t close = line.find(line[at], at + 1); close != std::string_view::npos) at = close;
+std::string_view without_comment(std::string_view line, Comments comments) {
+  for (size_t at = 0; (at = line.find_first_of("#;\"'", at)) != std::string_view::npos; ++at) {
+    const bool begins_word = at == 0 || line[at - 1] == ' ' || line[at - 1] == '\t';
+    if (line[at] == '#' || line[at] == ';') {
+      if (comments == Comments::anywhere ? line[at] == '#' : begins_word) return line.substr(0, at);
+    } else if (const size_t close = line.find(line[at], at + 1); close != std::string_view::npos) {
+      at = close;
+    }
   }
   return line;
 }
 
 }  // namespace
 
-std::vector<Line> lines_of(std::string_view contents) {
+std::vector<Line> lines_of(std::string_view contents, Comments comments) {
   const std::string all = as_utf8(std::string(contents));
   std::vector<Line> lines;
   std::string_view rest = all;
@@ -39,7 +43,7 @@ std::vector<Line> lines_of(std::string_view contents) {
     const std::string_view whole = rest.substr(0, rest.find_first_of("\r\n"));
     rest.remove_prefix(whole.size());
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : !rest.empty());
-    if (const std::string_view line = trim(without_comment(whole)); !line.empty())
+    if (const std::string_view line = trim(without_comment(trim(whole), comments)); !line.empty())
       lines.push_back({number, std::string(line)});
   }
   return lines;

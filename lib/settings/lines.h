@@ -12,7 +12,9 @@ struct Line {
   std::string text;  // UTF-8, trimmed, and without its comment
 };
 
-// Leaves out those that are empty. A comment starts at a # that is not inside quotes. UTF-16 is known by its mark.
-std::vector<Line> lines_of(std::string_view contents);
+// A comment starts outside quotes: at any #, or where values may have one, at a # or ; that begins a word.
+enum class Comments { anywhere, after_a_space };
+// Leaves out those that are empty. UTF-16 is known by its mark.
+std::vector<Line> lines_of(std::string_view contents, Comments comments = Comments::anywhere);
 
 }  // namespace tutti::core

@@ -130,8 +130,11 @@ Settings collect(const char* const* environment, Value overrides) {
       apply(settings, entry, "environment");
   for (const Value entry : split(overrides, ';')) apply(settings, entry, "options");
   const auto named = settings.given.find("TUTTI_CONFIG");
-  const std::string file = named == settings.given.end() ? default_site_file() : file_unless_off(named->second.value);
+  const std::string file = named == settings.given.end() || asks_for_default(named->first, named->second.value)
+                               ? default_site_file()
+                               : file_unless_off(named->second.value);
   if (!file.empty()) read_site_file(file, settings);
+  std::erase_if(settings.given, [](const auto& entry) { return asks_for_default(entry.first, entry.second.value); });
   return settings;
 }
 
@@ -142,6 +145,10 @@ void parse_given(Settings& settings, const Setting& setting) {
 }
 
 }  // namespace
+
+bool asks_for_default(const std::string& name, std::string_view value) {
+  return lower(value) == "default" && name != "TUTTI_SECRET" && name != "TUTTI_HOST_ID";
+}
 
 std::string not_a_setting(const std::string& name) {
   std::vector<std::string> names;
@@ -297,6 +304,7 @@ std::string spell_setting(const char* const* environment, const std::string& nam
   const std::string value = settings.given[name].value;
   const Value forms = setting->forms;
   if (const auto on = parse_switch(value); on && (forms == kSwitch || forms == kSwitchOrFile)) return text(*on);
+  if (forms == kSwitchOrFile && lower(value) == "none") return "0";
   if (const auto time = parse_duration(value); time && forms == kDuration) return text(*time / 1ms);
   return forms == kLevels ? lower(value) : value;
 }

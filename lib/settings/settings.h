@@ -57,6 +57,8 @@ std::span<const Setting> all_settings();
 
 // What is said of a name, and of a value.
 std::string not_a_setting(const std::string& name);
+// The word "default", which hides the site's value. It is plain text where any text will do.
+bool asks_for_default(const std::string& name, std::string_view value);
 std::string bad_value(const Setting& setting, std::string_view value);
 
 // Reads "NAME=value" entries: the site's file, over it the environment, and over that `overrides`, which semicolons

@@ -31,7 +31,8 @@ std::string objection_to(const std::string& name, std::string_view value) {
   const auto setting = std::ranges::find(all_settings(), name, &Setting::name);
   if (setting == all_settings().end()) return not_a_setting(name.substr(0, 80));
   if (std::ranges::count(kOfOneJob, name)) return name + " can be set only for one job, in its environment";
-  if (Settings trial; !value.empty() && !setting->parse(trial, value)) return bad_value(*setting, value.substr(0, 80));
+  if (Settings trial; !value.empty() && !asks_for_default(name, value) && !setting->parse(trial, value))
+    return bad_value(*setting, value.substr(0, 80));
   return "";
 }
 
@@ -46,11 +47,15 @@ const char* default_site_file() {
 void parse_site_file(std::string_view contents, const std::string& file, Settings& settings) {
   constexpr size_t kMostWarnings = 10;
   std::map<std::string, Settings::Given> given;
-  for (const auto& [number, line] : lines_of(contents)) {
-    if (line.starts_with(';') || lower(line) == "[tutti]") continue;
+  for (const auto& [number, line] : lines_of(contents, Comments::after_a_space)) {
+    if (lower(line) == "[tutti]") continue;
     const std::string source = text(file, " line ", number);
     const auto [name, value] = name_and_value(line);
+    const bool bare = value.empty() && line.find_first_of("=:\"'") == std::string::npos;
+    if (bare && line.starts_with("export")) continue;  // of a name that another line has set
     std::string trouble = objection_to(name, value);
+    if (trouble.empty() && (bare || value.starts_with('=') || value.starts_with("+=")))
+      trouble = "it is not of the form NAME = value";
     if (trouble.empty()) {
       if (const auto earlier = given.find(name); earlier != given.end() && earlier->second.value != value)
         trouble = text(earlier->second.source, " is ignored, as line ", number, " sets ", name, " again");

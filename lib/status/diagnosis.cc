@@ -56,14 +56,29 @@ class WaitGraph {
     found.waiting = those(involved, [&](int rank) { return is_waiting(rank); });
     const Ranks knotted = those(involved, [&](int rank) { return ends_[rank].empty(); });
     const Ranks knot = knotted.empty() ? Ranks() : knot_behind(knotted[0]);
+    // Only a rank that is still there can be what ambiguous waits are for.
+    const bool may_be_deadlock = found.culprits.size() == 1 && may_have_done_its_part(found.culprits[0], involved);
+    if (may_be_deadlock && job_.ranks[found.culprits[0]].state == RankState::exited) {
+      conclude(found, Diagnosis::Kind::unknown, stalled_[0],
+               text(ranks_text(found.waiting), " may be deadlocked; their calls do not show whether they wait for ",
+                    job_.describe(found.culprits[0]), ", which has finished or exited"));
+      return found.culprits.clear(), found;
+    }
     const std::string doubt = knot.empty() ? "" : doubt_of_deadlock(knot);
-    if (!knot.empty() && doubt.empty()) {
+    if (const Ranks lost = in_state(RankState::unreachable); 2 * std::ssize(lost) > job_.size()) {
+      found.culprits.clear();
+      conclude(
+          found, Diagnosis::Kind::unknown, stalled_.empty() ? -1 : stalled_[0],
+          "most of the job (" + ranks_text(lost) + ") cannot be reached, so this host may be the one that is cut off");
+    } else if (!knot.empty() && doubt.empty()) {
       found.culprits.insert(found.culprits.end(), knot.begin(), knot.end());
       found.culprits = in_order(found.culprits);
       conclude(found, Diagnosis::Kind::deadlock, knot[0], cycle_text(knot));
     } else if (!found.culprits.empty()) {
       const int witness = witness_of(found.culprits[0]);
-      conclude(found, Diagnosis::Kind::held_up, witness, blame_text(found.culprits, witness));
+      conclude(found, Diagnosis::Kind::held_up, witness,
+               blame_text(found.culprits, witness) +
+                   (may_be_deadlock ? "; if it has already done its part, the others are deadlocked" : ""));
     } else if (!stalled_.empty()) {
       const Ranks ends = those(involved, [&](int rank) { return is_end(rank); });
       conclude(found, Diagnosis::Kind::unknown, stalled_[0],
@@ -73,6 +88,12 @@ class WaitGraph {
   }
 
  private:
+  Ranks in_state(RankState state) const {
+    Ranks ranks;
+    for (const RankRecord& rank : job_.ranks)
+      if (rank.state == state) ranks.push_back(rank.rank);
+    return ranks;
+  }
   bool is_waiting(int rank) const {
     return job_.ranks[rank].state == RankState::waiting && job_.ranks[rank].time() >= follow_from_;
   }
@@ -116,13 +137,35 @@ class WaitGraph {
     }
   }
 
+  bool is_matched(int rank, const Awaited& own) const {
+    const auto matches = [&](const Awaited& theirs) {
+      const Awaited &send = own.role == Awaited::send ? own : theirs, &receive = &send == &own ? theirs : own;
+      return theirs.peer == rank && send.role == Awaited::send && receive.role == Awaited::receive &&
+             (receive.tag < 0 || receive.tag == send.tag);
+    };
+    return std::ranges::any_of(job_.ranks[own.peer].awaited, matches);
+  }
+
+  // A wait for several messages does not show which have come. True if nobody surely waits for this rank, and a
+  // deadlock would explain the waits as well: some of them have unmatched calls to each other.
+  bool may_have_done_its_part(int culprit, const Ranks& involved) const {
+    const RankState state = job_.ranks[culprit].state;
+    if (stalled_.empty() || (state != RankState::computing && state != RankState::exited) ||
+        std::ranges::any_of(waiters_[culprit], [&](int rank) { return edges_[rank].size() == 1; }))
+      return false;
+    Edges unmatched(job_.size());
+    for (const int rank : those(involved, [&](int one) { return is_waiting(one); }))
+      for (const Awaited& call : job_.ranks[rank].awaited)
+        if (call.peer != culprit && !is_matched(rank, call)) unmatched[rank].push_back(call.peer);
+    return std::ranges::any_of(waiters_[culprit], [&](int rank) {
+      return std::ranges::count(reach(unmatched, in_order(unmatched[rank])), rank) > 0;
+    });
+  }
+
   bool has_matching_send(int receiver) const {
-    for (const Awaited& receive : job_.ranks[receiver].awaited)
-      for (const Awaited& send : job_.ranks[receive.peer].awaited)
-        if (receive.role == Awaited::receive && send.role == Awaited::send && send.peer == receiver &&
-            (receive.tag < 0 || receive.tag == send.tag))
-          return true;
-    return false;
+    return std::ranges::any_of(job_.ranks[receiver].awaited, [&](const Awaited& call) {
+      return call.role == Awaited::receive && is_matched(receiver, call);
+    });
   }
 
   std::string doubt_of_deadlock(const Ranks& knot) const {

@@ -22,6 +22,14 @@ TEST(Rules, AThousandSeedsKeepEveryPromise) {
   }
 }
 
+// A deadline that is shorter than the time to the alarm; a majority of which no two are neighbours.
+TEST(Rules, HoldInRareCases) {
+  for (const uint64_t seed : {140978, 568845}) {
+    const Scenario scenario = Scenario::draw(seed);
+    EXPECT_EQ(violation(scenario, simulate(scenario)), "") << scenario.describe();
+  }
+}
+
 TEST(Rules, HoldFor1024Ranks) {
   Scenario scenario = outage(kForever, 4s);
   scenario.hosts = 64;

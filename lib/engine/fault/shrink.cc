@@ -10,6 +10,8 @@ std::vector<int> Shrink::agree(MemberGroup& group, Driver& driver) {
   mesh_.agreement()->begin({group.id, group.members, group.timeout, group.failure().late()});
 
   const Time since = awake_time();
+  wait_ = Wait{group.id, since};
+  const std::unique_ptr<Shrink, void (*)(Shrink*)> waiting(this, [](Shrink* self) { self->wait_.reset(); });
   bool warned = false;
   driver.until(
       [&] {
@@ -34,9 +36,13 @@ std::vector<int> Shrink::agree(MemberGroup& group, Driver& driver) {
   return survivors;
 }
 
+// The coordinator speaks, and one other member, since that may be the one that is stopped.
 void Shrink::warn(const MemberGroup& group, Duration waited) {
   const bool coordinates = mesh_.agreement()->coordinates(group.id);
-  if (const int awaited = mesh_.agreement()->awaited(group.id); awaited >= 0)
+  const int awaited = mesh_.agreement()->awaited(group.id);
+  const auto follows = [&](int member) { return member != awaited && peers_[member].state == Peer::State::present; };
+  const auto first = std::ranges::find_if(group.members, follows);
+  if (awaited >= 0 && (coordinates || (first != group.members.end() && *first == group.self())))
     log_.warn("shrink has waited ", duration_text(waited), " for ", group.describe(awaited),
               coordinates ? "" : ", which gathers the others and names any that is absent");
 }

@@ -18,6 +18,13 @@ class Shrink {
 
   void on(const message::Decision& decision) { decisions_.insert_or_assign(decision.communicator, decision); }
 
+  struct Wait {
+    uint64_t group;
+    Time since;
+  };
+  const std::optional<Wait>& wait() const { return wait_; }
+  int awaited() const { return wait_ ? mesh_.agreement()->awaited(wait_->group) : -1; }
+
  private:
   void warn(const MemberGroup& group, Duration waited);
 
@@ -25,6 +32,7 @@ class Shrink {
   Peers& peers_;
   const Duration stall_warning_;
   const Log log_;
+  std::optional<Wait> wait_;
   std::map<uint64_t, message::Decision> decisions_;  // that no caller has taken yet
 };
 

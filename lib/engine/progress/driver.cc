@@ -121,17 +121,26 @@ void Driver::call_hooks(const Pace& pace) {
   if (reason) supervisor_.abort(*pace.interruptible, reason);
 }
 
-// A message that nobody waits for may be idle for good reason; under the progress thread, every collective counts, and
+// A message that nobody waits for may be idle for good reason, unless it has a deadline of its own. Of the collectives,
 // the oldest of each communicator stands for the rest.
+void Driver::watch_unattended(Time now, bool collectives) {
+  if (now - watched_all_ < kBetweenWatches) return;
+  watched_all_ = now;
+  for (const MemberGroup& group : requests_.groups.busy) {
+    if (Task* oldest = collectives ? group.collectives.first() : nullptr) supervisor_.watch(Request::of(*oldest));
+    if (!own_deadlines_) continue;
+    each_request(group, [&](Request& request) {
+      if (request.timeout.value_or(kForever) != kForever) supervisor_.watch(request);
+    });
+  }
+}
+
 void Driver::watch(Pace& pace, Time now) {
   pace.looked = now;
   if (pace.awaited >= 0) book_waiting(pace);
   begin_waiting(pace);
   if (pace.focus && !pace.focus->ended()) supervisor_.watch(*pace.focus);
-  if (thread_id_ == std::thread::id() || now - watched_all_ < kBetweenWatches) return;
-  watched_all_ = now;
-  for (const MemberGroup& group : requests_.groups.busy)
-    if (Task* oldest = group.collectives.first()) supervisor_.watch(Request::of(*oldest));
+  watch_unattended(now, thread_id_ != std::thread::id());
 }
 
 void Driver::back_off(Pace& pace, Duration idle) {

@@ -48,6 +48,12 @@ class Driver {
   bool has_waiters() const { return drivers_ + untils_ > 0; }
   // Looks at every link once, and gives the requests a turn. True if anything moved.
   bool poll() noexcept;
+  // For a program that advances its calls and waits for none of them. A host library does so while its program
+  // computes.
+  void watch_unattended() {
+    if (requests_.running) watch_unattended(Clock::now(), !hooks_.never_sleep);
+  }
+  void note_own_deadline() { own_deadlines_ = true; }  // of some request
 
   // Before a thread lets go of the lock: what it has set in motion goes on, and callbacks run.
   // `unattended` says that it may be leaving calls running that it has started or driven.
@@ -74,6 +80,7 @@ class Driver {
   static void book_waiting(Pace& pace);
   void call_hooks(const Pace& pace);
   void watch(Pace& pace, Time now);
+  void watch_unattended(Time now, bool collectives);
   void back_off(Pace& pace, Duration idle);
   void serve();
 
@@ -90,6 +97,7 @@ class Driver {
   std::thread thread_;
   std::thread::id thread_id_;
   bool thread_idle_ = false;
+  bool own_deadlines_ = false;
   Time watched_all_{};
   std::mutex mutex_;
   std::condition_variable called_;

@@ -75,6 +75,14 @@ void Inspector::describe_engine_wait(RankRecord& record) const {
   if (!request) {
     if (context_.driver.has_waiters() || context_.groups.all().empty())
       record.state = RankState::waiting, record.call = "shrink or destroy";
+    if (const auto& wait = context_.shrink.wait()) {
+      record.call = "shrink";
+      record.collective = wait->group;
+      record.blocked = true;
+      record.milliseconds = milliseconds_since(wait->since);
+      if (const int peer = context_.shrink.awaited(); peer >= 0)
+        record.awaited.push_back({peer, 0, Awaited::collective});
+    }
     return;
   }
   const MemberGroup& group = request->group;
@@ -149,7 +157,11 @@ RankRecord Inspector::inspect() {
     describe_engine_wait(record);
     describe_traffic(record);
   }
-  if (const tutti_activity activity = sample_host(); activity.call) describe_host_wait(record, activity);
+  const tutti_activity activity = sample_host();
+  if (activity.call)
+    describe_host_wait(record, activity);
+  else if (activity.other_threads)
+    record.blocked = false;  // as a rank, since one of those may yet make the call that others wait for
   if (!record.call.empty()) return record;
   const Time now = awake_time(), last_call = std::max(calls_.changed, host_calls_.changed);
   record.state = now - last_call < kShortestPause             ? RankState::running

@@ -41,6 +41,7 @@ class Reporter {
 
   void end(Ending cause) {
     if (getpid() != pid_ || stopping_ || (host.rank != 0 && !linked_)) return;
+    if (cause == Ending::abort && published_cause_ != cause) published_ = false;
     own_ending_ = cause;
     sem_post(&called_);
     for (const Time began = Clock::now(); !published_ && Clock::now() - began < kTimeToPublish;) ::poll(nullptr, 0, 1);
@@ -115,7 +116,7 @@ class Reporter {
     for (const auto& [rank, totals] : latest_) all.insert(all.end(), totals.begin(), totals.end());
     const bool ends = ending_ != Ending::none && !std::exchange(ending_published_, true);
     publish_report(all, ending_, ends);
-    if (ends) handle(note_of(NoteHeader::published));
+    if (ends) handle(note_of(NoteHeader::published, ending_));
   }
 
   void handle(const std::string& note) {
@@ -126,10 +127,12 @@ class Reporter {
       send_totals();
     } else if (header.kind == NoteHeader::published) {
       send_down(note);
+      published_cause_ = header.cause;
       published_ = true;
     } else if (header.kind != NoteHeader::ending) {
       host.rank != 0 ? send_up(note) : keep_totals(header, std::string_view(note).substr(sizeof header));
-    } else if (ending_ == Ending::none) {
+    } else if (ending_ == Ending::none || (header.cause == Ending::abort && ending_ != header.cause)) {
+      ending_published_ = false;  // the program may have survived a signal
       ending_ = header.cause;
       host.rank != 0 ? send_up(note) : begin_round();
     }
@@ -163,7 +166,7 @@ class Reporter {
   tutti_comm* const context_;
   const pid_t pid_ = getpid();
   sem_t called_{};
-  std::atomic<Ending> own_ending_{Ending::none};
+  std::atomic<Ending> own_ending_{Ending::none}, published_cause_{Ending::none};
   std::atomic<bool> linked_, stopping_{false}, published_{false};
   std::mutex sending_;  // keeps the notes of one set of totals together
   std::mutex mutex_;    // for the next, and for the context

@@ -39,7 +39,12 @@ bool program_is_excluded() {
   const std::string list = setting("TUTTI_MPI_EXCLUDE");
   const std::array<std::filesystem::path, 2> names{program_invocation_name,
                                                    std::filesystem::read_symlink("/proc/self/exe", ignored)};
-  for (const std::string_view item : core::split(list, ',')) {
+  // A name may have a space, and so an item counts both whole and in words.
+  std::string words = list;
+  std::ranges::replace_if(
+      words, [](char letter) { return letter == ' ' || letter == ';' || letter == ':'; }, ',');
+  const std::string both = list + "," + words;
+  for (const std::string_view item : core::split(both, ',')) {
     const std::string pattern(core::unquote(item));
     for (const std::filesystem::path& name : names)
       if (fnmatch(pattern.c_str(), (pattern.find('/') == std::string::npos ? name.filename() : name).c_str(), 0) == 0)

@@ -106,13 +106,13 @@ void forget_communicator(Handle comm) {
 
 // What is read of a call that ends meanwhile may be wrong, but then the count shows that it is no stall.
 void describe_activity(tutti_activity* activity, void* /*context*/) noexcept try {
+  int threads = 0;
   for (const ThreadEntry* entry = thread_entries(); entry; entry = entry->next) {
     const uint64_t position = entry->calls.position.load(std::memory_order_acquire);
     const uint64_t route = position % ThreadCalls::kOneCall;
-    if (route && !activity->call)
-      describe_wait(entry->calls, kCallFacts.at(route - 1), *activity);
-    else
-      activity->other_threads |= entry->alive;
+    if (route && !activity->call) describe_wait(entry->calls, kCallFacts.at(route - 1), *activity);
+    threads += entry->alive;
+    activity->other_threads = threads > 1;
     activity->calls += entry->calls.position.load(std::memory_order_acquire);
     activity->polls += entry->calls.polls.get();
   }
