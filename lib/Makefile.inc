@@ -31,7 +31,8 @@ core_sources += \
   lib/control/messages.cc lib/control/messages.h lib/control/overlay.h lib/control/retransmit_log.h \
   lib/control/roster.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc \
-  lib/memory/region.h \
+  lib/memory/region.h lib/memory/registration_cache.cc lib/memory/registration_cache.h lib/memory/userfault.cc \
+  lib/memory/userfault.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/cipher.cc lib/net/cipher.h lib/net/key_exchange.cc lib/net/key_exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/networks.cc lib/net/networks.h lib/net/poller.h \

@@ -1,11 +1,6 @@
 #include "lib/heap/page_watch.h"
 
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -22,13 +17,7 @@ namespace tutti::core {
 namespace {
 
 // Older headers lack these.
-constexpr int kUserModeOnly = 1, kDontNeedLocked = 24, kProcessMadvise = 440;
-constexpr uint64_t kProtectsSharedMemory = 1 << 12, kModeWriteProtect = 1 << 1;
-
-uint64_t inode_of(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
-}
+constexpr int kDontNeedLocked = 24, kProcessMadvise = 440;
 
 std::string first_line(const std::filesystem::path& path) {
   std::string line;
@@ -36,35 +25,20 @@ std::string first_line(const std::filesystem::path& path) {
   return line;
 }
 
-bool has_another_watcher() {
-  std::error_code closed;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-    if (read_symlink(entry, closed) == "anon_inode:[userfaultfd]") return true;
-  return false;
-}
-
 bool discards(uint64_t advice) {
   const auto asked = static_cast<int>(advice);
   return asked == MADV_DONTNEED || asked == MADV_FREE || asked == kDontNeedLocked;
 }
 
-uffdio_range range_of_pages(Extent pages) { return {std::bit_cast<uint64_t>(pages.data()), pages.size()}; }
 Extent pages_between(uint64_t start, uint64_t end) { return {std::bit_cast<std::byte*>(start), end - start}; }
 
 }  // namespace
 
-PageWatch::PageWatch(Descriptor events, void (*notify)())
-    : events_(std::move(events)), inode_(inode_of(events_.get())), notify_(notify) {}
-
 PageWatch* PageWatch::start(void (*notify)()) try {
-  if (access("/proc/self/wchan", R_OK) != 0 || access("/proc/self/syscall", R_OK) != 0 || has_another_watcher())
-    return nullptr;
-  Descriptor events([] { return static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly)); });
-  uffdio_api api{
-      UFFD_API, UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | kProtectsSharedMemory,
-      0};
-  if (!events || ioctl(events.get(), UFFDIO_API, &api) != 0) return nullptr;
-  std::unique_ptr<PageWatch> watch(new PageWatch(std::move(events), notify));
+  if (access("/proc/self/wchan", R_OK) != 0 || access("/proc/self/syscall", R_OK) != 0) return nullptr;
+  auto events = Userfault::open(Userfault::Pages::shared);
+  if (!events) return nullptr;
+  std::unique_ptr<PageWatch> watch(new PageWatch(std::move(*events), notify));
   quiet_thread("tutti-pages", [self = watch.get()] { self->listen(); }).detach();
   return watch.release();
 } catch (const std::system_error&) {
@@ -80,16 +54,6 @@ void PageWatch::add(Extent mapping, const Arena& arena, uint64_t offset) {
 void PageWatch::remove(Extent mapping) {
   const std::lock_guard lock(mutex_);
   watched_.erase(mapping.data());
-}
-
-void PageWatch::pause(Extent pages) const {
-  uffdio_range range = range_of_pages(pages);
-  ioctl(events_.get(), UFFDIO_UNREGISTER, &range);
-}
-
-void PageWatch::resume(Extent pages) const {
-  uffdio_register request{range_of_pages(pages), kModeWriteProtect, 0};
-  ioctl(events_.get(), UFFDIO_REGISTER, &request);
 }
 
 // The kernel does it only for pages that are not watched. That takes microseconds, in which a call would go unseen, so
@@ -139,22 +103,15 @@ void PageWatch::read_event() {
   std::list<Change> one(1);
   has_changes_ = has_had_events_ = true;
   notify_();
-  uffd_msg event{};
-  if (read(events_.get(), &event, sizeof event) != sizeof event) return;
-  if (event.event == UFFD_EVENT_REMAP)
-    one.front() = {Change::moved_away, pages_between(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len)};
-  else
-    one.front() = {event.event == UFFD_EVENT_UNMAP ? Change::replaced : Change::discarded,
-                   pages_between(event.arg.remove.start, event.arg.remove.end)};
+  const std::optional<Change> change = events_.read_event();
+  if (!change) return;
+  one.front() = *change;
   changes_.splice(changes_.end(), one);
 }
 
-// The program may close the descriptor and reuse its number. The registrations then end when poll() lets go of it.
 void PageWatch::listen() {
-  constexpr int kLookAgainMs = 1000;
   constexpr Duration kTimeToFallAsleep = 500ms;
-  for (pollfd ready{events_.get(), POLLIN, 0}; inode_of(ready.fd) == inode_;) {
-    if (poll(&ready, 1, kLookAgainMs) <= 0 || inode_of(ready.fd) != inode_) continue;
+  while (events_.await_event()) {
     const std::lock_guard lock(mutex_);
     try {
       for (const Time end = Clock::now() + kTimeToFallAsleep; !serve_waiting_threads() && Clock::now() < end;)

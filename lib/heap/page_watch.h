@@ -1,9 +1,8 @@
 // Hears from the kernel, through userfaultfd, of the discards and remappings that pass by libtutti-heap.so: those of a
 // program that lacks it, of an inline system call, or of a hook that calls libc directly.
 //
-// Pages are registered for write protection and never protected, so there are events and no faults. The calling thread
-// goes on as soon as its event is read. So the event is read under the lock that take_changes() needs, and a discard is
-// done before that. The watch's thread takes no other lock. Thread-safe.
+// The calling thread goes on as soon as its event is read. So the event is read under the lock that take_changes()
+// needs, and a discard is done before that. The watch's thread takes no other lock. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -12,26 +11,23 @@
 
 #include "lib/heap/extents.h"
 #include "lib/memory/arena.h"
+#include "lib/memory/userfault.h"
 
 namespace tutti::core {
 
 class PageWatch {
  public:
-  struct Change {
-    enum { discarded, replaced, moved_away } kind;
-    Extent pages;
-  };
+  using Change = Userfault::Change;
 
-  // Never destroyed. Null before Linux 5.19, where the call is forbidden, and where another library uses it: a page has
-  // only one watcher, and a registration cache must not lose its own. `notify` runs ahead of each change.
+  // Never destroyed. Null without userfaultfd. `notify` runs ahead of each change.
   static PageWatch* start(void (*notify)());
 
   // For a mapping of the arena at that offset.
   void add(Extent mapping, const Arena& arena, uint64_t offset);
   void remove(Extent mapping);
   // Around the heap's own changes to some of its pages. A new mapping over them is not watched either.
-  void pause(Extent pages) const;
-  void resume(Extent pages) const;
+  void pause(Extent pages) const { events_.unwatch(pages); }
+  void resume(Extent pages) const { events_.watch(pages); }
   // For watched pages that are one huge page of the file. The heap must not change them meanwhile.
   void map_as_huge_page(Extent pages);
 
@@ -45,14 +41,13 @@ class PageWatch {
     uint64_t offset;
   };
 
-  PageWatch(Descriptor events, void (*notify)());
+  PageWatch(Userfault events, void (*notify)()) : events_(std::move(events)), notify_(notify) {}
   void listen();
   bool serve_waiting_threads();
   void give_back(Extent memory) const;
   void read_event();
 
-  const Descriptor events_;
-  const uint64_t inode_;
+  const Userfault events_;
   void (*const notify_)();
 
   std::mutex mutex_;

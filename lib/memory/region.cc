@@ -6,6 +6,8 @@
 #include <bit>
 #include <map>
 
+#include "lib/memory/registration_cache.h"
+
 namespace tutti::core {
 namespace {
 
@@ -52,19 +54,22 @@ Region::~Region() {
 std::shared_ptr<void> Region::pin(const void* device, const std::function<std::shared_ptr<void>()>& make) {
   const std::lock_guard lock(mutex_);
   if (const size_t now = generation(); std::exchange(pins_generation_, now) != now) pins_.clear();
-  for (const auto& [owner, pin] : pins_)
-    if (owner == device) return pin;
-  return pins_.emplace_back(device, make()).second;
+  for (const Pin& pin : pins_)
+    if (pin.device == device) return pin.made;
+  return pins_.emplace_back(Pin{device, make()}).made;
 }
 
-bool Region::has_pin(const void* device) const {
+bool Region::needs_pinning(const void* device) {
   const std::lock_guard lock(mutex_);
-  return pins_generation_ == generation() && std::ranges::count(pins_, device, &decltype(pins_)::value_type::first);
+  std::erase_if(pins_, [&](const Pin& pin) {
+    return pin.device == device && !pin.made && (pin.released != pins_released || Clock::now() - pin.when > 1s);
+  });
+  return pins_generation_ != generation() || !std::ranges::count(pins_, device, &Pin::device);
 }
 
 void Region::unpin(const void* device) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(pins_, [&](const auto& entry) { return entry.first == device; });
+  std::erase_if(pins_, [&](const Pin& pin) { return pin.device == device; });
 }
 
 void Region::withdraw(std::span<std::byte> part) {
@@ -124,6 +129,7 @@ std::shared_ptr<Region> find_region(const void* data, size_t bytes) {
 }
 
 void unpin_regions(const void* device) {
+  unpin_cached_buffers(device);
   if (RegionSource* heap = region_source)
     for (const auto& region : heap->regions()) region->unpin(device);
   RegionTable& all = table();

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/base/clock.h"
 #include "lib/memory/arena.h"
 
 namespace tutti::core {
@@ -30,9 +31,12 @@ class SharedPages {
   ~SharedPages() = default;
 };
 
+inline std::atomic<uint64_t> pins_released{0};  // by the process
+
 class Region {
  public:
-  explicit Region(std::span<std::byte> memory) : memory_(memory) {}  // the caller's own
+  // The caller's own, which it has registered unless it is `ordinary`.
+  explicit Region(std::span<std::byte> memory, bool ordinary = false) : memory_(memory), ordinary_(ordinary) {}
   Region(std::span<std::byte> memory, std::shared_ptr<SharedPages> segment);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
@@ -40,6 +44,7 @@ class Region {
 
   std::span<std::byte> memory() const { return memory_; }
   bool allocated() const { return segment_ != nullptr; }
+  bool ordinary() const { return ordinary_; }
   // Where the host's other ranks find it; of size 0 if they cannot.
   ArenaRange shared() const { return segment_ ? segment_->range_for(memory_) : ArenaRange{}; }
   // Where an address of this region lies in that range.
@@ -49,7 +54,8 @@ class Region {
 
   // What `device` made of this region, calling `make` on first use. A null result is remembered too.
   std::shared_ptr<void> pin(const void* device, const std::function<std::shared_ptr<void>()>& make);
-  bool has_pin(const void* device) const;  // pin() would not call `make`
+  // Whether pin() would call `make`. This forgets a null result once a pin has been released, or a second has passed.
+  bool needs_pinning(const void* device);
   void unpin(const void* device);
 
   // Moves at least `part` of a shareable region onto fresh pages, out of the reach of ranks that have mapped it. Calls
@@ -58,10 +64,18 @@ class Region {
   size_t generation() const { return segment_ ? segment_->generation(memory_) : 0; }
 
  private:
+  struct Pin {
+    const void* device;
+    std::shared_ptr<void> made;
+    uint64_t released = pins_released;
+    Time when = Clock::now();
+  };
+
   std::shared_ptr<SharedPages> segment_;
   std::span<std::byte> memory_;
-  mutable std::mutex mutex_;
-  std::vector<std::pair<const void*, std::shared_ptr<void>>> pins_;
+  bool ordinary_ = false;
+  std::mutex mutex_;
+  std::vector<Pin> pins_;
   size_t pins_generation_ = 0;
 };
 

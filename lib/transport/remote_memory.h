@@ -27,6 +27,8 @@ class PutWindows : public RemoteMemory {
   // Nothing if the region is pinned, or cannot be. Otherwise the work of pinning it, which needs no lock, and may
   // outlast the link. The other methods pin what they must.
   virtual std::function<void()> pinning(Region& region) = 0;
+  // Whether to keep pins on the program's ordinary buffers too.
+  virtual bool pins_ordinary_memory() const { return false; }
   // When a block of `region` can be written. That takes no room, and `now` holds as room does.
   virtual Writable reserve_write(size_t bytes, Region& region) = 0;
   // Writes it to `offset` in a peer's window, where it arrives, in order with other messages, as Kind::put with a

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The heap beside MPIs that cache registrations, on Soft-RoCE; and in a cgroup.
+# The heap, and pins on ordinary buffers, beside MPIs that cache registrations, on Soft-RoCE; and the heap in a cgroup.
 #
 #   tests/heap/guest.sh BUILD_DIR [ucx|libfabric|cgroup]...
 # shellcheck disable=SC2317  # functions are called through check
@@ -28,11 +28,13 @@ uses_the_card() {
   "$@" && (($(sent) - before > 1000))
 }
 
-# beside MPI: first Tutti uses shared memory, so that every packet is MPI's; and then both use the card.
+# beside MPI: first Tutti uses shared memory, so that every packet is MPI's; and then both use the card, with the
+# heap and without.
 beside() {
-  local changes=("$programs/$1" heap_on frees trims discards discards_raw remaps forks_with_a_window)
-  uses_the_card handled launch "$1" ./tutti-run --heap "${changes[@]}" &&
-    TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run --heap "${changes[@]}"
+  local changes=(frees trims discards discards_raw remaps forks_with_a_window) program=$programs/$1
+  uses_the_card handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
+    TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
+    TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run "$program" "${changes[@]}"
 }
 
 part_ucx() {

@@ -57,9 +57,11 @@ static void exchange(int* mine, int* theirs, int count) {
   fill(mine, count, (stamp += 1000) + rank);
   MPI_Sendrecv(mine, count, MPI_INT, next, 0, theirs, count, MPI_INT, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   EXPECT(holds(theirs, count, stamp + previous));
-  fill(mine, count, (stamp += 1000) + rank);
-  MPI_Allreduce(mine, theirs, count, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
-  EXPECT(holds(theirs, count, stamp + size - 1));
+  for (int use = 0; use < 3; ++use) { /* the second pins an ordinary buffer */
+    fill(mine, count, (stamp += 1000) + rank);
+    MPI_Allreduce(mine, theirs, count, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    EXPECT(holds(theirs, count, stamp + size - 1));
+  }
 }
 
 /* Blocks come and go at the same addresses. The larger go back to the kernel, and the smaller are kept. */

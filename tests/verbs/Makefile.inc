@@ -4,7 +4,7 @@ examples_raw_verbs_SOURCES = examples/raw_verbs.cc
 examples_raw_verbs_LDADD = $(VERBS_LIBS)
 
 check_PROGRAMS += tests/verbs/rank
-tests_verbs_rank_SOURCES = tests/verbs/rank.cc
+tests_verbs_rank_SOURCES = tests/verbs/rank.cc tests/verbs/page_changes.h
 tests_verbs_rank_LDADD = tests/libsupport.la libcore.la
 
 # Not a library: the linker would leave out definitions that libibverbs also has.
@@ -27,7 +27,8 @@ tests_verbs_layer_test_LDADD = tests/libsupport.la libcore.la $(VERBS_LIBS) $(GT
 check_PROGRAMS += tests/verbs/strict_test
 TESTS += tests/verbs/strict_test
 tests_verbs_strict_test_SOURCES = tests/verbs/choice_test.cc tests/verbs/link_pair.h tests/verbs/link_test.cc \
-  tests/verbs/checked_job.h tests/verbs/healing_test.cc tests/verbs/scale_test.cc \
+  tests/verbs/checked_job.h tests/verbs/healing_test.cc tests/verbs/scale_test.cc tests/verbs/page_changes.h \
+  tests/verbs/pins_test.cc \
   tests/verbs/collectives_test.cc tests/verbs/rounds.h tests/verbs/strict_job.h $(STRICT_DEVICE)
 tests_verbs_strict_test_LDFLAGS = $(STRICT_WRAP)
 tests_verbs_strict_test_LDADD = tests/libsupport.la libcore.la $(GTEST_LIBS)

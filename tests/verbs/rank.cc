@@ -4,6 +4,7 @@
 //   rank random CALLS     random calls on mixed buffers
 //   rank allreduce MIB    one allreduce on registered buffers, once connected; prints what the counters gain
 //   rank fork             allreduces while children come and go
+//   rank pages ROUNDS     allreduces on ordinary memory whose pages keep changing
 //   rank sleep            rank 0 is late, and the others must not spin
 //   rank outages [COMMAND PATH]...
 //                         amid allreduces rank 0 runs each command, after which its path to rank 1 must come to match
@@ -19,7 +20,7 @@
 #include <thread>
 
 #include "tests/support/trial.h"
-#include "tests/support/world.h"
+#include "tests/verbs/page_changes.h"
 
 using namespace support;
 using namespace std::chrono_literals;
@@ -83,6 +84,10 @@ void with_children(tutti_comm* comm) {
   require(tutti_deregister(region));
 }
 
+void on_changing_pages(tutti_comm* comm, int rounds) {
+  require(ChangingPages(comm, 1, [](const void*, size_t) {}).run(rounds) > rounds / 2, "the buffers were not pinned");
+}
+
 void behind_a_late_rank(tutti_comm* comm) {
   require(tutti_barrier(comm));
   const std::clock_t before = std::clock();
@@ -128,9 +133,10 @@ int main(int count, char** arguments) try {
       {"random", [&](tutti_comm* comm) { random_calls(comm, amount); }},
       {"allreduce", [&](tutti_comm* comm) { counted_allreduce(comm, static_cast<size_t>(amount) << 20); }},
       {"outages", [&](tutti_comm* comm) { through_outages(comm, std::span(arguments, count).subspan(2)); }},
+      {"pages", [&](tutti_comm* comm) { on_changing_pages(comm, amount); }},
       {"fork", with_children},
       {"sleep", behind_a_late_rank}};
-  require(modes.contains(mode), "usage: rank random CALLS | allreduce MIB | fork | sleep | outages [COMMAND PATH]...");
+  require(modes.contains(mode), "usage: rank random CALLS | allreduce MIB | pages ROUNDS | fork | sleep | outages [COMMAND PATH]...");
   tutti_comm* comm = nullptr;
   const tutti_status status = tutti_init(nullptr, &comm);
   require(status);

@@ -166,6 +166,7 @@ class Binder {
       transfer.attachable =
           traits.access == RemoteAccess::mapped && !pooled_ && worth_attaching(peer_calls_[member], transfer);
       transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
+      transfers_.dense = !call_.varied;
       transfers_.pins[transfer.buffer] |=
           traits.access == RemoteAccess::put && (transfer.lendable || transfer.placeable);
       // Only finished data has a place waiting for it.

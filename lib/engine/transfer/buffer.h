@@ -1,7 +1,7 @@
 // One of a call's two buffers. Its region decides the ways in which its data can travel, and never the plan.
 #pragma once
 
-#include "lib/memory/region.h"
+#include "lib/memory/registration_cache.h"
 
 namespace tutti::core {
 
@@ -14,9 +14,19 @@ class UserBuffer {
       known_ = bytes ? find_region(data, bytes) : nullptr;
       data_ = data, bytes_ = bytes, table_version_ = version;
     }
-    if ((region_ = known_.lock())) generation_ = region_->generation();
+    if (!(region_ = known_.lock())) region_ = cached_.region;
+    if (region_) generation_ = region_->generation();
   }
-  void let_go() { region_.reset(); }
+  void let_go() { region_.reset(), cached_ = {}, looked_ = false; }
+
+  // For ordinary memory that has been taken. True if add_to_cache() is due, which needs no lock, and then take() again.
+  bool look_in_cache(bool counts) {
+    if (!std::exchange(looked_, true)) cached_ = find_cached_buffer({data_, bytes_}, counts);
+    region_ = cached_.region;
+    generation_ = 0;
+    return cached_.worth_adding;
+  }
+  void add_to_cache() { cached_ = {add_cached_buffer({data_, bytes_})}; }
 
   std::byte* data() const { return data_; }
   Region* region() const { return region_.get(); }  // null if ordinary
@@ -34,6 +44,8 @@ class UserBuffer {
   std::weak_ptr<Region> known_;
   std::shared_ptr<Region> region_;
   size_t generation_ = 0;
+  CachedBuffer cached_;
+  bool looked_ = false;
 };
 
 }  // namespace tutti::core

@@ -44,12 +44,17 @@ bool Session::link_up() {
 std::function<void()> Session::pinning(std::span<std::byte> in, std::span<std::byte> out) {
   const auto card =
       std::ranges::find_if(peer_calls_, [](const PeerCallState& one) { return one.peer.link->windows(); });
-  for (const int which : {0, 1}) {
+  // In place, the input mostly lies in the output.
+  for (const int which : {1, 0}) {
     if (!plan_.pins[which] || card == peer_calls_.end()) continue;
+    PutWindows& windows = *card->peer.link->windows();
     UserBuffer& buffer = call_.buffers[which];
     buffer.take((which ? out : in).data(), (which ? out : in).size());
+    const bool again = which == 0 && plan_.pins[1] && in.data() >= out.data() && in.data() < out.data() + out.size();
+    if (!buffer.region() && plan_.dense && windows.pins_ordinary_memory() && buffer.look_in_cache(!again))
+      return [&buffer] { buffer.add_to_cache(); };
     if (!buffer.region()) continue;
-    if (auto work = card->peer.link->windows()->pinning(*buffer.region())) return work;
+    if (auto work = windows.pinning(*buffer.region())) return work;
   }
   return {};
 }

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "lib/base/error.h"
-#include "lib/memory/arena.h"
+#include "lib/memory/region.h"
 
 namespace tutti::core {
 
@@ -82,7 +82,10 @@ PinBudget::Charge::Charge(const PinBudget& budget, Sums sums) : ledger_(budget.l
   ledger_.add(sums_, 1);
 }
 
-PinBudget::Charge::~Charge() { ledger_.add(sums_, -1); }
+PinBudget::Charge::~Charge() {
+  ledger_.add(sums_, -1);
+  ++pins_released;
+}
 
 PinBudget::PinBudget(const LockedMemory& locked, int ranks, size_t max_payload)
     : ledger_(ledger_of(locked)),

@@ -19,8 +19,8 @@ namespace tutti::core {
 inline constexpr uint32_t kImmediates = 128;
 // Credit goes back by itself only for a quarter of the notices, half of the first ring or a quarter of the larger. So
 // no more than this many unnumbered notices can be on their way: 4, 3 and 6 for those (a ring has its skipped end too),
-// an offer and a goodbye.
-inline constexpr uint32_t kUnnumberedNotices = 15;
+// the test write, an offer and a goodbye.
+inline constexpr uint32_t kUnnumberedNotices = 16;
 // Counters start here, so that every link crosses their wrap at once and not after hours.
 inline constexpr uint32_t kCounterStart = 0U - 40;
 

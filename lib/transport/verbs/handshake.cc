@@ -267,13 +267,13 @@ bool Handshake::exchange(Lane& lane, size_t index, const Connection& connection)
 Duration Handshake::test_time() const { return urgent() ? kUrgentTest : kHurry; }
 
 // A full packet, since a path can carry short ones and drop long ones. It lands in the peer's rings, which are not yet
-// in use, and takes no receive.
+// in use. Its immediate tests the receives too, and is credit for nothing.
 void Handshake::test(Connection& connection) {
   tested_by_ = Clock::now() + test_time();
   for (const auto& lane : connection.lanes) {
     if (!lane->failure().empty()) continue;
     const verbs::Slice packet(connection.rings->incoming(), lane->rail().path.mtu, lane->local_key);
-    lane->queue(Lane::Request().write(lane->peer_ring).add(packet));
+    lane->queue(Lane::Request().write(lane->peer_ring, Immediate(Immediate::Type::credit, 0, kCounterStart).raw()).add(packet));
     lane->post_chain();
   }
 }

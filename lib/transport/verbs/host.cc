@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include "lib/memory/registration_cache.h"
 #include "lib/transport/verbs/lane.h"
 
 namespace tutti::core {
@@ -28,10 +29,8 @@ VerbsHost::VerbsHost(VerbsSettings verbs_settings, std::shared_ptr<const PinBudg
       counters(totals),
       budget(std::move(pins)),
       events_("make an epoll descriptor", [] { return epoll_create1(EPOLL_CLOEXEC); }) {
-  if (!devices_.empty() && !verbs::prepare_for_fork())
-    log.warn(
-        "memory was registered before ibv_fork_init, so on this kernel a fork can corrupt transfers; set "
-        "RDMAV_FORK_SAFE=1");
+  fork_is_safe_ = !devices_.empty() && verbs::prepare_for_fork();
+  fork_copies_pins_ = fork_is_safe_ && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
   Survey survey = survey_ports(devices_, settings, log.rank);
   if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
   for (const std::string& problem : survey.problems) log.info("not using a port: ", problem);
@@ -94,22 +93,38 @@ void VerbsHost::read_events() {
       if (port && (type == port_error || type == port_active)) card->ports_down[port->value] = type == port_error;
       for (const auto& queues : queues_)
         if (queues->card() == card) queues->notify(*event);
-      log.info(device, port ? text(":", port->value) : "", " reports \"", name(type), "\"");
+      if (type != last_request_reached) log.info(device, port ? text(":", port->value) : "", " reports \"", name(type), "\"");
     }
   }
 }
 
 std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const std::shared_ptr<Card>& card) {
-  const auto make = [&] { return make_pin(region.memory(), card); };
+  const auto make = [&] { return make_pin(region, card); };
   // By reference, which spares std::function an allocation.
   return std::static_pointer_cast<const verbs::MemoryRegion>(region.pin(card.get(), std::cref(make)));
 }
 
-std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card) {
-  const LockedMemory locked = LockedMemory::now();
-  std::string reason = locked.advice();
+// Ordinary buffers give way to any other, and to those that are in use. They leave half of a limit to other libraries.
+bool VerbsHost::make_room(size_t bytes, bool ordinary) const {
+  const auto now = [&] {
+    LockedMemory locked = LockedMemory::now();
+    locked.beside_mpi |= ordinary;
+    return locked;
+  };
+  const LockedMemory before = now();
+  if (bytes <= budget->spare(before)) return true;
+  if (bytes > before.share()) return false;
+  evict_cached_buffers(ordinary ? 1s : 0s);
+  return bytes <= budget->spare(now());
+}
+
+std::shared_ptr<void> VerbsHost::make_pin(const Region& region, const std::shared_ptr<Card>& card) {
+  const std::span memory = region.memory();
+  std::string reason;
   try {
-    if (pinned_bytes(memory) <= budget->spare(locked)) {
+    if (!fork_is_safe_ && !region.allocated()) {
+      reason = "on this kernel a fork could corrupt it, as memory was pinned before ibv_fork_init; set RDMAV_FORK_SAFE=1";
+    } else if (make_room(pinned_bytes(memory), region.ordinary())) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
       const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory), [born = fork_depth.load()](Pin* ended) {
         if (born == fork_depth) delete ended;
@@ -119,8 +134,9 @@ std::shared_ptr<void> VerbsHost::make_pin(std::span<std::byte> memory, const std
   } catch (const verbs::Error& error) {
     if (error.code().value() != ENOMEM) reason = text(error.code().message(), "; a card needs mapped, writable memory");
   }
-  if (!warned_of_pin_.exchange(true))
-    log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(), ", so its data is copied: ", reason);
+  if (!region.ordinary() && !warned_of_pin_.exchange(true))
+    log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(), ", so its data is copied: ",
+             reason.empty() ? LockedMemory::now().advice() : reason);
   return nullptr;
 }
 

@@ -39,7 +39,8 @@ class VerbsHost {
   // Handles the asynchronous ones, with a system call for each card.
   void read_events();
 
-  // Null if the region cannot be pinned, of which the first case is a warning. It needs no lock.
+  bool pins_ordinary_memory() const { return settings.pin_buffers && fork_copies_pins_; }
+  // Null if the region cannot be pinned. That is a warning, once, unless it is ordinary. It needs no lock.
   std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card);
 
   const VerbsSettings settings;
@@ -50,9 +51,11 @@ class VerbsHost {
   std::atomic<int> transitions{0};  // that are running
 
  private:
-  std::shared_ptr<void> make_pin(std::span<std::byte> memory, const std::shared_ptr<Card>& card);
+  bool make_room(size_t bytes, bool ordinary) const;
+  std::shared_ptr<void> make_pin(const Region& region, const std::shared_ptr<Card>& card);
 
   verbs::DeviceList devices_;
+  bool fork_is_safe_, fork_copies_pins_;  // the first may be by leaving pinned pages out of the child
   std::vector<PortOffer> offers_;
   std::map<std::string, std::shared_ptr<Card>> cards_;
   std::vector<std::shared_ptr<Queues>> queues_;

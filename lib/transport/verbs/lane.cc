@@ -32,7 +32,8 @@ verbs::ConnectionOptions connection_options(const VerbsSettings& settings, const
 }  // namespace
 
 Lane::Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, FlowState& flow)
-    : counters_(host.counters),
+    : host_(host),
+      counters_(host.counters),
       news_(host.news),
       flow_(flow),
       send_depth_(queues->send_depth()),
@@ -50,8 +51,8 @@ Lane::Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, Fl
   inline_bytes_ = std::min(pair_.capabilities().max_inline_data, kInlineWish);
   pair_.initialize(rail.path.port, options_);
   if (!queues_->shared_receives()) {
-    own_receives_ = std::make_unique<Receives>();
-    Receives::fill(pair_, Receives::kDepth);
+    own_receives_ = std::make_unique<Receives>(*card());
+    own_receives_->fill(pair_, Receives::kDepth);
   }
   queues_->add(*this);
 }

@@ -41,7 +41,7 @@ class Lane {
   Lane(VerbsHost& host, std::shared_ptr<Queues> queues, const Rail& rail, FlowState& flow);
   ~Lane() {
     transition_.reset();
-    queues_->remove(*this);
+    queues_->remove(*this, host_);
   }
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
@@ -57,6 +57,7 @@ class Lane {
   // The keys of the link's rings, which differ from card to card.
   uint32_t local_key = 0;
   verbs::RemotePointer peer_ring;
+  bool drained = false;  // the card has ended the queue pair, and takes no more shared receives for it
 
   uint32_t free_slots() const { return send_depth_ - static_cast<uint32_t>(posted_ + chain_.size() - completed_); }
   uint64_t posted() const { return posted_; }
@@ -125,6 +126,7 @@ class Lane {
   void note_refusal(int error) noexcept;
   void note_failure(const verbs::Completion& completion) noexcept;
 
+  VerbsHost& host_;
   Counters& counters_;
   List<FlowState>& news_;
   FlowState& flow_;

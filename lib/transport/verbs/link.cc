@@ -107,7 +107,7 @@ bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& wind
 
 std::function<void()> VerbsLink::pinning(Region& region) {
   for (const auto& lane : connection_.lanes)
-    if (!region.has_pin(lane->card().get()))
+    if (region.needs_pinning(lane->card().get()))
       return [&host = host_, &region, card = lane->card()] { host.pin(region, card); };
   return {};
 }

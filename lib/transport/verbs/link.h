@@ -24,6 +24,7 @@ class VerbsLink final : public Link, PutWindows, Recovery {
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
   std::function<void()> pinning(Region& region) override;
+  bool pins_ordinary_memory() const override { return host_.pins_ordinary_memory(); }
   Writable reserve_write(size_t bytes, Region& region) override;
   void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
              uint16_t window_id) override;

@@ -13,14 +13,14 @@ constexpr size_t kBatch = 16;
 }  // namespace
 
 Queues::Queues(std::shared_ptr<Card> card, size_t lanes, uint32_t send_depth)
-    : card_(std::move(card)), send_depth_(send_depth) {
+    : card_(std::move(card)), send_depth_(send_depth), receives_(*card_) {
   const ibv_device_attr limits = card_->device.attributes();
   const size_t most_completions = limits.max_cqe;
   size_t pooled = std::min(
       {lanes * Receives::kDepth, kMostSharedReceives, most_completions / 2, static_cast<size_t>(limits.max_srq_wr)});
   try {
     shared_.emplace(card_->domain, pooled);
-    Receives::fill(*shared_, pooled);
+    receives_.fill(*shared_, pooled);
   } catch (const verbs::Error& error) {
     if (shared_ || (error.code().value() != EOPNOTSUPP && error.code().value() != ENOSYS)) throw;
     pooled = 0;
@@ -39,11 +39,24 @@ void Queues::add(Lane& lane) {
 }
 
 // Others discard them, and the shared receives among them would never be replaced.
-void Queues::remove(Lane& lane) {
+void Queues::remove(Lane& lane, VerbsHost& host) {
   lanes_.erase(lane.pair().number());
   last_found_ = {};
   lane.pair().halt();
+  if (shared_) await_last_request(lane, host);
   poll();
+}
+
+// Until this event, the card may hold a shared receive for the queue pair. It comes at once, or from some cards never.
+void Queues::await_last_request(Lane& lane, VerbsHost& host) {
+  const auto due = [&] { return !lane.drained && !card_->dead && card_->reports_last_request.value_or(true); };
+  leaving_ = &lane;
+  try {
+    for (const Time end = Clock::now() + 50ms; due() && (host.read_events(), due()) && Clock::now() < end;) sched_yield();
+  } catch (const std::exception&) {  // at worst a receive is lost
+  }
+  leaving_ = nullptr;
+  if (!card_->reports_last_request.has_value()) card_->reports_last_request = false;
 }
 
 inline Lane* Queues::find(uint32_t number) {
@@ -76,6 +89,12 @@ void Queues::arm() {
 void Queues::notify(const verbs::Event& event) {
   using enum verbs::EventType;
   const verbs::EventType type = event.type();
+  if (type == last_request_reached) {
+    card_->reports_last_request = true;
+    if (leaving_ && event.concerns(leaving_->pair())) return void(leaving_->drained = true);
+    for (const auto& [number, lane] : lanes_) lane->drained |= event.concerns(lane->pair());
+    return;
+  }
   const std::string what = text("the card reports \"", name(type), "\"; see the peer's error, and dmesg");
   if (type == device_fatal || event.concerns(*completions_) || (shared_ && event.concerns(*shared_))) break_down(what);
   if (type != queue_pair_fatal && type != queue_pair_request_error && type != queue_pair_access_error) return;

@@ -13,21 +13,24 @@
 namespace tutti::core {
 
 class Lane;
+class VerbsHost;
 
-// Keeps a receive queue full. A receive for a write with immediate needs no memory, and has an id of 0.
+// Keeps a receive queue full. A receive has an id of 0. A write with immediate needs no memory of it, but it has one
+// piece, since bnxt_re's provider pads an empty receive only where the queue is not shared.
 class Receives {
  public:
   static constexpr uint32_t kRefill = 16;
   // For all that a link's credit allows.
   static constexpr uint32_t kDepth = kImmediates + kUnnumberedNotices + kRefill;
 
-  Receives() {
-    while (!chain_.full()) chain_.append();
+  explicit Receives(const Card& card) : sink_(card.sink.slice()) {
+    while (!chain_.full()) chain_.append().add(sink_);
   }
 
   template <class Queue>
-  static void fill(const Queue& queue, size_t depth) {
+  void fill(const Queue& queue, size_t depth) const {
     verbs::ReceiveRequest<1> receive;
+    receive.add(sink_);
     for (size_t count = 0; count < depth; ++count) queue.post(receive).or_throw();
   }
 
@@ -40,6 +43,7 @@ class Receives {
   }
 
  private:
+  verbs::Slice sink_;
   uint32_t used_ = 0;
   verbs::ReceiveChain<kRefill, 1> chain_;
 };
@@ -58,7 +62,7 @@ class Queues {
 
   // Once the lane's queue pair exists, and before it is destroyed.
   void add(Lane& lane);
-  void remove(Lane& lane);
+  void remove(Lane& lane, VerbsHost& host);
 
   // Hands each completion to its lane.
   void poll();
@@ -68,6 +72,7 @@ class Queues {
 
  private:
   Lane* find(uint32_t number);
+  void await_last_request(Lane& lane, VerbsHost& host);
   void break_down(std::string_view why);
 
   std::shared_ptr<Card> card_;
@@ -79,6 +84,7 @@ class Queues {
   Receives receives_;
   std::unordered_map<uint32_t, Lane*> lanes_;  // by the number of the queue pair
   std::pair<uint32_t, Lane*> last_found_{};
+  Lane* leaving_ = nullptr;
 };
 
 }  // namespace tutti::core

@@ -14,7 +14,7 @@ struct VerbsSettings {
   std::optional<int> mtu;  // in bytes
   int traffic_class = 0;
   int service_level = 0;
-  bool connection_manager = false;
+  bool connection_manager = false, pin_buffers = true;
   std::optional<int> partition;  // a P_Key, without its membership bit
   Duration timeout = 8s;
   int queue_pairs = 0;  // on each rail, or 0 to choose

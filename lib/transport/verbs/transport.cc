@@ -1,5 +1,6 @@
 #include "lib/transport/verbs/transport.h"
 
+#include "lib/memory/registration_cache.h"
 #include "lib/transport/verbs/link.h"
 #include "lib/transport/verbs/ports/rails.h"
 
@@ -57,6 +58,7 @@ class VerbsTransport final : public Transport {
 Ability probe_verbs(const VerbsSettings& settings, int ranks) {
   const Survey survey = survey_ports(verbs::DeviceList(), settings, 0);
   if (survey.usable.empty()) fail(TUTTI_ERR_RESOURCE, survey.complaint());
+  if (LockedMemory::now().limit) evict_cached_buffers(0s);  // links come first
   Ability ability{static_cast<uint32_t>(affordable_payload(LockedMemory::now(), ranks))};
   for (const Rail& rail : choose_rails(survey.usable, survey.usable, true)) ability.megabits += rail.local.megabits;
   return ability;

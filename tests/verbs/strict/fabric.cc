@@ -51,7 +51,7 @@ static void raise_on_port(const Card& card, ibv_event_type type) {
 Fabric::Fabric(const Profile& profile, uint64_t seed, const std::vector<HostSpec>& hosts)
     : world_(new World{profile, seed}) {
   for (const HostSpec& spec : hosts) {
-    Host& host = world_->hosts.emplace_back(Host{spec.locked_limit});
+    Host& host = world_->hosts.emplace_back(Host{spec.locked_limit, spec.forks_safely});
     for (const CardSpec& card_spec : spec.cards) {
       Card& card = world_->cards.emplace_back(Card{{}, card_spec, &host, world_->cards.size()});
       card.transport_type = card_spec.transport;
@@ -133,7 +133,15 @@ void Fabric::set_slow_neighbours(int host, int card, int count) {
 
 void Fabric::raise(int host, int card, ibv_event_type type) {
   const std::lock_guard lock(mutex);
-  raise_on_port(*world_->hosts.at(host).cards.at(card), type);
+  Card& struck = *world_->hosts.at(host).cards.at(card);
+  struck.dead |= type == IBV_EVENT_DEVICE_FATAL;
+  raise_on_port(struck, type);
+}
+
+void Fabric::pages_changed(const void* pages, size_t bytes) {
+  const std::lock_guard lock(mutex);
+  const auto start = reinterpret_cast<uint64_t>(pages);
+  for (const auto& [key, region] : world_->local_keys) region->stale.emplace_back(start, start + bytes);
 }
 
 std::vector<std::string> Fabric::violations() const {

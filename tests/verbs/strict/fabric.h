@@ -59,6 +59,7 @@ struct CardSpec {
 struct HostSpec {
   std::vector<CardSpec> cards;
   std::optional<uint64_t> locked_limit;
+  bool forks_safely = true;  // or else its kernel is old, and it is too late for ibv_fork_init
 };
 
 // RoCE cards with the table that Linux gives them, but with holes, and the usable GID at an index that varies by host.
@@ -117,6 +118,8 @@ class Fabric {
   void set_cable(int host, int card, Cable cable);
   void set_slow_neighbours(int host, int card, int count);
   void raise(int host, int card, ibv_event_type type);
+  // The program has new pages there, which the regions that exist by now do not reach.
+  void pages_changed(const void* pages, size_t bytes);
 
   // Rules broken so far. A correct program breaks none, whatever faults it meets.
   std::vector<std::string> violations() const;

@@ -14,6 +14,7 @@ struct QueuePair;
 
 struct Host {
   std::optional<uint64_t> limit;
+  bool forks_safely;
   uint64_t pinned = 0;
   std::vector<struct Card*> cards;
 };
@@ -30,6 +31,7 @@ struct Card : ibv_device {
   Traffic traffic;
   std::vector<Context*> contexts;
   Cable cable = Cable::whole;
+  bool dead = false;
 };
 
 struct Domain : ibv_pd {
@@ -39,6 +41,7 @@ struct Domain : ibv_pd {
 struct Region : ibv_mr {
   unsigned access;
   uint64_t pinned;
+  std::vector<std::pair<uint64_t, uint64_t>> stale;  // from where to where
 };
 
 struct Channel : ibv_comp_channel {
@@ -82,6 +85,7 @@ struct QueuePair : ibv_qp {
   uint32_t first_packet = 0;
   unsigned access = 0;
   bool signal_all, reaches_peer = false;
+  bool may_hold_a_receive = false;  // of a shared queue: from RTR until its last event has been read
   uint16_t partition = 0;
   Receives own_receives;
   // A request's bytes are placed, then the responder is told, and then it is acknowledged and leaves this queue.

@@ -89,7 +89,8 @@ int check_route(const QueuePair& pair, const ibv_qp_attr& route) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+ibv_fork_status ibv_is_fork_initialized() { return current_host().forks_safely ? IBV_FORK_UNNEEDED : IBV_FORK_DISABLED; }
+int ibv_fork_init() { return EINVAL; }
 
 ibv_device** ibv_get_device_list(int* count) {
   const std::lock_guard lock(mutex);
@@ -176,6 +177,8 @@ int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_g
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   const std::lock_guard lock(mutex);
   if (next_event(context->async_fd, static_cast<Context*>(context)->events, *event) != 0) return -1;
+  if (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+    static_cast<QueuePair*>(event->element.qp)->may_hold_a_receive = false;
   ++world->open_objects;  // until it is acknowledged
   return 0;
 }
@@ -328,6 +331,8 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* attributes) {
 int ibv_destroy_qp(ibv_qp* raw) {
   const std::lock_guard lock(mutex);
   auto* pair = static_cast<QueuePair*>(raw);
+  if (pair->may_hold_a_receive && !card_of(pair->context).dead)
+    world->violate("a queue pair on a shared queue was destroyed before IBV_EVENT_QP_LAST_WQE_REACHED");
   for (ibv_cq* each : {pair->send_cq, pair->recv_cq}) {
     auto* queue = static_cast<CompletionQueue*>(each);
     std::erase(queue->pairs, pair);
@@ -369,6 +374,7 @@ int ibv_modify_qp(ibv_qp* raw, ibv_qp_attr* attributes, int mask) {
     if (const int error = check_route(pair, *attributes)) return error;
     if (card.spec.slow_neighbours > 0) return --card.spec.slow_neighbours, ETIMEDOUT;
     pair.route = *attributes;
+    pair.may_hold_a_receive = pair.srq != nullptr;
     seed(pair);
     card.traffic.route = attributes->ah_attr;
     card.traffic.mtu = attributes->path_mtu;

@@ -113,6 +113,8 @@ bool covers(const std::map<uint32_t, Region*>& keys, uint32_t key, const QueuePa
   const auto found = keys.find(key);
   if (found == keys.end()) return false;
   const Region& region = *found->second;
+  for (const auto& [start, end] : region.stale)
+    if (start < address + bytes && address < end) world->violate("a stale pin: the program has other pages there");
   const uint64_t offset = address - reinterpret_cast<uintptr_t>(region.addr);
   return region.pd == pair.pd && (region.access & access) == access && offset <= region.length &&
          bytes <= region.length - offset;
@@ -243,6 +245,8 @@ int accept(QueuePair& pair, const ibv_send_wr& raw) {
 }
 
 int accept(Receives& receives, const ibv_recv_wr& request) {
+  if (request.num_sge != 1 || !world->local_keys.contains(request.sg_list[0].lkey))
+    return world->violate("a receive without one registered piece, which bnxt_re needs on a shared queue");
   if (receives.out >= receives.depth) return world->violate("the receive queue overflowed", ENOMEM);
   ++receives.out;
   receives.ids.push_back(request.wr_id);
@@ -264,7 +268,11 @@ void seed(QueuePair& pair) {
 
 // Unsignaled requests complete too, and so does every receive that is not shared.
 void fail(QueuePair& pair) {
-  pair.state = IBV_QPS_ERR;
+  if (std::exchange(pair.state, IBV_QPS_ERR) != IBV_QPS_ERR && pair.srq) {
+    ibv_async_event event{{}, IBV_EVENT_QP_LAST_WQE_REACHED};
+    event.element.qp = &pair;
+    raise(pair.context, event);
+  }
   pair.placed = pair.announced = 0;
   while (!pair.sends.empty()) retire(pair, IBV_WC_WR_FLUSH_ERR);
   for (const uint64_t id : std::exchange(pair.own_receives.ids, {}))

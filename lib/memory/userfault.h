@@ -1,0 +1,44 @@
+// The kernel's word, through userfaultfd, that pages of this process have been discarded, unmapped or moved.
+//
+// Pages are registered for write protection and never protected, so there are events and no faults. A thread that makes
+// a change waits until its event has been read. A discard happens after that, and the others before. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "lib/base/descriptor.h"
+
+namespace tutti::core {
+
+class Userfault {
+ public:
+  enum class Pages { anonymous, shared };
+  struct Change {
+    enum { discarded, replaced, moved_away } kind;
+    std::span<std::byte> pages;
+  };
+
+  // Nothing before Linux 5.11, or 5.19 for shared pages; where the call is forbidden; and where another library uses
+  // it, since a page has only one watcher, and that library's registration cache must not lose its own.
+  static std::optional<Userfault> open(Pages kind);
+
+  bool watch(std::span<std::byte> pages) const;
+  void unwatch(std::span<std::byte> pages) const;
+  // Whether an anonymous page is watched, and the events of all changes so far have been read. An address can be in use
+  // again before the event of its unmapping has come.
+  bool settled(const std::byte* address) const;
+
+  // These allocate nothing. The first is false once the program has closed the descriptor.
+  bool await_event() const;
+  std::optional<Change> read_event() const;
+
+ private:
+  explicit Userfault(Descriptor events);
+
+  Descriptor events_;
+  uint64_t inode_;
+};
+
+}  // namespace tutti::core

@@ -1,0 +1,133 @@
+// Ordinary buffers are pinned while their pages stay as they are, and pins keep within the limit.
+#include "tests/verbs/checked_job.h"
+#include "tests/verbs/page_changes.h"
+
+namespace support {
+namespace {
+
+constexpr size_t kMebibyte = 1 << 20;
+
+// Memory for each rank of a job.
+class Buffers {
+ public:
+  Buffers(const StrictJob& job, size_t bytes, int kind = MAP_PRIVATE) : job_(job), bytes_(bytes) {
+    for (int rank = 0; rank < job.world->size(); ++rank)
+      all_.push_back(static_cast<char*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kind | MAP_ANONYMOUS, -1, 0)));
+  }
+  Buffers(const Buffers&) = delete;
+  Buffers& operator=(const Buffers&) = delete;
+  ~Buffers() {
+    for (char* buffer : all_) munmap(buffer, bytes_);
+  }
+
+  std::vector<char*>& all() { return all_; }
+  // Gives the bytes that the last of so many broadcasts copied.
+  double copied_by(int calls, size_t offset = 0) const {
+    std::optional<Tally> tally;
+    for (int call = 0; call < calls; ++call) {
+      tally.emplace(job_);
+      all_[0][bytes_ / 2] = static_cast<char>(++all_[0][offset]);
+      job_.in_threads([&](tutti_comm* comm, int rank) {
+        EXPECT_EQ(tutti_broadcast(comm, all_[rank] + offset, bytes_ - 2 * offset, TUTTI_UINT8, 0), TUTTI_OK);
+      });
+      EXPECT_EQ(all_.back()[bytes_ / 2], all_[0][offset]);
+    }
+    return (*tally)["bytes_copied"];
+  }
+
+ private:
+  const StrictJob& job_;
+  size_t bytes_;
+  std::vector<char*> all_;
+};
+
+class OrdinaryBuffers : public testing::Test {
+  void SetUp() override {
+    if (syscall(SYS_userfaultfd, -1) != -1 || errno != EINVAL) GTEST_SKIP() << "there is no userfaultfd";
+  }
+};
+
+TEST_F(OrdinaryBuffers, AreCopiedOnceAndThenNoMore) {
+  CheckedJob job(strict::kProfiles[0], {.ranks = 4});
+  const Buffers buffers(job, kMebibyte);
+  EXPECT_GE(buffers.copied_by(1), 3 * kMebibyte);
+  EXPECT_EQ(buffers.copied_by(1), 0);
+  EXPECT_EQ(buffers.copied_by(1, 4096), 0) << "a part of one";
+}
+
+TEST_F(OrdinaryBuffers, AreCopiedWhereTheirPagesCouldChangeUnseen) {
+  {
+    CheckedJob job(strict::kProfiles[0], {});
+    EXPECT_GT(Buffers(job, kMebibyte, MAP_SHARED).copied_by(4), 0);
+  }
+  CheckedJob job(strict::kProfiles[0], {.settings = "TUTTI_VERBS_PIN_BUFFERS=0"});
+  EXPECT_GT(Buffers(job, kMebibyte).copied_by(4), 0);
+}
+
+TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {
+  CheckedJob job(strict::kProfiles[0], {.ranks = 3, .cards = 2});
+  std::atomic<int> uncopied{0};
+  for (uint64_t seed = 0; seed < 5; ++seed)
+    job.in_threads([&](tutti_comm* comm, int /*rank*/) {
+      const auto changed = [&](const void* pages, size_t bytes) { job.fabric.pages_changed(pages, bytes); };
+      EXPECT_NO_THROW(uncopied += ChangingPages(comm, seed, changed).run(40)) << "seed " << seed;
+    });
+  EXPECT_GT(uncopied, 100);
+}
+
+TEST_F(OrdinaryBuffers, CanBeRemappedWholeAndAreUnpinnedWithNoCall) {
+  CheckedJob job(strict::kProfiles[0], {});
+  Buffers buffers(job, 8 * kMebibyte);
+  ASSERT_EQ(buffers.copied_by(2, kMebibyte), 0);
+  const uint64_t pinned = job.fabric.pinned(0);
+  void* const place = mmap(nullptr, 8 * kMebibyte, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_EQ(mremap(buffers.all()[0], 8 * kMebibyte, 8 * kMebibyte, MREMAP_MAYMOVE | MREMAP_FIXED, place), place);
+  buffers.all()[0] = static_cast<char*>(place);
+  for (int turn = 0; job.fabric.pinned(0) == pinned && turn < 20000; ++turn) usleep(1000);
+  EXPECT_EQ(job.fabric.pinned(0), pinned - 6 * kMebibyte);
+}
+
+TEST_F(OrdinaryBuffers, TakeHalfOfALimitAndGiveWayToRegisteredOnes) {
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 24 * kMebibyte, .settings = "TUTTI_LOG=warn"});
+  testing::internal::CaptureStderr();
+  EXPECT_GT(Buffers(job, 13 * kMebibyte).copied_by(3), 0);
+  const Buffers ordinary(job, 6 * kMebibyte);
+  EXPECT_EQ(ordinary.copied_by(2), 0);
+  const Tally tally(job);
+  EXPECT_THAT(job.run({{.count = 4 << 20, .in_place = true, .memory = Memory::registered}}, 0), testing::IsEmpty());
+  EXPECT_EQ(tally["bytes_copied"], 0);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+// With the regions of tutti_register.
+struct RegisteredBuffers : Buffers {
+  RegisteredBuffers(const StrictJob& job, size_t bytes) : Buffers(job, bytes) {
+    for (char* buffer : all()) EXPECT_EQ(tutti_register(buffer, bytes, &regions.emplace_back()), TUTTI_OK);
+  }
+  ~RegisteredBuffers() { std::ranges::for_each(regions, tutti_deregister); }
+  std::vector<tutti_region*> regions;
+};
+
+TEST(Pins, OneThatFailedIsTriedAgainOnceThereIsRoom) {
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 16 * kMebibyte});
+  std::optional<RegisteredBuffers> first(std::in_place, job, 8 * kMebibyte);
+  const RegisteredBuffers second(job, 8 * kMebibyte);
+  EXPECT_EQ(first->copied_by(1), 0);
+  EXPECT_GT(second.copied_by(1), 0);
+  first.reset();
+  EXPECT_EQ(second.copied_by(1), 0);
+}
+
+TEST(Pins, PrivateMemoryHasNoneWhereAForkCouldCorruptIt) {
+  std::vector hosts{strict::roce_host(0), strict::roce_host(1)};
+  for (strict::HostSpec& host : hosts) host.forks_safely = false;
+  CheckedJob job(strict::kProfiles[0], {.hosts = hosts});
+  EXPECT_GT(RegisteredBuffers(job, kMebibyte).copied_by(1), 0);
+  EXPECT_GT(Buffers(job, kMebibyte).copied_by(4), 0);
+  const Tally tally(job);
+  EXPECT_THAT(job.run({{.count = 1 << 18, .in_place = true, .memory = Memory::allocated}}, 0), testing::IsEmpty());
+  EXPECT_EQ(tally["bytes_copied"], 0);
+}
+
+}  // namespace
+}  // namespace support
