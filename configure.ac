@@ -24,6 +24,8 @@ PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([HIGHWAY], [libhwy >= 1.0])
 PKG_CHECK_MODULES([SODIUM], [libsodium >= 1.0.18])
 PKG_CHECK_MODULES([GCRYPT], [libgcrypt])
+dnl GNU libiconv's header may hide the C library's, as in a conda environment.
+AC_SEARCH_LIBS([libiconv_open], [iconv])
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [], [AC_MSG_ERROR([Tutti needs the headers of Boost (libboost-dev)])], [ ])
 AC_SEARCH_LIBS([dlopen], [dl])

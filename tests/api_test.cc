@@ -324,6 +324,21 @@ TEST(Requests, OneMayHaveItsOwnDeadlineAndItsErrorHasTheCulprit) {
   tutti_request_free(request);
 }
 
+TEST(Errors, AnIdleReceiveAtDestroyFailsNoOtherRank) {
+  World world(2);
+  world.run([](tutti_comm* comm, int /*rank*/) { ASSERT_EQ(tutti_barrier(comm), TUTTI_OK); });
+  tutti_request* request = nullptr;
+  int sent = 7, received = 0;
+  ASSERT_EQ(tutti_irecv(world.comm(0), nullptr, 0, TUTTI_INT8, 1, 0, &request), TUTTI_OK);
+  ASSERT_EQ(tutti_broadcast(world.comm(0), &sent, 1, TUTTI_INT32, 0), TUTTI_OK);
+  EXPECT_EQ(tutti_destroy(std::exchange(world.comm(0), nullptr)), TUTTI_OK);
+  EXPECT_EQ(tutti_wait(request), TUTTI_ERR_ABORTED);
+  tutti_request_free(request);
+  usleep(100'000);  // for news of an abort to come
+  EXPECT_EQ(tutti_broadcast(world.comm(1), &received, 1, TUTTI_INT32, 0), TUTTI_OK);
+  EXPECT_EQ(received, sent);
+}
+
 TEST(Errors, ADeadlineHoldsForARequestThatNobodyWaitsFor) {
   for (const bool in_thread : {false, true}) {
     World world(2, in_thread ? "TUTTI_PROGRESS_THREAD=1" : "");

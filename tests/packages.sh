@@ -33,7 +33,7 @@ SH
 
 # The system's folders are overlaid in a mount namespace, so dpkg leaves nothing behind.
 debian() {
-  unpack debian && DEB_CXXFLAGS_SET=-O0 bash -ec "$(documented dpkg-buildpackage)" &&
+  unpack debian && DEB_CXXFLAGS_SET=-O0 DEB_BUILD_OPTIONS=noautodbgsym bash -ec "$(documented dpkg-buildpackage)" &&
     unshare --mount bash -ec '
       mkdir layers && mount -t tmpfs none layers
       for folder in usr etc var; do

@@ -107,7 +107,8 @@ class RegistrationCache {
   }
 
   Candidate& candidate_for(Bytes buffer) {
-    Candidate& candidate = candidates_[(std::bit_cast<uint64_t>(buffer.data()) + buffer.size()) * 0x9e3779b97f4a7c15 >> 54];
+    Candidate& candidate =
+        candidates_[(std::bit_cast<uint64_t>(buffer.data()) + buffer.size()) * 0x9e3779b97f4a7c15 >> 54];
     if (candidate.buffer.data() != buffer.data() || candidate.buffer.size() != buffer.size()) candidate = {buffer};
     return candidate;
   }

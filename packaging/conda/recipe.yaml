@@ -31,6 +31,7 @@ requirements:
     - libgcrypt-devel
     - libhwloc
     - libhwy
+    - libiconv
     - libpmix
     - libsodium
     - rdma-core

@@ -64,6 +64,8 @@ Object export_dlpack(PyObject* object, const char* name) {
   if (!PyObject_HasAttrString(object, "__dlpack__"))
     raise(PyExc_TypeError, "%s must be an array, with the buffer protocol or DLPack, and is of %R", name,
           Py_TYPE(object));
+  if (PyObject_HasAttrString(object, "is_neg") && own(PyObject_CallMethod(object, "is_neg", nullptr)).get() == Py_True)
+    raise(PyExc_ValueError, "%s is a negative view, whose sign DLPack would lose; give its resolve_neg()", name);
   const Object method = own(PyObject_GetAttrString(object, "__dlpack__")), nothing = own(PyTuple_New(0));
   const Object keywords = own(Py_BuildValue("{s(ii)sO}", "max_version", 1, 0, "copy", Py_False));
   PyObject* capsule = PyObject_Call(method.get(), nothing.get(), keywords.get());
@@ -75,15 +77,19 @@ Object export_dlpack(PyObject* object, const char* name) {
 }  // namespace
 
 void Array::borrow(PyObject* object, const char* name, bool written) {
-  const Traits traits = PyObject_CheckBuffer(object) ? borrow_buffer(object, name) : borrow_dlpack(object, name);
+  // An array may have types that only one of the two can describe, as JAX has bfloat16.
+  const bool as_buffer = PyObject_GetBuffer(object, &view_, PyBUF_RECORDS_RO) == 0;
+  if (!as_buffer && !PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_BufferError))
+    throw Raised{};
+  if (!as_buffer) PyErr_Clear();
+  const Traits traits = as_buffer ? read_buffer(name) : borrow_dlpack(object, name);
   if (written && traits.read_only)
     raise(PyExc_ValueError, "%s is read-only, and the call would write to it; give an array that is writable", name);
   if (!traits.contiguous)
     raise(PyExc_ValueError, "%s is not contiguous in C order; copy it, as numpy.ascontiguousarray does", name);
 }
 
-Array::Traits Array::borrow_buffer(PyObject* object, const char* name) {
-  if (PyObject_GetBuffer(object, &view_, PyBUF_RECORDS_RO)) throw Raised{};
+Array::Traits Array::read_buffer(const char* name) {
   dtype = dtype_of(kind_of(view_.format ? view_.format : "B", name), view_.itemsize, name);
   data = static_cast<std::byte*>(view_.buf);
   count = view_.len / view_.itemsize;

@@ -27,7 +27,7 @@ class Array {
   struct Traits {
     bool contiguous, read_only;
   };
-  Traits borrow_buffer(PyObject* object, const char* name);
+  Traits read_buffer(const char* name);
   Traits borrow_dlpack(PyObject* object, const char* name);
 
   Py_buffer view_{};

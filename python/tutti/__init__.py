@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import functools
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from . import _native
 from ._errors import (
@@ -44,6 +48,21 @@ def _spelt(settings: Mapping[str, object] | None) -> str:
     return ";".join(entries)
 
 
+@functools.cache
+def _at_worker_exit(leave: Callable[[], None], _pid: int) -> None:
+    """A worker that multiprocessing forks runs none of its parent's exit functions, and before 3.13 none of its own."""
+    workers: Any = sys.modules.get("multiprocessing")
+    if not workers or not workers.parent_process() or workers.get_start_method() == "spawn":
+        return
+    if sys.version_info >= (3, 13):
+        atexit.register(leave)
+        return
+    from multiprocessing.util import Finalize
+
+    threads: Any = sys.modules["threading"]  # they may still be making calls
+    Finalize(None, lambda: (threads._shutdown(), leave()), exitpriority=-100)
+
+
 def init(
     *,
     rank: int | None = None,
@@ -69,6 +88,7 @@ def init(
             raise ValueError(f"allgather must give {len(mine)} bytes from each of {size} ranks")
         return b"".join(parts)
 
+    _at_worker_exit(_native.close_all, os.getpid())
     return _native.init(rendezvous, _spelt(settings), timeout, rank or 0, size or 0, joined if allgather else None)
 
 
@@ -76,6 +96,7 @@ def join(
     rendezvous: str | None = None, *, timeout: float | None = None, settings: Mapping[str, object] | None = None
 ) -> Communicator:
     """In place of init(): waits until a job with the same TUTTI_SECRET admits this process, with its grow()."""
+    _at_worker_exit(_native.close_all, os.getpid())
     return _native.join(rendezvous, _spelt(settings), timeout)
 
 

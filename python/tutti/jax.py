@@ -19,6 +19,8 @@ import tutti
 
 LIBRARY = Path(__file__).with_name("libtutti-xla.so")
 
+_COLLECTIVE = re.compile(r" (all-(reduce|gather|to-all)|reduce-scatter|collective-permute)(-start)?\(")
+
 _jobs: list[tutti.Communicator] = []  # kept until the program exits
 
 
@@ -53,6 +55,26 @@ def _local_devices() -> int:
     return jax.config.jax_num_cpu_devices if jax.config.jax_num_cpu_devices >= 0 else int((forced or [1])[-1])
 
 
+def _refuse_partial_meshes(size: int) -> None:
+    """XLA makes each communicator by splitting the whole job. A process that is left out would answer with the split of
+    a later computation, and be counted in."""
+    from jax._src import compiler
+
+    usual = compiler.compile_or_get_cached
+
+    def checked(backend: Any, computation: Any, devices: Any, *arguments: Any, **named: Any) -> Any:
+        executable = usual(backend, computation, devices, *arguments, **named)
+        if backend.platform == "cpu" and 1 < devices.size < size:
+            if any(_COLLECTIVE.search(module.to_string()) for module in executable.hlo_modules()):
+                raise ValueError(
+                    f"tutti: a collective's mesh has {devices.size} of the job's {size} processes, and XLA's MPI path "
+                    "needs them all; unset MPITRAMPOLINE_LIB"
+                )
+        return executable
+
+    compiler.compile_or_get_cached = checked
+
+
 def _make_client() -> Any:
     import jax
     from jax._src import distributed, xla_bridge
@@ -67,6 +89,7 @@ def _make_client() -> Any:
             warnings.warn("tutti: JAX stays on Gloo, since a process has several CPU devices", stacklevel=1)
         else:
             ctypes.CDLL(os.environ["MPITRAMPOLINE_LIB"]).tutti_xla_attach(ctypes.c_void_p(comm.handle))
+            _refuse_partial_meshes(size)
         jax.config.update("jax_cpu_collectives_implementation", "gloo" if devices[0] > 1 else "mpi")
     return xla_bridge.make_cpu_client()
 

@@ -19,6 +19,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
+from ._lookup import backend_of
+
 _replaced: weakref.WeakSet[dist.ProcessGroup] = weakref.WeakSet()
 
 
@@ -77,7 +79,7 @@ def _wrap_backend_name() -> None:
 def set_timeout(usual: Callable[..., None], timeout: timedelta, group: dist.ProcessGroup | None = None) -> None:
     """In place of PyTorch 2.10's _set_pg_timeout, which knows backends by their class."""
     chosen = group or dist.group.WORLD
-    if chosen is not None and chosen in _replaced:
-        chosen.set_timeout(timeout)
+    if chosen is not None and chosen in _replaced and (backend := backend_of(chosen)):
+        backend._set_default_timeout(timeout)  # the wrapper of TORCH_DISTRIBUTED_DEBUG=DETAIL would refuse it
     else:
         usual(timeout, group)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import tutti
 
 from . import _C, _recorder, _views
 from ._lookup import backend_of
@@ -25,6 +27,7 @@ def _communicator(group: Any, options: Any, timeout: timedelta) -> _C.Comm | Non
 
 def create(group: Any, options: Any, config: Any) -> _C.Backend | dist.ProcessGroup:
     """`group` is PyTorch's description of it, `options` are pg_options, and `config` has its backends by device."""
+    tutti._at_worker_exit(_C.leave_all, os.getpid())
     _views.install()
     _recorder.install()
     # PyTorch holds this timeout in single precision.

@@ -30,6 +30,7 @@ typedef struct Comm {
 typedef uintptr_t Handle;
 
 static Comm world;
+static int64_t collectives; /* so far, which is the same in all processes */
 /* XLA makes one call at a time, but from any thread, and may be in one when the program exits. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread char last_error[1024];
@@ -80,6 +81,7 @@ static int leave(tutti_status status) {
 }
 
 #define CALL(comm, count, call) (enter(comm, count) ? TUTTI_ERR_ARGUMENT : leave(call))
+#define COLLECTIVE(comm, count, call) CALL(comm, count, (++collectives, call))
 
 int MPIABI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   (void)argc, (void)argv;
@@ -105,14 +107,18 @@ int MPIABI_Error_string(int code, char* text, int* length) {
   return *length = snprintf(text, sizeof last_error, "%s", last_error), TUTTI_OK;
 }
 
+/* XLA splits only where a group is new to the process, so the splits of different operations can meet. */
 int MPIABI_Comm_split(Comm* comm, int color, int key, Comm** result) {
   Comm* part = *result = calloc(1, sizeof *part);
   if (!part) stop("there is no memory for a communicator");
   part->rank = key;
   if (enter(comm, 0)) return TUTTI_ERR_ARGUMENT;
-  const tutti_status status = tutti.split(comm->comm, color, key, &part->comm);
+  int64_t most[2] = {collectives, -collectives};
+  tutti_status status = tutti.allreduce(comm->comm, most, most, 2, TUTTI_INT64, TUTTI_MAX);
+  if (!status) status = tutti.split(comm->comm, color, key, &part->comm);
   const char* error = status ? tutti.last_error() : NULL;
-  if (!error && tutti.rank(part->comm) != key) error = "processes ran different computations; all must run each one";
+  if (!error && (most[0] != -most[1] || tutti.rank(part->comm) != key))
+    error = "a collective's groups must be new to all processes or to none, on XLA's MPI path; unset MPITRAMPOLINE_LIB";
   if (error) {
     snprintf(part->error, sizeof part->error, "%s", error);
     tutti.destroy(part->comm), part->comm = NULL;
@@ -127,19 +133,19 @@ int MPIABI_Comm_split(Comm* comm, int color, int key, Comm** result) {
 int MPIABI_Comm_free(Comm** comm) { return *comm = NULL, TUTTI_OK; }
 
 int MPIABI_Allreduce(const void* in, void* out, int count, Handle type, Handle op, const Comm* comm) {
-  return CALL(comm, count, tutti.allreduce(comm->comm, in, out, count, type, op));
+  return COLLECTIVE(comm, count, tutti.allreduce(comm->comm, in, out, count, type, op));
 }
 
 int MPIABI_Allgather(const void* in, int count, Handle type, void* out, int out_count, Handle out_type,
                      const Comm* comm) {
   (void)out_count, (void)out_type;
-  return CALL(comm, count, tutti.allgather(comm->comm, in, out, count, type));
+  return COLLECTIVE(comm, count, tutti.allgather(comm->comm, in, out, count, type));
 }
 
 /* XLA's counts are all the same. It gives none for a split that has failed. */
 int MPIABI_Reduce_scatter(const void* in, void* out, const int* counts, Handle type, Handle op, const Comm* comm) {
   const int count = comm->size ? counts[0] : 0;
-  return CALL(comm, count, tutti.reduce_scatter(comm->comm, in, out, count, type, op));
+  return COLLECTIVE(comm, count, tutti.reduce_scatter(comm->comm, in, out, count, type, op));
 }
 
 /* Its messages are all of MPI_BYTE. */
@@ -165,6 +171,7 @@ int MPIABI_Wait(tutti_request** request, void* status) {
 int MPIABI_Sendrecv(const void* in, int count, Handle type, int to, int tag, void* out, int out_count, Handle out_type,
                     int from, int out_tag, const Comm* comm, void* status) {
   tutti_request *sending = NULL, *receiving = NULL;
+  if (COLLECTIVE(comm, count, TUTTI_OK)) return TUTTI_ERR_ARGUMENT; /* a step of all_to_all */
   if (MPIABI_Irecv(out, out_count, out_type, from, out_tag, comm, &receiving)) return TUTTI_ERR_ARGUMENT;
   const int failed = MPIABI_Isend(in, count, type, to, tag, comm, &sending) || MPIABI_Wait(&sending, status);
   return MPIABI_Wait(&receiving, status) || failed;

@@ -44,7 +44,8 @@ class ChangingPages {
     if (!holds) throw std::runtime_error(complaint);
   }
   static uint32_t* map(void* place, size_t bytes, int flags = 0) {
-    return static_cast<uint32_t*>(mmap(place, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0));
+    return static_cast<uint32_t*>(
+        mmap(place, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0));
   }
   void unmap(void* pages, size_t bytes) {
     changed_(pages, bytes);

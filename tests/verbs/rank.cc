@@ -136,7 +136,8 @@ int main(int count, char** arguments) try {
       {"pages", [&](tutti_comm* comm) { on_changing_pages(comm, amount); }},
       {"fork", with_children},
       {"sleep", behind_a_late_rank}};
-  require(modes.contains(mode), "usage: rank random CALLS | allreduce MIB | pages ROUNDS | fork | sleep | outages [COMMAND PATH]...");
+  require(modes.contains(mode),
+          "usage: rank random CALLS | allreduce MIB | pages ROUNDS | fork | sleep | outages [COMMAND PATH]...");
   tutti_comm* comm = nullptr;
   const tutti_status status = tutti_init(nullptr, &comm);
   require(status);

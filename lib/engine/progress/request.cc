@@ -116,6 +116,12 @@ void Request::end_failed() noexcept {
   end(group.failure().status);
 }
 
+void Request::cancel(const char* why) noexcept {
+  stop();
+  try_to_word(error_, [&] { return title() + " failed: " + why; });
+  end(TUTTI_ERR_ABORTED);
+}
+
 void Request::end(tutti_status status) noexcept {
   clean_up(status != TUTTI_OK);
   state_ = State::ended;

@@ -104,6 +104,8 @@ class Request : public Task {
   // and end_failed().
   bool stop() noexcept;
   void end_failed() noexcept;
+  // Ends a dormant one, on this rank alone.
+  void cancel(const char* why) noexcept;
 
   std::string title() const { return group.name.empty() ? what() : what() + " on " + printable(group.name); }
   virtual std::string what() const = 0;  // "allreduce #57"

@@ -93,10 +93,19 @@ Failure Communicator::unreported_mismatch() const noexcept try {
   return {TUTTI_ERR_MISMATCH, "ranks differ"};
 }
 
+// If nothing else is running they concern no other rank, whose last calls must not fail for them.
+void Communicator::cancel_idle_receives() noexcept {
+  const auto is_idle = [](Task& task) { return Request::of(task).dormant(); };
+  if (failed() || collectives.first() || !std::all_of(messages.begin(), messages.end(), is_idle)) return;
+  while (Task* receive = messages.first()) Request::of(*receive).cancel("its communicator was destroyed");
+  context_->requests.run_callbacks();
+}
+
 Failure Communicator::destroy() noexcept {
   Context& context = *context_;
   std::shared_ptr<Communicator> last;  // outlives the lock
   std::unique_lock guard(context.lock);
+  cancel_idle_receives();
   if (!idle()) context.abort(*this, "destroyed the communicator while calls were running");
   if (!failed() && matching_->parts.used()) confirm_parts();
   // The others must have heard of a failure before the group is forgotten.

@@ -61,6 +61,7 @@ class Communicator final : public MemberGroup {
  private:
   void confirm_parts() noexcept;
   Failure unreported_mismatch() const noexcept;
+  void cancel_idle_receives() noexcept;
 
   std::shared_ptr<Context> context_;
   MatchContext* matching_ = nullptr;

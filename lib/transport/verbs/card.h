@@ -27,9 +27,9 @@ struct Card {
   // What every receive names, and none is written to. Its page is its own, as ibv_fork_init keeps that from a child.
   std::unique_ptr<std::byte, void (*)(void*)> sink_page{new_page(), std::free};
   verbs::MemoryRegion sink;
-  int node;                     // NUMA, or -1
-  bool dead = false;            // it has reported a fatal error
-  std::bitset<256> ports_down;  // by number, as its events tell
+  int node;                                  // NUMA, or -1
+  bool dead = false;                         // it has reported a fatal error
+  std::bitset<256> ports_down;               // by number, as its events tell
   std::optional<bool> reports_last_request;  // of a queue pair on a shared receive queue; Soft-RoCE does not
 
  private:

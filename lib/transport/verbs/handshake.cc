@@ -273,7 +273,8 @@ void Handshake::test(Connection& connection) {
   for (const auto& lane : connection.lanes) {
     if (!lane->failure().empty()) continue;
     const verbs::Slice packet(connection.rings->incoming(), lane->rail().path.mtu, lane->local_key);
-    lane->queue(Lane::Request().write(lane->peer_ring, Immediate(Immediate::Type::credit, 0, kCounterStart).raw()).add(packet));
+    lane->queue(
+        Lane::Request().write(lane->peer_ring, Immediate(Immediate::Type::credit, 0, kCounterStart).raw()).add(packet));
     lane->post_chain();
   }
 }

@@ -93,7 +93,8 @@ void VerbsHost::read_events() {
       if (port && (type == port_error || type == port_active)) card->ports_down[port->value] = type == port_error;
       for (const auto& queues : queues_)
         if (queues->card() == card) queues->notify(*event);
-      if (type != last_request_reached) log.info(device, port ? text(":", port->value) : "", " reports \"", name(type), "\"");
+      if (type != last_request_reached)
+        log.info(device, port ? text(":", port->value) : "", " reports \"", name(type), "\"");
     }
   }
 }
@@ -123,7 +124,8 @@ std::shared_ptr<void> VerbsHost::make_pin(const Region& region, const std::share
   std::string reason;
   try {
     if (!fork_is_safe_ && !region.allocated()) {
-      reason = "on this kernel a fork could corrupt it, as memory was pinned before ibv_fork_init; set RDMAV_FORK_SAFE=1";
+      reason =
+          "on this kernel a fork could corrupt it, as memory was pinned before ibv_fork_init; set RDMAV_FORK_SAFE=1";
     } else if (make_room(pinned_bytes(memory), region.ordinary())) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
       const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory), [born = fork_depth.load()](Pin* ended) {
@@ -135,8 +137,8 @@ std::shared_ptr<void> VerbsHost::make_pin(const Region& region, const std::share
     if (error.code().value() != ENOMEM) reason = text(error.code().message(), "; a card needs mapped, writable memory");
   }
   if (!region.ordinary() && !warned_of_pin_.exchange(true))
-    log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(), ", so its data is copied: ",
-             reason.empty() ? LockedMemory::now().advice() : reason);
+    log.warn("cannot pin ", size_text(memory.size()), " on ", card->device.name(),
+             ", so its data is copied: ", reason.empty() ? LockedMemory::now().advice() : reason);
   return nullptr;
 }
 

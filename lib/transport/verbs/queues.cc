@@ -52,7 +52,8 @@ void Queues::await_last_request(Lane& lane, VerbsHost& host) {
   const auto due = [&] { return !lane.drained && !card_->dead && card_->reports_last_request.value_or(true); };
   leaving_ = &lane;
   try {
-    for (const Time end = Clock::now() + 50ms; due() && (host.read_events(), due()) && Clock::now() < end;) sched_yield();
+    for (const Time end = Clock::now() + 50ms; due() && (host.read_events(), due()) && Clock::now() < end;)
+      sched_yield();
   } catch (const std::exception&) {  // at worst a receive is lost
   }
   leaving_ = nullptr;

@@ -26,6 +26,24 @@ def launch(tmp_path, program, size=2):
     return subprocess.run(command, capture_output=True, text=True, timeout=ranks.SECONDS_ALLOWED)
 
 
+def test_ranks_that_multiprocessing_forks_leave_in_order(tmp_path):
+    program = f"""
+import multiprocessing, time, tutti
+def be_rank(rank):
+    global comm
+    comm = tutti.init(rank=rank, size=2, settings={{"TUTTI_SECRET": "{tmp_path}"}})
+    comm.barrier()
+    time.sleep(rank / 2)
+    comm.broadcast(bytearray(8))
+workers = [multiprocessing.get_context("fork").Process(target=be_rank, args=(rank,)) for rank in range(2)]
+for worker in workers: worker.start()
+for worker in workers: worker.join()
+print([worker.exitcode for worker in workers])
+"""
+    result = launch(tmp_path, program, size=1)
+    assert result.stdout == "[0, 0]\n", result.stderr
+
+
 def test_a_program_needs_only_the_package_and_need_not_close(tmp_path):
     program = """
 import array, os, sys, tutti

@@ -1,4 +1,4 @@
-"""jax_program.py FOLDER [die]: one of four ranks, which saves what each of JAX's collectives gives it."""
+"""jax_program.py FOLDER [die | submesh | groups]: one of four ranks, which saves what each of JAX's collectives gives it."""
 
 import os
 import sys
@@ -37,6 +37,25 @@ def collectives(part):
         results += [] if jnp.iscomplexobj(part) else [lax.pmax(part, axes), lax.pmin(part, axes)]
     return jnp.concatenate([*results, lax.ppermute(part, "x", [(0, 1)]), lax.ppermute(part, "y", [(0, 1), (1, 0)])])
 
+
+def sum_on(devices, groups=None):
+    line, spec = jax.sharding.Mesh(np.array(devices), "x"), PartitionSpec("x")
+    ones = jax.make_array_from_callback((len(devices),), NamedSharding(line, spec), lambda _: np.ones(1, np.float32))
+    total = jax.shard_map(
+        lambda part: lax.psum(part, "x", axis_index_groups=groups),
+        mesh=line,
+        in_specs=spec,
+        out_specs=spec,
+        check_vma=False,
+    )
+    jax.jit(total)(ones).block_until_ready()
+
+
+if "submesh" in sys.argv and rank < 2:
+    sum_on(jax.devices()[:2])
+if "groups" in sys.argv:
+    for groups in [[0], [1], [2], [3]], [[0, 1], [2], [3]], None:
+        sum_on(jax.devices(), groups)
 
 run = jax.jit(jax.shard_map(collectives, mesh=mesh, in_specs=both, out_specs=both))
 results = {"processes": multihost_utils.process_allgather(np.int32(rank))}

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 HERE = Path(__file__).parent
@@ -41,6 +42,12 @@ def test_jax_gives_gloos_results(tmp_path):
         assert ours["sent"] > 1 << 20 and gloo["sent"] == 0
         for name in set(gloo) - {"sent"}:
             assert_array_equal(ours[name], gloo[name], name)
+
+
+@pytest.mark.parametrize("case, words", [("submesh", "needs them all"), ("groups", "new to all processes or to none")])
+def test_jax_refuses_groups_that_its_mpi_path_would_mix_up(tmp_path, case, words):
+    result = run_jax(tmp_path, True, case)
+    assert result.returncode != 0 and words in result.stderr, result.stderr
 
 
 def test_jax_stays_on_gloo_with_several_devices_in_a_process(tmp_path):

@@ -89,7 +89,9 @@ int check_route(const QueuePair& pair, const ibv_qp_attr& route) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-ibv_fork_status ibv_is_fork_initialized() { return current_host().forks_safely ? IBV_FORK_UNNEEDED : IBV_FORK_DISABLED; }
+ibv_fork_status ibv_is_fork_initialized() {
+  return current_host().forks_safely ? IBV_FORK_UNNEEDED : IBV_FORK_DISABLED;
+}
 int ibv_fork_init() { return EINVAL; }
 
 ibv_device** ibv_get_device_list(int* count) {
