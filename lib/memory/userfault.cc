@@ -9,7 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <filesystem>
@@ -32,10 +31,11 @@ uint64_t inode_of(int fd) {
 
 bool has_another_watcher() {
   std::error_code closed;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-    if (read_symlink(entry, closed) == "anon_inode:[userfaultfd]" &&
-        !std::ranges::count(own_inodes, inode_of(std::stoi(entry.path().filename()))))
-      return true;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    if (read_symlink(entry, closed) != "anon_inode:[userfaultfd]") continue;
+    const uint64_t inode = inode_of(std::stoi(entry.path().filename()));
+    if (inode != own_inodes[0] && inode != own_inodes[1]) return true;
+  }
   return false;
 }
 

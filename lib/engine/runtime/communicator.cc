@@ -95,8 +95,9 @@ Failure Communicator::unreported_mismatch() const noexcept try {
 
 // If nothing else is running they concern no other rank, whose last calls must not fail for them.
 void Communicator::cancel_idle_receives() noexcept {
-  const auto is_idle = [](Task& task) { return Request::of(task).dormant(); };
-  if (failed() || collectives.first() || !std::all_of(messages.begin(), messages.end(), is_idle)) return;
+  if (failed() || !collectives.empty()) return;
+  for (Task& task : messages)
+    if (!Request::of(task).dormant()) return;
   while (Task* receive = messages.first()) Request::of(*receive).cancel("its communicator was destroyed");
   context_->requests.run_callbacks();
 }

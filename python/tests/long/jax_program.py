@@ -1,4 +1,4 @@
-"""jax_program.py FOLDER [die | submesh | groups]: one of four ranks, which saves what each of JAX's collectives gives it."""
+"""jax_program.py FOLDER [die | submesh | groups]: one of four ranks, which saves the results of its collectives."""
 
 import os
 import sys
