@@ -6,6 +6,7 @@ namespace support {
 namespace {
 
 constexpr size_t kMebibyte = 1 << 20;
+const std::string kByDefault = "TUTTI_VERBS_PIN_BUFFERS=default";
 
 // Memory for each rank of a job.
 class Buffers {
@@ -48,7 +49,7 @@ class OrdinaryBuffers : public testing::Test {
 };
 
 TEST_F(OrdinaryBuffers, AreCopiedOnceAndThenNoMore) {
-  CheckedJob job(strict::kProfiles[0], {.ranks = 4});
+  CheckedJob job(strict::kProfiles[0], {.ranks = 4, .settings = kByDefault});
   const Buffers buffers(job, kMebibyte);
   EXPECT_GE(buffers.copied_by(1), 3 * kMebibyte);
   EXPECT_EQ(buffers.copied_by(1), 0);
@@ -57,7 +58,7 @@ TEST_F(OrdinaryBuffers, AreCopiedOnceAndThenNoMore) {
 
 TEST_F(OrdinaryBuffers, AreCopiedWhereTheirPagesCouldChangeUnseen) {
   {
-    CheckedJob job(strict::kProfiles[0], {});
+    CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
     EXPECT_GT(Buffers(job, kMebibyte, MAP_SHARED).copied_by(4), 0);
   }
   CheckedJob job(strict::kProfiles[0], {.settings = "TUTTI_VERBS_PIN_BUFFERS=0"});
@@ -65,7 +66,7 @@ TEST_F(OrdinaryBuffers, AreCopiedWhereTheirPagesCouldChangeUnseen) {
 }
 
 TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {
-  CheckedJob job(strict::kProfiles[0], {.ranks = 3, .cards = 2});
+  CheckedJob job(strict::kProfiles[0], {.ranks = 3, .cards = 2, .settings = kByDefault});
   std::atomic<int> uncopied{0};
   for (uint64_t seed = 0; seed < 5; ++seed)
     job.in_threads([&](tutti_comm* comm, int /*rank*/) {
@@ -75,8 +76,18 @@ TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {
   EXPECT_GT(uncopied, 100);
 }
 
+TEST_F(OrdinaryBuffers, ServeRandomCalls) {
+  CheckedJob job(strict::kProfiles[2], {.ranks = 3, .settings = kByDefault});
+  job.connect_all();
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    std::vector calls = random_calls(seed / 4, 3);
+    for (Case& call : calls) call.memory = Memory::plain;
+    ASSERT_THAT(job.run(calls, seed), testing::IsEmpty()) << "seed " << seed;
+  }
+}
+
 TEST_F(OrdinaryBuffers, CanBeRemappedWholeAndAreUnpinnedWithNoCall) {
-  CheckedJob job(strict::kProfiles[0], {});
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
   Buffers buffers(job, 8 * kMebibyte);
   ASSERT_EQ(buffers.copied_by(2, kMebibyte), 0);
   const uint64_t pinned = job.fabric.pinned(0);
@@ -88,7 +99,7 @@ TEST_F(OrdinaryBuffers, CanBeRemappedWholeAndAreUnpinnedWithNoCall) {
 }
 
 TEST_F(OrdinaryBuffers, TakeHalfOfALimitAndGiveWayToRegisteredOnes) {
-  CheckedJob job(strict::kProfiles[0], {.locked_limit = 24 * kMebibyte, .settings = "TUTTI_LOG=warn"});
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 24 * kMebibyte, .settings = kByDefault + ";TUTTI_LOG=warn"});
   testing::internal::CaptureStderr();
   EXPECT_GT(Buffers(job, 13 * kMebibyte).copied_by(3), 0);
   const Buffers ordinary(job, 6 * kMebibyte);
@@ -121,7 +132,7 @@ TEST(Pins, OneThatFailedIsTriedAgainOnceThereIsRoom) {
 TEST(Pins, PrivateMemoryHasNoneWhereAForkCouldCorruptIt) {
   std::vector hosts{strict::roce_host(0), strict::roce_host(1)};
   for (strict::HostSpec& host : hosts) host.forks_safely = false;
-  CheckedJob job(strict::kProfiles[0], {.hosts = hosts});
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault, .hosts = hosts});
   EXPECT_GT(RegisteredBuffers(job, kMebibyte).copied_by(1), 0);
   EXPECT_GT(Buffers(job, kMebibyte).copied_by(4), 0);
   const Tally tally(job);

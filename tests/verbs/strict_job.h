@@ -22,10 +22,13 @@ struct JobSpec {
 };
 
 class StrictJob {
+  // Pins on ordinary buffers follow malloc's addresses, which a seed does not fix.
+  static constexpr const char* kUsualSettings = "TUTTI_TRANSPORT=verbs;TUTTI_LOG=error;TUTTI_VERBS_PIN_BUFFERS=0;";
+
  public:
   StrictJob(const strict::Profile& profile, const JobSpec& spec)
       : fabric(profile, 0, hosts(spec)),
-        world(std::make_unique<World>(spec.ranks, "TUTTI_TRANSPORT=verbs;TUTTI_LOG=error;" + spec.settings,
+        world(std::make_unique<World>(spec.ranks, kUsualSettings + spec.settings,
                                       [&](int rank, auto&, std::string& settings) {
                                         strict::Fabric::enter(rank);
                                         if (spec.automatic)
