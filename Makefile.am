@@ -27,7 +27,7 @@ DISTCHECK_CONFIGURE_FLAGS = --disable-unity
 # Everything in libtutti. Tests and tutti-info link it to reach what the shared library hides.
 noinst_LTLIBRARIES += libcore.la
 core_sources =
-libcore_la_LIBADD = $(HWLOC_LIBS) $(HIGHWAY_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS) $(ZSTD_LIBS)
+libcore_la_LIBADD = $(HWLOC_LIBS) $(SODIUM_LIBS) $(GCRYPT_LIBS) $(ZSTD_LIBS)
 if UNITY
 libcore_la_SOURCES = $(apart)
 nodist_libcore_la_SOURCES = $(units)

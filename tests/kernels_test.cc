@@ -1,6 +1,5 @@
 // The reduction kernels against the reference, bit for bit, on every vector target that this CPU has.
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <bit>
@@ -18,12 +17,11 @@ namespace {
 
 template <class Body>
 void on_every_target(Body body) {
-  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  for (size_t index = 0; choose_vector_target(index); ++index) {
     SCOPED_TRACE(vector_target());
     body();
   }
-  hwy::SetSupportedTargetsForTest(0);
+  choose_vector_target(0);
 }
 
 uint64_t any_element(std::mt19937_64& random, tutti_dtype dtype) {

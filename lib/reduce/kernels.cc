@@ -10,6 +10,7 @@
 
 // SSSE3 adds nothing to SSE4 on any machine with an RDMA card, and each target costs build time.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_IS_DEBUG_BUILD 0  // its assertions are in its library too
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "lib/reduce/kernels.cc"
 #include <hwy/foreach_target.h>  // before highway.h
@@ -425,14 +426,55 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tutti::core {
 
-HWY_EXPORT(lookup);
-HWY_EXPORT(copy);
-HWY_EXPORT(target);
+namespace {
 
-Kernels find_kernels(tutti_dtype dtype, tutti_op op) { return HWY_DYNAMIC_DISPATCH(lookup)(dtype, op); }
+// Highway's own dispatch needs its shared library, whose loading spends 3 to 6 ms on calibrating a timer.
+struct VectorTarget {
+  decltype(&HWY_STATIC_DISPATCH(lookup)) lookup;
+  decltype(&HWY_STATIC_DISPATCH(copy)) copy;
+  decltype(&HWY_STATIC_DISPATCH(target)) target;
+};
+
+// The best first, and then nothing.
+std::array<VectorTarget, 5> supported_targets() {
+  std::array<VectorTarget, 5> all{};
+  size_t count = 0;
+  const auto add = [&](bool supported, VectorTarget target) {
+    if (supported && target.lookup) all.at(count++) = target;
+  };
+#if HWY_ARCH_X86
+#define HAS __builtin_cpu_supports
+#define TARGET(choose) {choose(lookup), choose(copy), choose(target)}
+  __builtin_cpu_init();
+  const bool sse4 = HAS("sse4.2") && HAS("aes") && HAS("pclmul");
+  const bool avx2 = sse4 && HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2");
+  add(avx2 && HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw"), TARGET(HWY_CHOOSE_AVX3));
+  add(avx2, TARGET(HWY_CHOOSE_AVX2));
+  add(sse4, TARGET(HWY_CHOOSE_SSE4));
+#undef TARGET
+#undef HAS
+#endif
+  add(true, {&HWY_STATIC_DISPATCH(lookup), &HWY_STATIC_DISPATCH(copy), &HWY_STATIC_DISPATCH(target)});
+  return all;
+}
+
+VectorTarget& chosen_target() {
+  static VectorTarget chosen = supported_targets()[0];
+  return chosen;
+}
+
+}  // namespace
+
+bool choose_vector_target(size_t index) {
+  const VectorTarget target = supported_targets().at(index);
+  if (target.lookup) chosen_target() = target;
+  return target.lookup != nullptr;
+}
+
+Kernels find_kernels(tutti_dtype dtype, tutti_op op) { return chosen_target().lookup(dtype, op); }
 
 void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hints) {
-  HWY_DYNAMIC_DISPATCH(copy)(out, in, bytes, hints);
+  chosen_target().copy(out, in, bytes, hints);
 }
 
 // Skylake's server cores and their two successors keep too few streaming stores in flight. AMD's cores fetch ahead by
@@ -446,7 +488,7 @@ Hints useful_hints() {
   return ~Hints{0};
 }
 
-const char* vector_target() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
+const char* vector_target() { return hwy::TargetName(chosen_target().target()); }
 
 }  // namespace tutti::core
 #endif

@@ -42,6 +42,8 @@ void copy_with_hints(std::byte* out, const std::byte* in, size_t bytes, Hints hi
 Hints useful_hints();
 
 const char* vector_target();
+// For tests: of those that this CPU has, counted from the best. False past the last.
+bool choose_vector_target(size_t index);
 
 // Annex G of the C standard: a product (a + bi)(c + di) that has come out as two NaNs may really be infinite. It has no
 // call in it, since one would make a loop keep its vectors in memory.

@@ -25,13 +25,22 @@ bool at_fault(const Scenario& scenario, const History& history, int rank) {
   return history.ranks[rank].pressed || (has(scenario, Incident::grow) && disturbed);
 }
 
+// A decision can be lost with a member that exits. Those who had it then hold a communicator in which nothing works, as
+// the ranks that decide again are members of it, and they must get no further.
+bool is_dead_end(const History& history, const History::Descent& earlier, const History::Descent& later) {
+  for (const auto& [parent, descents] : history.descents)
+    for (const History::Descent& next : descents)
+      if (next.rank == earlier.rank && next.at > earlier.at) return false;
+  return !history.ranks[earlier.rank].working && std::ranges::includes(earlier.survivors, later.survivors);
+}
+
 std::string one_descendant(const History& history) {
   for (const auto& [parent, descents] : history.descents) {
     for (const History::Descent& later : descents) {
       if (later.survivors == descents[0].survivors) continue;
       for (const History::Descent& earlier : descents)
         if (earlier.at <= later.at && earlier.survivors != later.survivors &&
-            history.ranks[earlier.rank].ended.value_or(Time::max()) > later.at)
+            history.ranks[earlier.rank].ended.value_or(Time::max()) > later.at && !is_dead_end(history, earlier, later))
           return text("ranks ", earlier.rank, " and ", later.rank, " go on in different communicators");
     }
   }

@@ -22,9 +22,10 @@ TEST(Rules, AThousandSeedsKeepEveryPromise) {
   }
 }
 
-// A deadline that is shorter than the time to the alarm; a majority of which no two are neighbours.
+// A deadline that is shorter than the time to the alarm; a majority of which no two are neighbours; a question that
+// a short cut holds up; a decision that is lost with a member.
 TEST(Rules, HoldInRareCases) {
-  for (const uint64_t seed : {140978, 568845}) {
+  for (const uint64_t seed : {140978, 568845, 200455, 339071, 427043}) {
     const Scenario scenario = Scenario::draw(seed);
     EXPECT_EQ(violation(scenario, simulate(scenario)), "") << scenario.describe();
   }

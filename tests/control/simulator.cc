@@ -202,6 +202,7 @@ class Process final : public Environment {
     bool open = false;
     Time free{}, lost_after = kNever;  // when its last message arrives; see end()
     Time first_used{};
+    Time held_since{}, held_until{};  // a message that a cut has held up goes unacknowledged
   };
 
   void run(std::function<void()> action) {
@@ -223,7 +224,11 @@ class Process final : public Environment {
     }
     Time leaves = world_.opens(rank_, peer, world_.now, !stream.open);
     if (leaves == kNever || stream.free == kNever) return stream.free = kNever;
-    if (leaves > world_.now) leaves += world_.random.between(0s, std::min<Duration>(leaves - world_.now, 500ms));
+    if (leaves > world_.now) {
+      leaves += world_.random.between(0s, std::min<Duration>(leaves - world_.now, 500ms));
+      if (stream.held_until < world_.now) stream.held_since = world_.now;
+      stream.held_until = std::max(stream.held_until, leaves);
+    }
     return stream.free = std::max(stream.free, leaves + world_.delay(rank_, peer) * (stream.open ? 1 : 4));
   }
 
@@ -265,9 +270,11 @@ class Process final : public Environment {
       } else if (since) {
         evidence.heard = *since - suspended_;
         evidence.unanswered = *since + kIdle * ((rank_ + peer) % 4) / 3 - suspended_;
-      } else if (stream.open && !world_[peer].record_.ended) {
+      } else if (stream.open && !world_[peer].record_.ended && world_.now >= stream.held_until) {
         evidence.heard = now() - world_.scenario.delay;
       }
+      if (world_.now < stream.held_until)
+        evidence.unanswered = std::min(evidence.unanswered.value_or(kNever), stream.held_since - suspended_);
       if (evidence.unanswered) evidence.unanswered = std::max(*evidence.unanswered, noticed_);
       unanswered_ |= evidence.unanswered.has_value();
       membership_.observe(peer, evidence);

@@ -76,7 +76,7 @@ one_guest() {
   check "256 MiB, unprivileged, under a limit of 8 MiB" beyond_the_limit
   check "a limit of 64 KiB is refused with its remedy" below_the_least
   check "a rank survives its children" job 2 $rank fork
-  check "ordinary buffers: no copy, and no stale pin" job 2 $rank pages 60
+  check "ordinary buffers: no copy, and no stale pin" job 3 $rank pages 40
   check "the heap: no copy, and no stale pin" job 2 "${heap[@]}" pinned
   check "the heap under a limit of 8 MiB" unprivileged $((8 << 20)) "${heap[@]}" limited
   check "a waiting rank sleeps" job 2 $rank sleep
