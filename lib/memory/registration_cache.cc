@@ -208,7 +208,10 @@ class RegistrationCache {
 }  // namespace
 
 CachedBuffer find_cached_buffer(std::span<std::byte> buffer, bool counts) noexcept try {
-  return buffer.size() < kLeastCachedBytes ? CachedBuffer() : RegistrationCache::instance().find(buffer, counts);
+  // The heap ends any watch on its own addresses, even where the program has put other pages.
+  const RegionSource* const heap = region_source;
+  if (buffer.size() < kLeastCachedBytes || (heap && heap->holds(buffer.data()))) return {};
+  return RegistrationCache::instance().find(buffer, counts);
 } catch (const std::bad_alloc&) {
   return {};
 }

@@ -31,7 +31,7 @@ uses_the_card() {
 # beside MPI: first Tutti uses shared memory, so that every packet is MPI's; and then both use the card, with the
 # heap and without.
 beside() {
-  local changes=(frees trims discards discards_raw remaps forks_with_a_window) program=$programs/$1
+  local changes=(remaps frees trims discards discards_raw forks_with_a_window) program=$programs/$1
   uses_the_card handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
     TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
     TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run "$program" "${changes[@]}"

@@ -116,8 +116,8 @@ static void move_away(void* pages, size_t bytes) {
 static void discards(void) { around(advise); }
 static void discards_raw(void) { around(advise_raw); }
 static void remaps(void) {
+  around(move_away); /* first, as mremap needs one mapping, and a watched one does not merge with others */
   around(map_over);
-  around(move_away);
 }
 
 static void alloc_mem_discards(void) {
