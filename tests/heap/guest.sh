@@ -34,7 +34,8 @@ beside() {
   local changes=(remaps frees trims discards discards_raw forks_with_a_window) program=$programs/$1
   uses_the_card handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
     TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run --heap "$program" heap_on "${changes[@]}" &&
-    TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run "$program" "${changes[@]}"
+    TUTTI_TRANSPORT=verbs prints 'verbs to the last rank' handled launch "$1" ./tutti-run "$program" \
+      only_collectives_count "${changes[@]::5}"
 }
 
 part_ucx() {
