@@ -57,7 +57,10 @@ std::string reachable_ranks_stay(const Scenario& scenario, const History& histor
     for (int peer = 0; peer < scenario.size(); ++peer) {
       const History::Rank& other = history.ranks[peer];
       const bool lost = other.ended || other.pressed || (peer != rank && removed.contains(peer));
-      balance += ever_cut(scenario, rank, peer) ? -1 : lost ? 0 : 1;
+      // After a suspension an exit cannot be proved, and so that rank still counts.
+      balance += ever_cut(scenario, rank, peer) || (other.ended && has(scenario, Incident::suspend)) ? -1
+                 : lost                                                                              ? 0
+                                                                                                     : 1;
     }
     if (balance > 0 && !at_fault(scenario, history, rank))
       return text("rank ", rank, " was expelled, though the majority could always reach it");
