@@ -33,7 +33,7 @@ class Compressor {
   Codec& codec() { return codec_; }
 
  private:
-  static constexpr size_t kLeastBlock = 16 << 10;
+  static constexpr size_t kLeastBlock = 4 << 10;  // below the blocks of a slow network
 
   std::span<const std::byte> attempt(std::span<const std::byte> block, Estimate& link,
                                      std::span<const Descriptor> sockets) noexcept;
