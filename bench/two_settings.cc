@@ -29,6 +29,11 @@ void require(tutti_status status) {
   if (status != TUTTI_OK) throw std::runtime_error(tutti_last_error());
 }
 
+uint64_t saved_by(tutti_comm* comm) {
+  uint64_t bytes = 0;
+  return require(tutti_counter(comm, "tcp_bytes_saved", &bytes)), bytes;
+}
+
 double median(std::vector<double> values) { return std::ranges::sort(values), values[values.size() / 2]; }
 
 // The slowest rank's mean, in microseconds.
@@ -45,6 +50,7 @@ double batch(tutti_comm* comm, const Data& data, std::vector<uint32_t>& out, siz
 
 bool race(const std::array<tutti_comm*, 2>& comms, double least) {
   const int rank = tutti_rank(comms[0]);
+  bench::bind_to_core(rank);
   std::mt19937 dice(rank);
   std::normal_distribution<float> normal(0, 0.01F);
   std::array<std::vector<uint32_t>, 2> outs;
@@ -54,12 +60,13 @@ bool race(const std::array<tutti_comm*, 2>& comms, double least) {
   std::ranges::generate(kinds[0].words, dice);
   std::ranges::generate(kinds[1].words, [&] { return std::bit_cast<uint32_t>(normal(dice)); });
 
-  if (rank == 0) std::puts("| Data | Bytes | us | Baseline, us | Ratio |\n|---|---|---|---|---|");
+  if (rank == 0) std::puts("| Data | Bytes | us | Baseline, us | Ratio | Bytes saved |\n|---|---|---|---|---|---|");
   bool met = true;
   for (const Data& data : kinds) {
     for (const size_t bytes : {size_t{256}, size_t{64} << 10, kBatchBytes}) {
       std::array<std::vector<double>, 2> times;
       std::vector<double> ratios;
+      const uint64_t before = saved_by(comms[0]);
       for (int pair = 0; pair < kPairs; ++pair) {
         for (const int side : {pair % 2, 1 - pair % 2})
           times.at(side).push_back(batch(comms.at(side), data, outs.at(side), bytes));
@@ -68,8 +75,8 @@ bool race(const std::array<tutti_comm*, 2>& comms, double least) {
       if (outs[0] != outs[1]) throw std::runtime_error("the two results differ");
       met &= median(ratios) >= least;
       if (rank == 0)
-        std::printf("| %s | %zu | %.1f | %.1f | %.3f |\n", data.name, bytes, median(times[0]), median(times[1]),
-                    median(ratios));
+        std::printf("| %s | %zu | %.1f | %.1f | %.3f | %zu |\n", data.name, bytes, median(times[0]), median(times[1]),
+                    median(ratios), static_cast<size_t>(saved_by(comms[0]) - before));
     }
   }
   return met;

@@ -10,9 +10,9 @@ namespace {
 
 // In bytes per second, with room for a core that encodes, decodes, encrypts and copies.
 constexpr double kEntropyPaysBelow = 400e6, kZerosPayBelow = 1.4e9;
-constexpr size_t kBytesPerSample = 128 << 10;
+constexpr size_t kBytesPerSample = 128 << 10, kBytesPerSampleIfFast = 4 << 20;  // each takes a system call
 constexpr Duration kCountingPeriod = 100ms;
-constexpr unsigned kMostSkipped = 16;
+constexpr unsigned kMostSkipped = 32;
 
 double median(std::array<double, 5> values) { return std::ranges::sort(values), values[2]; }
 
@@ -38,12 +38,12 @@ void Compressor::sample(Estimate& link, std::span<const Descriptor> sockets) {
   }
   const double total = median(link.rates) * count_senders(link);
   link.effort = total < kEntropyPaysBelow ? Effort::entropy : total < kZerosPayBelow ? Effort::zeros : Effort::none;
-  link.unsampled_bytes = 0;
+  link.until_sample = static_cast<int64_t>(rate < kEntropyPaysBelow ? kBytesPerSample : kBytesPerSampleIfFast);
 }
 
 std::span<const std::byte> Compressor::attempt(std::span<const std::byte> block, Estimate& link,
                                                std::span<const Descriptor> sockets) noexcept try {
-  if (!setting_ && (link.unsampled_bytes += block.size()) >= kBytesPerSample) sample(link, sockets);
+  if (!setting_ && (link.until_sample -= std::ssize(block)) <= 0) sample(link, sockets);
   const Effort effort = setting_ ? Effort::entropy : link.effort;
   if (effort == Effort::none || (!setting_ && link.skipped++ < link.pause)) return {};
   codec_.reserve(block.size());

@@ -16,8 +16,8 @@ class Compressor {
   // What one link has seen.
   struct Estimate {
     std::array<double, 5> rates{1e12, 1e12, 1e12, 1e12, 1e12};  // the latest, in bytes per second
-    size_t unsampled_bytes = 0;
-    int64_t period = -1;  // in which it was last counted as sending
+    int64_t until_sample = 128 << 10;                           // bytes
+    int64_t period = -1;                                        // in which it was last counted as sending
     Effort effort = Effort::none;
     unsigned pause = 0, skipped = 0;  // blocks, since one has failed to shrink
   };
