@@ -60,7 +60,7 @@ def main() -> bool:
     for size in SIZES:
         ours, theirs = race(size).T
         ratio = statistics.median(theirs / ours)
-        missed |= (short := size <= SMALL and ratio < LEAST_RATIO)
+        missed |= (short := size <= SMALL and float(ratio) < LEAST_RATIO)
         if comm.rank == 0:
             times = f"{np.median(theirs) * 1e6:10.2f} {np.median(ours) * 1e6:10.2f}"
             print(f"{size:10} {times} {ratio:6.2f}{'  MISSED' * short}")

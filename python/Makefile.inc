@@ -11,13 +11,14 @@ unity_extension.cc unity_native.cc: unity_%.cc: $(srcdir)/python/%
 CLEANFILES += unity_extension.cc unity_native.cc
 
 PYTHON_OUT = python
+# A RUNPATH would hide the interpreter's own RPATH, and with it conda's newer libstdc++, which later imports need.
 python_link = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -shared -s -o $@ $< -L.libs -ltutti
 
 $(PYTHON_OUT)/%.o: unity_%.cc
 	$(AM_V_CXX)$(CXXCOMPILE) $(PYTHON_CPPFLAGS) $(PYTHON_CXXFLAGS) -fPIC -fno-plt -c -o $@ $<
 
 $(PYTHON_OUT)/native.so: $(PYTHON_OUT)/native.o libtutti.la
-	$(AM_V_CXXLD)$(python_link) '-Wl,-rpath,$$ORIGIN'
+	$(AM_V_CXXLD)$(python_link) '-Wl,--disable-new-dtags,-rpath,$$ORIGIN'
 
 # No run path: the package imports tutti and torch first, which load these.
 $(PYTHON_OUT)/extension.so: $(PYTHON_OUT)/extension.o libtutti.la

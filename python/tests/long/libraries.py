@@ -50,6 +50,10 @@ def test_jax_refuses_groups_that_its_mpi_path_would_mix_up(tmp_path, case, words
     assert result.returncode != 0 and words in result.stderr, result.stderr
 
 
+def test_jax_can_be_imported_after_tutti():
+    subprocess.run([sys.executable, "-c", "import tutti, jax"], check=True, timeout=120)
+
+
 def test_jax_stays_on_gloo_with_several_devices_in_a_process(tmp_path):
     result = run_jax(tmp_path, True, size=2, JAX_NUM_CPU_DEVICES="2")
     assert result.returncode == 0 and "JAX stays on Gloo" in result.stderr, result.stderr
