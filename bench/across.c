@@ -36,11 +36,15 @@ static double microseconds(void) {
   return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
 }
 
-/* Element i of rank r's input is noise(i + salt) * (2r + 1), so the factors of all ranks add up to size * size. */
 static unsigned noise(unsigned value) {
   value *= 0x9e3779b1U;
   value = (value ^ value >> 15) * 0x85ebca77U;
   return value ^ value >> 13;
+}
+
+/* Of the sum over ranks `first` to `end`. The terms cancel, so it is quick to check, and no partial sum compresses. */
+static unsigned element(unsigned index, unsigned first, unsigned end) {
+  return noise(index + (end << 24)) - noise(index + (first << 24));
 }
 
 static void call(const struct Work* work, int plain) {
@@ -68,9 +72,9 @@ static int correct(const struct Work* work, unsigned salt) {
   const unsigned* result = which == BROADCAST ? work->in : work->out;
   for (int from = 0; from < (scatters ? 1 : size); ++from) {
     const unsigned first = work->part * (scatters || which == ALLTOALL ? rank : gathers ? 0 : from);
-    const unsigned factor = sums ? size * size : gathers ? 2 * from + 1 : 1;
+    const unsigned source = gathers ? from : 0, end = sums ? (unsigned)size : source + 1;
     for (int index = 0; index < work->part; ++index)
-      if (*result++ != noise(first + index + salt) * factor) return 0;
+      if (*result++ != element(first + index + salt, source, end)) return 0;
   }
   return 1;
 }
@@ -79,7 +83,7 @@ static int correct(const struct Work* work, unsigned salt) {
 static double time_one(const struct Work* work, int plain) {
   static unsigned salt;
   ++salt;
-  for (int index = 0; index < work->part * size; ++index) work->in[index] = noise(index + salt) * (2 * rank + 1);
+  for (int index = 0; index < work->part * size; ++index) work->in[index] = element(index + salt, rank, rank + 1);
   PMPI_Barrier(MPI_COMM_WORLD);
   double span[2] = {-microseconds(), 0};
   call(work, plain);
