@@ -285,6 +285,8 @@ static void weak_symbols(void) {
                                        "MPIX_Barrier_init",
                                        "MPI_Neighbor_alltoallw_init_c",
                                        "MPI_Comm_idup_with_info",
+                                       "MPI_Isendrecv",
+                                       "PMPI_Isendrecv_replace",
                                        "MPI_Request_get_status_all",
                                        NULL};
   for (const char* const* name = kNames; *name; ++name)

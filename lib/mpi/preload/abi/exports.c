@@ -16,7 +16,8 @@ static int ends_with(const char* name, const char* end) {
 /* Of the names in calls.def, those that came after MPI 3. */
 static int is_optional(const char* name) {
   return strncmp(name + (*name == 'P'), "MPI", 3) == 0 &&
-         (ends_with(name, "_c") || ends_with(name, "_init") || strstr(name, "_get_status_"));
+         (ends_with(name, "_c") || ends_with(name, "_init") || strstr(name, "_get_status_") ||
+          strstr(name, "_Isendrecv") || ends_with(name, "_idup_with_info"));
 }
 
 static int is_own(const void* address) { return library_at(address) == library_at(&has_mpi); }
