@@ -15,10 +15,12 @@ cd "$scratch" || exit
 prefix=$scratch/prefix examples=$scratch/source/examples port=$((20000 + $$ % 10000))
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib TUTTI_TIMEOUT=60s
 
-# Unoptimised, because the time is better spent elsewhere.
+# Unoptimised and for one vector target, because the time is better spent elsewhere. With --with-pic, ccache has the
+# static library's objects from the shared one's.
 install_tarball() {
   make -s -C "$build" dist distdir=dist && mkdir source source/build && tar -xf "$build/dist.tar.gz" -C source --strip-components=1 &&
-    cd source/build && ../configure -q --prefix="$prefix" --enable-werror CXX="$(command -v ccache) g++" CXXFLAGS='-O0 -g' &&
+    cd source/build && ../configure -q --prefix="$prefix" --enable-werror --with-pic CXX="$(command -v ccache) g++" \
+    CPPFLAGS=-DHWY_COMPILE_ONLY_STATIC CXXFLAGS='-O0 -g' &&
     make -s -j"$(nproc)" install && env -u LD_LIBRARY_PATH "$prefix/bin/tutti-bench" allreduce -n 2 -m 8 -c -i 1 &&
     ls "$prefix"/share/man/man1/tutti-{bench,info,run,status}.1
 }
