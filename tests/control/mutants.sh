@@ -38,6 +38,5 @@ check "a verdict without a majority" caught membership 'cut_off_ = in_doubt_ = t
 check "a minority that floods its verdicts" caught membership 'cut_off_ ? write_off(rank,' 'false ? write_off(rank,'
 check "a verdict before the limit" caught membership 'limit = roster_.keepalive +' 'limit = roster_.keepalive / 2 +'
 check "a rank that trusts only its own ears" caught membership 'host.heard, host.alive}' 'host.heard}'
-check "a refusal that is always believed" caught membership 'if (roster_.nearby(peer)) return true;' 'return true;'
 check "a rank that never gives up" caught membership '!cut_off_ && !majority_of_hosts(lives)' false
 all_passed

@@ -1,6 +1,7 @@
 // The control plane's rules, on the simulator.
 #include <gmock/gmock.h>
 
+#include "lib/control/membership.h"
 #include "tests/control/simulator.h"
 
 namespace {
@@ -29,6 +30,29 @@ TEST(Rules, HoldInRareCases) {
     const Scenario scenario = Scenario::draw(seed);
     EXPECT_EQ(violation(scenario, simulate(scenario)), "") << scenario.describe();
   }
+}
+
+// No drawn history depends on this rule.
+TEST(Rules, ARankThatWasOutOfTouchTakesNoRefusalForAnExit) {
+  struct Quiet final : Environment {
+    Time now() const override { return Scenario::kStart; }
+    void transmit(int /*peer*/, const message::Any& /*message*/) override {}
+    void offer(int /*peer*/, const message::Gossip& /*gossip*/) override {}
+    void probe(int /*peer*/) override {}
+    std::vector<int> connected() const override { return {}; }
+    void report(int /*peer*/, message::Any /*news*/) override {}
+    void warn(const std::string& /*text*/) override {}
+  } network;
+  const Roster roster = [] {
+    Roster made{.rank = 0, .keepalive = 60s};
+    for (const uint64_t host : {0, 0, 1}) made.members.push_back({"h", 0, host});
+    return made;
+  }();
+  Membership membership(roster, network);
+  EXPECT_TRUE(membership.believes_refusal(2, true));
+  membership.suspended(40s);
+  EXPECT_FALSE(membership.believes_refusal(2, true));
+  EXPECT_TRUE(membership.believes_refusal(1, true)) << "on its own host";
 }
 
 TEST(Rules, HoldFor1024Ranks) {
