@@ -264,9 +264,7 @@ void Membership::gossip(Time now) {
     tell_deaths(peer);
     environment_.offer(peer, gossip_);
   };
-  for (int distance = 1; distance < roster_.size(); distance *= 2)
-    askers_.insert(
-        {(roster_.rank + distance) % roster_.size(), (roster_.rank + roster_.size() - distance) % roster_.size()});
+  overlay_.for_each_neighbour([&](int peer) { askers_.insert(peer); });
   for (const int peer : std::exchange(askers_, {})) offer(peer);
   if (cut_off_ || majority_of_hosts([&](size_t host) { return now - hosts_[host].spoke < window_ / 2; })) return;
 

@@ -15,13 +15,24 @@ class Overlay {
     return size_ <= kSmallJob || std::has_single_bit(ahead) || std::has_single_bit(size_ - ahead);
   }
 
+  // Visits the ranks 1, 2, 4, ... ahead and behind, in a job of any size. A rank that is both is visited twice.
+  template <class Visit>
+  void for_each_neighbour(Visit visit) const {
+    for (int distance = 1; distance < size_; distance *= 2) {
+      visit((rank_ + distance) % size_);
+      visit((rank_ + size_ - distance) % size_);
+    }
+  }
+
   // With many of its neighbours gone, this rank may be at the edge of a gap that they cannot bridge. It must then tell
   // everyone that it can.
   template <class Gone>
   bool frayed(Gone gone) const {
     int neighbours = 0, lost = 0;
-    for (int distance = 1; distance < size_; distance *= 2, neighbours += 2)
-      lost += gone((rank_ + distance) % size_) + gone((rank_ + size_ - distance) % size_);
+    for_each_neighbour([&](int peer) {
+      ++neighbours;
+      lost += gone(peer);
+    });
     return 3 * lost > neighbours;
   }
 

@@ -4,6 +4,7 @@
 
 #include "lib/base/batch_job.h"
 #include "lib/base/fields.h"
+#include "lib/control/overlay.h"
 #include "lib/status/endpoint.h"
 
 namespace tutti::core {
@@ -17,10 +18,8 @@ bool has_answered(const RankRecord& record) { return record.state < RankState::u
 }  // namespace
 
 std::vector<int> Surveys::neighbours() const {
-  const int size = roster_.size();
   std::set<int> ranks;
-  for (int distance = 1; distance < size; distance *= 2)
-    ranks.insert({(roster_.rank + distance) % size, (roster_.rank + size - distance) % size});
+  Overlay(roster_.rank, roster_.size()).for_each_neighbour([&](int peer) { ranks.insert(peer); });
   return {ranks.begin(), ranks.end()};
 }
 

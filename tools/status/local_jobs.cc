@@ -76,12 +76,12 @@ Descriptor dial_rank(const LocalRank& rank) {
 }
 
 JobStatus ask_rank(const LocalRank& rank) {
-  constexpr Duration kPatience = 5s;
+  constexpr Duration kAnswerTimeout = 5s;
   constexpr size_t kMostBytes = 256 << 20;
   const Descriptor socket = dial_rank(rank);
   std::string answer;
   std::array<char, 1 << 16> piece{};
-  for (const Time began = Clock::now(); Clock::now() - began < kPatience && answer.size() < kMostBytes;) {
+  for (const Time began = Clock::now(); Clock::now() - began < kAnswerTimeout && answer.size() < kMostBytes;) {
     const ssize_t bytes = read(socket.get(), piece.data(), piece.size());
     if (bytes == 0 && answer.empty())
       fail(TUTTI_ERR_PEER, "pid ", rank.pid, " has ended, or answers only its own user and root");
@@ -91,7 +91,7 @@ JobStatus ask_rank(const LocalRank& rank) {
     pollfd input{socket.get(), POLLIN, 0};
     wait_for({&input, 1}, 100ms);
   }
-  fail(TUTTI_ERR_TIMEOUT, "pid ", rank.pid, " has not answered in ", duration_text(kPatience), "; is it frozen?");
+  fail(TUTTI_ERR_TIMEOUT, "pid ", rank.pid, " has not answered in ", duration_text(kAnswerTimeout), "; is it frozen?");
 }
 
 JobStatus all_stopped(const LocalJob& job) {

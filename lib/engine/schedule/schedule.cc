@@ -166,7 +166,6 @@ class Binder {
       transfer.attachable =
           traits.access == RemoteAccess::mapped && !pooled_ && worth_attaching(peer_calls_[member], transfer);
       transfers_.tries_attaching |= transfer.attachable && !placement_.attaches.has_value();
-      transfers_.dense = !call_.varied;
       transfers_.pins[transfer.buffer] |=
           traits.access == RemoteAccess::put && (transfer.lendable || transfer.placeable);
       // Only finished data has a place waiting for it.
@@ -296,6 +295,7 @@ Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan:
         buffer_elements(call, segments(buffer), buffer, placement.rank, cluster.size) * call.width();
   transfers.signature = Signature::of(call, call.count);
   transfers.traffic = call.kind == plan::Collective::message ? Traffic::messages : Traffic::collectives;
+  transfers.dense = !call.varied;
   transfers.max_payload = cluster.chunks.local;
   transfers.copies_out_early = cluster.networked();
 
