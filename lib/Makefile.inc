@@ -30,6 +30,7 @@ core_sources += \
   lib/control/environment.h lib/control/membership.cc lib/control/membership.h lib/control/mesh.cc lib/control/mesh.h \
   lib/control/messages.cc lib/control/messages.h lib/control/overlay.h lib/control/retransmit_log.h \
   lib/control/roster.h \
+  lib/memory/address_space.cc lib/memory/address_space.h lib/memory/extent.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc \
   lib/memory/region.h lib/memory/registration_cache.cc lib/memory/registration_cache.h lib/memory/userfault.cc \
   lib/memory/userfault.h \

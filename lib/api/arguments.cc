@@ -57,6 +57,22 @@ bool clash(std::vector<Range> ranges) {
   return false;
 }
 
+void check_buffers(const Schedule& schedule, const void* in, const void* out) {
+  if (!in && schedule.bytes(plan::Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
+  if (!out && schedule.bytes(plan::Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
+  std::vector<Range> ranges;
+  add_ranges(ranges, schedule, plan::Buffer::input, in);
+  add_ranges(ranges, schedule, plan::Buffer::output, out);
+  if (clash(std::move(ranges)))
+    fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
+}
+
+Lease aimed(Lease execution, const Buffers& buffers) {
+  if (doubtful(execution->schedule(), buffers)) check_buffers(execution->schedule(), buffers.in, buffers.out);
+  aim(*execution, buffers);
+  return execution;
+}
+
 Lease prepare_varied(Communicator& communicator, plan::Call call, const Arguments& arguments) {
   using enum plan::Collective;
   const int rank = communicator.rank();
@@ -84,9 +100,7 @@ Lease prepare_varied(Communicator& communicator, plan::Call call, const Argument
     call.in_place =
         buffers.settle_in_place(call.kind, whole.offsets[rank] * call.width()) && (call.kind != alltoall || in == out);
   }
-  Lease execution = communicator.lease(call, in, out);
-  check(execution->schedule(), buffers);
-  return aimed(execution.release(), buffers);
+  return aimed(communicator.lease(call, in, out), buffers);
 }
 
 Lease prepare_plain(Communicator& communicator, plan::Call call, const Arguments& arguments) {
@@ -94,9 +108,7 @@ Lease prepare_plain(Communicator& communicator, plan::Call call, const Arguments
   Buffers buffers = buffers_of(arguments, rank);
   if (call.count <= kMostElements)
     call.in_place = buffers.settle_in_place(call.kind, own_offset(call.kind, call, rank));
-  Lease execution = communicator.lease(call);
-  check(execution->schedule(), buffers);
-  return aimed(execution.release(), buffers);
+  return aimed(communicator.lease(call), buffers);
 }
 
 void check_type(tutti_dtype dtype) {
@@ -104,16 +116,6 @@ void check_type(tutti_dtype dtype) {
 }
 
 }  // namespace
-
-void check_buffers(const Schedule& schedule, const void* in, const void* out) {
-  if (!in && schedule.bytes(plan::Buffer::input)) fail(TUTTI_ERR_ARGUMENT, "the input buffer is NULL");
-  if (!out && schedule.bytes(plan::Buffer::output)) fail(TUTTI_ERR_ARGUMENT, "the output buffer is NULL");
-  std::vector<Range> ranges;
-  add_ranges(ranges, schedule, plan::Buffer::input, in);
-  add_ranges(ranges, schedule, plan::Buffer::output, out);
-  if (clash(std::move(ranges)))
-    fail(TUTTI_ERR_ARGUMENT, "the input and output overlap, but not in the way that means in place");
-}
 
 Lease prepare_afresh(Communicator& communicator, Arguments arguments) {
   check_type(arguments.dtype);

@@ -36,8 +36,6 @@ struct P2pArguments {
 MessageArguments prepare(const Communicator& communicator, const P2pArguments& given);
 
 Lease prepare_afresh(Communicator& communicator, Arguments arguments);
-// Explains what is wrong, if anything really is.
-void check_buffers(const Schedule& schedule, const void* in, const void* out);
 
 // Where this rank's part lies in the larger buffer, finds whether the call is in place, and spells that one way.
 struct Buffers {
@@ -72,34 +70,40 @@ struct Buffers {
   return plan::Call{.kind = kind}.segmented() ? rank * call.count * call.width() : 0;
 }
 
-[[gnu::always_inline]] inline void check(const Schedule& schedule, const Buffers& buffers) {
+[[gnu::always_inline]] inline bool doubtful(const Schedule& schedule, const Buffers& buffers) {
   const auto in = reinterpret_cast<uintptr_t>(buffers.in), out = reinterpret_cast<uintptr_t>(buffers.out);
   const auto [in_bytes, out_bytes] = schedule.all_bytes;
   const bool overlap = !schedule.call.in_place && in < out + out_bytes && out < in + in_bytes;
-  if ((!in && in_bytes) || (!out && out_bytes) || overlap) [[unlikely]]
-    check_buffers(schedule, buffers.in, buffers.out);
+  return (!in && in_bytes) || (!out && out_bytes) || overlap;
 }
 
-[[gnu::always_inline]] inline Lease aimed(ScheduleCache::Slot* execution, const Buffers& buffers) noexcept {
-  execution->aim(buffers.in, buffers.out,
-                 buffers.result && execution->schedule().all_bytes[1] ? buffers.result : nullptr);
-  return Lease(execution);
+[[gnu::always_inline]] inline void aim(Execution& execution, const Buffers& buffers) noexcept {
+  execution.aim(buffers.in, buffers.out,
+                buffers.result && execution.schedule().all_bytes[1] ? buffers.result : nullptr);
 }
 
-// A call like the last of its kind has had all but its buffers checked.
+// A call like the last of its kind has had all but its buffers checked. This gives an idle execution for one, which is
+// not leased, and so serves only while the lock is kept. It gives null for any other call, and for doubtful buffers.
+[[gnu::always_inline]] inline ScheduleCache::Slot* prepare_repeat(const Communicator& communicator,
+                                                                  const Arguments& arguments) noexcept {
+  const ScheduleCache::Entry* entry = arguments.varied ? nullptr : communicator.recent(arguments.kind);
+  if (!entry || !entry->idle) [[unlikely]]
+    return nullptr;
+  const plan::Call& last = entry->schedule.call;
+  const int rank = communicator.rank();
+  Buffers buffers = buffers_of(arguments, rank);
+  if (last.count != arguments.count || last.dtype != arguments.dtype || last.op != arguments.op ||
+      last.root != arguments.root || arguments.op >= TUTTI_FIRST_USER_OP ||
+      last.in_place != buffers.settle_in_place(arguments.kind, own_offset(arguments.kind, last, rank)) ||
+      doubtful(entry->schedule, buffers)) [[unlikely]]
+    return nullptr;
+  aim(*entry->idle, buffers);
+  return entry->idle;
+}
+
 [[gnu::always_inline]] inline Lease prepare(Communicator& communicator, const Arguments& arguments) {
-  if (ScheduleCache::Entry* entry = arguments.varied ? nullptr : communicator.recent(arguments.kind)) [[likely]] {
-    const plan::Call& last = entry->schedule.call;
-    const int rank = communicator.rank();
-    Buffers buffers = buffers_of(arguments, rank);
-    if (last.count == arguments.count && last.dtype == arguments.dtype && last.op == arguments.op &&
-        last.root == arguments.root && arguments.op < TUTTI_FIRST_USER_OP &&
-        last.in_place == buffers.settle_in_place(arguments.kind, own_offset(arguments.kind, last, rank))) [[likely]] {
-      check(entry->schedule, buffers);
-      return aimed(ScheduleCache::take(*entry), buffers);
-    }
-  }
-  return prepare_afresh(communicator, arguments);
+  const ScheduleCache::Slot* const repeat = prepare_repeat(communicator, arguments);
+  return repeat ? Lease(ScheduleCache::take(repeat->entry)) : prepare_afresh(communicator, arguments);
 }
 
 }  // namespace tutti::core

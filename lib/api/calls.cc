@@ -19,25 +19,45 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   return outcome(request);
 }
 
-[[gnu::noinline]] tutti_status run_in_full(Communicator& communicator, ScheduleCache::Slot* execution, bool resuming,
-                                           std::shared_ptr<Communicator>& share) {
+[[gnu::always_inline]] inline bool may_do_without_request(const Communicator& communicator,
+                                                          const Execution& execution) {
+  return execution.quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, execution);
+}
+
+// These two are handed the lock.
+[[gnu::noinline]] tutti_status run_as_request(Communicator& communicator, ScheduleCache::Slot* execution,
+                                              bool resuming) {
+  std::shared_ptr<Communicator> share;
+  const std::lock_guard lock(communicator.context().lock, std::adopt_lock);
   CollectiveRequest request(communicator, Lease(execution));
   request.start(resuming);
   return wait_for_end(communicator, request, share);
 }
 
-[[gnu::always_inline]] inline tutti_status blocking(Communicator& communicator, const Arguments& arguments) {
+[[gnu::noinline]] tutti_status run_afresh(Communicator& communicator, Arguments arguments) {
   Context& context = communicator.context();
-  std::shared_ptr<Communicator> share;
-  const std::lock_guard lock(context.lock);
-  Lease execution = prepare(communicator, arguments);
+  std::unique_lock lock(context.lock, std::adopt_lock);
+  Lease execution = prepare_afresh(communicator, arguments);
   if (arguments.varied && arguments.kind == Collective::alltoall) communicator.record_parts(execution->schedule());
   context.handle_urgent_events();
-  const bool quick =
-      execution->quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, *execution);
+  const bool quick = may_do_without_request(communicator, *execution);
+  if (!quick || !CollectiveRequest::try_without(communicator, *execution))
+    return lock.release(), run_as_request(communicator, execution.release(), quick);
+  execution.reset();
+  context.driver.leave(false);
+  return TUTTI_OK;
+}
+
+[[gnu::always_inline]] inline tutti_status blocking(Communicator& communicator, const Arguments& arguments) {
+  Context& context = communicator.context();
+  context.lock.lock();
+  ScheduleCache::Slot* const execution = context.urgent() ? nullptr : prepare_repeat(communicator, arguments);
+  if (!execution) [[unlikely]]
+    return run_afresh(communicator, arguments);
+  const bool quick = may_do_without_request(communicator, *execution);
   if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
-    return run_in_full(communicator, execution.release(), quick, share);
-  ScheduleCache::give_back(execution.release());
+    return run_as_request(communicator, ScheduleCache::take(execution->entry), quick);
+  const std::lock_guard lock(context.lock, std::adopt_lock);
   context.driver.leave(false);
   return TUTTI_OK;
 }

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 
 #include "lib/base/cgroup.h"
+#include "lib/memory/address_space.h"
 #include "lib/memory/arena.h"
 
 namespace tutti::core {
@@ -62,13 +62,10 @@ bool address_space_is_limited() {
 
 // Not every driver counts its pins, but each is used through a mapping of its device.
 bool pages_may_be_pinned() {
-  if (number_in("/proc/self/status", "VmPin:") != 0) return true;
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; getline(maps, line);) {
-    const std::string_view path = std::string_view(line).substr(std::min(line.find('/'), line.size()));
-    if (path.starts_with("/dev/") && !path.starts_with("/dev/shm/") && !path.starts_with("/dev/zero")) return true;
-  }
-  return false;
+  return number_in("/proc/self/status", "VmPin:") != 0 || any_mapped_area([](const MappedArea& area) {
+           const std::string_view path = area.name;
+           return path.starts_with("/dev/") && !path.starts_with("/dev/shm/") && !path.starts_with("/dev/zero");
+         });
 }
 
 bool all_resident(Extent pages) {
@@ -79,16 +76,10 @@ bool all_resident(Extent pages) {
 
 Protections Protections::now() {
   Protections all;
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; getline(maps, line);) {
-    void *start = nullptr, *end = nullptr;
-    std::array<char, 4> flags{};
-    if (std::sscanf(line.c_str(), "%p-%p %4c", &start, &end, flags.data()) != 3 || flags[3] != 's') continue;
-    const int access =
-        (flags[0] == 'r' ? PROT_READ : 0) | (flags[1] == 'w' ? PROT_WRITE : 0) | (flags[2] == 'x' ? PROT_EXEC : 0);
-    if (access != (PROT_READ | PROT_WRITE))
-      all.runs_.push_back({{static_cast<std::byte*>(start), static_cast<std::byte*>(end)}, access});
-  }
+  any_mapped_area([&](const MappedArea& area) {
+    if (area.shared && area.access != (PROT_READ | PROT_WRITE)) all.runs_.push_back({area.pages, area.access});
+    return false;
+  });
   return all;
 }
 

@@ -35,8 +35,14 @@ inline std::atomic<uint64_t> pins_released{0};  // by the process
 
 class Region {
  public:
-  // The caller's own, which it has registered unless it is `ordinary`.
-  explicit Region(std::span<std::byte> memory, bool ordinary = false) : memory_(memory), ordinary_(ordinary) {}
+  // Why a card's registration of it stays true.
+  enum class Kind {
+    promised,   // Tutti owns it, or the program has registered it
+    watched,    // it is ordinary, and the region is dropped when its pages change
+    on_demand,  // it is ordinary, and the card follows the page tables
+  };
+
+  explicit Region(std::span<std::byte> memory, Kind kind = Kind::promised) : memory_(memory), kind_(kind) {}
   Region(std::span<std::byte> memory, std::shared_ptr<SharedPages> segment);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
@@ -44,7 +50,8 @@ class Region {
 
   std::span<std::byte> memory() const { return memory_; }
   bool allocated() const { return segment_ != nullptr; }
-  bool ordinary() const { return ordinary_; }
+  bool ordinary() const { return kind_ != Kind::promised; }
+  bool on_demand() const { return kind_ == Kind::on_demand; }
   // Where the host's other ranks find it; of size 0 if they cannot.
   ArenaRange shared() const { return segment_ ? segment_->range_for(memory_) : ArenaRange{}; }
   // Where an address of this region lies in that range.
@@ -73,7 +80,7 @@ class Region {
 
   std::shared_ptr<SharedPages> segment_;
   std::span<std::byte> memory_;
-  bool ordinary_ = false;
+  Kind kind_ = Kind::promised;
   std::mutex mutex_;
   std::vector<Pin> pins_;
   size_t pins_generation_ = 0;

@@ -1,15 +1,14 @@
 #include "lib/memory/registration_cache.h"
 
 #include <semaphore.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cinttypes>
-#include <cstdio>
-#include <fstream>
 
 #include "lib/base/thread.h"
+#include "lib/memory/address_space.h"
 #include "lib/memory/userfault.h"
 
 namespace tutti::core {
@@ -17,11 +16,15 @@ namespace {
 
 // A smaller buffer is copied about as quickly as it is looked up.
 constexpr size_t kLeastCachedBytes = 64 << 10;
+// Paging on demand costs each call a walk over the buffer's pages, and a round trip to the card.
+constexpr size_t kLeastOnDemandBytes = 1 << 20;
+
+OrdinaryAccess worthwhile(OrdinaryAccess access, Extent buffer) {
+  return {access.pin, access.page_on_demand && buffer.size() >= kLeastOnDemandBytes};
+}
 
 class RegistrationCache {
  public:
-  using Bytes = std::span<std::byte>;
-
   // Never destroyed. A forked child has neither its threads nor its watch, and starts afresh.
   static RegistrationCache* existing() {
     RegistrationCache* const cache = current;
@@ -34,27 +37,33 @@ class RegistrationCache {
     return current.compare_exchange_strong(before, fresh.get()) ? *fresh.release() : *before;
   }
 
-  CachedBuffer find(Bytes buffer, bool counts) {
-    if (unavailable_) return {};
+  CachedBuffer find(Extent buffer, OrdinaryAccess access, bool counts) {
+    access.pin &= !unavailable_;
+    if (!access.pin && !access.page_on_demand) return {};
     std::unique_lock lock(mutex_);
-    if (!entry_around(buffer)) {
+    Entry* entry = entry_around(buffer, access);
+    if (!entry) {
       Candidate& candidate = candidate_for(buffer);
       return {nullptr, counts && ++candidate.uses >= candidate.needed};
     }
-    lock.unlock();
-    const bool settled = events_->settled(buffer.data());
-    lock.lock();
-    Entry* const entry = entry_around(buffer);
-    if (!entry) return {};
-    if (!settled) return retire(*entry), CachedBuffer();
+    if (!entry->region->on_demand()) {
+      lock.unlock();
+      const bool settled = events_->settled(buffer.data());
+      lock.lock();
+      if (!(entry = entry_around(buffer, {.pin = true}))) return {};
+      if (!settled) return retire(*entry), CachedBuffer();
+    }
     entry->used = Clock::now();
     entry->reused |= counts;
     return {entry->region};
   }
 
-  std::shared_ptr<Region> add(Bytes buffer) {
-    evict([&](const Entry& entry) { return holds(buffer, entry.region->memory()) || (full() && idle(entry, 1s)); });
-    auto region = start() && watch_mappings(buffer) ? std::make_shared<Region>(buffer, true) : nullptr;
+  std::shared_ptr<Region> add(Extent buffer, OrdinaryAccess access) {
+    evict([&](const Entry& entry) { return encloses(buffer, entry.region->memory()) || (full() && idle(entry, 1s)); });
+    const bool watched = access.pin && start() && watch_mappings(buffer);
+    std::shared_ptr<Region> region;
+    if (watched || access.page_on_demand)
+      region = std::make_shared<Region>(buffer, watched ? Region::Kind::watched : Region::Kind::on_demand);
     const std::lock_guard lock(mutex_);
     if (!region || full()) return back_off(buffer), nullptr;
     candidate_for(buffer).uses = 0;
@@ -84,13 +93,10 @@ class RegistrationCache {
     bool reused = false, stale = false;
   };
   struct Candidate {
-    Bytes buffer;
+    const std::byte* start = nullptr;  // the length of a v form's buffer changes from call to call
     unsigned uses = 0, needed = 2;
   };
 
-  static bool holds(Bytes outer, Bytes inner) {
-    return outer.data() <= inner.data() && inner.data() + inner.size() <= outer.data() + outer.size();
-  }
   static bool idle(const Entry& entry, Duration time) {
     return entry.region.use_count() == 1 && Clock::now() - entry.used >= time;
   }
@@ -100,24 +106,25 @@ class RegistrationCache {
   std::span<Entry> entries() { return std::span(entries_).first(size_); }
   bool full() const { return size_ == kMostEntries; }
 
-  Entry* entry_around(Bytes buffer) {
+  Entry* entry_around(Extent buffer, OrdinaryAccess access) {
     for (Entry& entry : entries())
-      if (!entry.stale && holds(entry.region->memory(), buffer)) return &entry;
+      if (!entry.stale && encloses(entry.region->memory(), buffer) &&
+          (entry.region->on_demand() ? access.page_on_demand : access.pin))
+        return &entry;
     return nullptr;
   }
 
-  Candidate& candidate_for(Bytes buffer) {
-    Candidate& candidate =
-        candidates_[(std::bit_cast<uint64_t>(buffer.data()) + buffer.size()) * 0x9e3779b97f4a7c15 >> 54];
-    if (candidate.buffer.data() != buffer.data() || candidate.buffer.size() != buffer.size()) candidate = {buffer};
+  Candidate& candidate_for(Extent buffer) {
+    Candidate& candidate = candidates_[std::bit_cast<uint64_t>(buffer.data()) * 0x9e3779b97f4a7c15 >> 54];
+    if (candidate.start != buffer.data()) candidate = {buffer.data()};
     return candidate;
   }
 
-  // Temporaries that come and go at one address look like a buffer that is used again.
-  void back_off(Bytes buffer) {
+  // Temporaries that come and go at one address, or a length that keeps growing, look like a buffer that is used again.
+  void back_off(Extent buffer) {
     constexpr unsigned kMostNeeded = 1024;
     Candidate& candidate = candidate_for(buffer);
-    candidate = {buffer, 0, std::min(2 * candidate.needed, kMostNeeded)};
+    candidate = {buffer.data(), 0, std::min(2 * candidate.needed, kMostNeeded)};
   }
 
   void retire(Entry& entry) {
@@ -134,9 +141,11 @@ class RegistrationCache {
     std::array<std::shared_ptr<Region>, kMostEntries> dropped;
     const std::lock_guard lock(mutex_);
     for (size_t index = size_; index-- > 0;) {
-      if (!entries_[index].stale && !goes(entries_[index])) continue;
-      dropped[index] = std::move(entries_[index].region);
-      entries_[index] = std::exchange(entries_[--size_], {});
+      Entry& entry = entries_[index];
+      if (!entry.stale && !goes(entry)) continue;
+      if (!entry.stale && !entry.reused) back_off(entry.region->memory());
+      dropped[index] = std::move(entry.region);
+      entry = std::exchange(entries_[--size_], {});
     }
   }
 
@@ -152,23 +161,18 @@ class RegistrationCache {
   }
 
   // Whole mappings are watched, because mremap refuses a range that has been split.
-  bool watch_mappings(Bytes buffer) const {
-    auto next = std::bit_cast<uintptr_t>(buffer.data());
-    const uintptr_t last = next + buffer.size();
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; next < last && getline(maps, line);) {
-      uintptr_t start = 0, end = 0;
-      if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR, &start, &end) != 2 || start > next) return false;
-      if (end <= next) continue;
-      int name = 0;
-      std::sscanf(line.c_str(), "%*s rw%*[-x]p %*s 00:00 0 %n", &name);
-      const std::string_view what = std::string_view(line).substr(name);
-      if (name == 0 || !(what.empty() || what == "[heap]" || what.starts_with("[anon:")) ||
-          !events_->watch({std::bit_cast<std::byte*>(start), end - start}))
-        return false;
-      next = end;
-    }
-    return next >= last;
+  bool watch_mappings(Extent buffer) const {
+    std::byte* next = buffer.data();
+    any_mapped_area([&](const MappedArea& area) {
+      if (end_of(area.pages) <= next) return false;
+      const bool anonymous = !area.shared && !area.has_file &&
+                             (area.name.empty() || area.name == "[heap]" || area.name.starts_with("[anon:"));
+      if (area.pages.data() > next || !anonymous || !(area.access & PROT_WRITE) || !events_->watch(area.pages))
+        return true;
+      next = end_of(area.pages);
+      return next >= end_of(buffer);
+    });
+    return next >= end_of(buffer);
   }
 
   // An event is read under the mutex, so that no lookup comes between its thread's going on and its effect here.
@@ -177,10 +181,8 @@ class RegistrationCache {
       const std::lock_guard lock(mutex_);
       const auto change = events_->read_event();
       if (!change) continue;
-      for (Entry& entry : entries()) {
-        const Bytes memory = entry.region->memory(), pages = change->pages;
-        if (memory.data() < pages.data() + pages.size() && pages.data() < memory.data() + memory.size()) retire(entry);
-      }
+      for (Entry& entry : entries())
+        if (!overlap(entry.region->memory(), change->pages).empty()) retire(entry);
     }
     unavailable_ = true;
   }
@@ -207,17 +209,17 @@ class RegistrationCache {
 
 }  // namespace
 
-CachedBuffer find_cached_buffer(std::span<std::byte> buffer, bool counts) noexcept try {
+CachedBuffer find_cached_buffer(Extent buffer, OrdinaryAccess access, bool counts) noexcept try {
   // The heap ends any watch on its own addresses, even where the program has put other pages.
   const RegionSource* const heap = region_source;
   if (buffer.size() < kLeastCachedBytes || (heap && heap->holds(buffer.data()))) return {};
-  return RegistrationCache::instance().find(buffer, counts);
+  return RegistrationCache::instance().find(buffer, worthwhile(access, buffer), counts);
 } catch (const std::bad_alloc&) {
   return {};
 }
 
-std::shared_ptr<Region> add_cached_buffer(std::span<std::byte> buffer) noexcept try {
-  return RegistrationCache::instance().add(buffer);
+std::shared_ptr<Region> add_cached_buffer(Extent buffer, OrdinaryAccess access) noexcept try {
+  return RegistrationCache::instance().add(buffer, worthwhile(access, buffer));
 } catch (const std::exception&) {  // for want of memory or a thread, it is copied
   return nullptr;
 }

@@ -93,14 +93,15 @@ class Link {
   void succeed(const Link& previous) { issued_ = settled_ = previous.issued_; }
 
  protected:
-  // Copies, sparing a tiny payload the call to memcpy.
+  // Copies a payload that is too short to be worth the call to memcpy. False for any other.
+  static bool stage_tiny(std::byte* room, const std::byte* payload, size_t bytes) {
+    if (bytes < 8 || bytes > 16) return bytes == 0;
+    std::memcpy(room, payload, 8);
+    std::memcpy(room + bytes - 8, payload + bytes - 8, 8);
+    return true;
+  }
   static void stage(std::byte* room, const std::byte* payload, size_t bytes) {
-    if (bytes >= 8 && bytes <= 16) {
-      std::memcpy(room, payload, 8);
-      std::memcpy(room + bytes - 8, payload + bytes - 8, 8);
-    } else if (bytes) {
-      std::memcpy(room, payload, bytes);
-    }
+    if (!stage_tiny(room, payload, bytes)) std::memcpy(room, payload, bytes);
   }
 
   uint64_t issued_ = 0, settled_ = 0;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "lib/memory/region.h"
+#include "lib/memory/registration_cache.h"
 #include "lib/wire/header.h"
 
 namespace tutti::core {
@@ -27,8 +27,9 @@ class PutWindows : public RemoteMemory {
   // Nothing if the region is pinned, or cannot be. Otherwise the work of pinning it, which needs no lock, and may
   // outlast the link. The other methods pin what they must.
   virtual std::function<void()> pinning(Region& region) = 0;
-  // Whether to keep pins on the program's ordinary buffers too.
-  virtual bool pins_ordinary_memory() const { return false; }
+  virtual OrdinaryAccess ordinary_access() const { return {}; }
+  // For part of a region that is paged on demand: the work of giving the cards its pages, which is false if it fails.
+  virtual std::function<bool()> prefetching(Region& /*region*/, Extent /*part*/, bool /*written*/) { return {}; }
   // When a block of `region` can be written. That takes no room, and `now` holds as room does.
   virtual Writable reserve_write(size_t bytes, Region& region) = 0;
   // Writes it to `offset` in a peer's window, where it arrives, in order with other messages, as Kind::put with a

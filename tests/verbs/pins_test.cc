@@ -22,6 +22,7 @@ class Buffers {
   }
 
   std::vector<char*>& all() { return all_; }
+  char* of(int rank) const { return all_[rank]; }
   // Gives the bytes that the last of so many broadcasts copied.
   double copied_by(int calls, size_t offset = 0) const {
     std::optional<Tally> tally;
@@ -63,6 +64,69 @@ TEST_F(OrdinaryBuffers, AreCopiedWhereTheirPagesCouldChangeUnseen) {
   }
   CheckedJob job(strict::kProfiles[0], {.settings = "TUTTI_VERBS_PIN_BUFFERS=0"});
   EXPECT_GT(Buffers(job, kMebibyte).copied_by(4), 0);
+}
+
+// Rank 0 gathers parts whose lengths change from call to call, `gap` bytes apart.
+double copied_by_gatherv(const StrictJob& job, const Buffers& buffers, size_t part, size_t gap) {
+  const Tally tally(job);
+  const std::array<size_t, 2> counts{0, part}, offsets{0, gap};
+  std::fill_n(buffers.of(1), part, static_cast<char>(part));
+  job.in_threads([&](tutti_comm* comm, int rank) {
+    char* const data = buffers.of(rank);
+    EXPECT_EQ(tutti_gatherv(comm, rank ? data : nullptr, counts.at(rank), data, counts.data(), offsets.data(),
+                            TUTTI_UINT8, 0),
+              TUTTI_OK);
+  });
+  EXPECT_EQ(std::count(buffers.of(0) + gap, buffers.of(0) + gap + part, static_cast<char>(part)), part);
+  return tally["bytes_copied"];
+}
+
+TEST_F(OrdinaryBuffers, OfAVFormAreCopiedOnlyIfTheyHaveGaps) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  const Buffers dense(job, kMebibyte), gapped(job, kMebibyte);
+  for (size_t call = 0; call < 4; ++call) {
+    EXPECT_EQ(copied_by_gatherv(job, dense, kMebibyte - 1 - call, 0) > 0, call == 0);
+    EXPECT_GT(copied_by_gatherv(job, gapped, kMebibyte / 2 + 1, 4096), 0);
+  }
+}
+
+TEST_F(OrdinaryBuffers, ThatKeepGrowingAreSeldomPinned) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  const Buffers buffers(job, kMebibyte);
+  int uncopied = 0;
+  for (size_t call = 1; call <= 64; ++call) {
+    const Tally tally(job);
+    job.in_threads([&](tutti_comm* comm, int rank) {
+      EXPECT_EQ(tutti_broadcast(comm, buffers.of(rank), kMebibyte / 2 + call, TUTTI_UINT8, 0), TUTTI_OK);
+    });
+    uncopied += tally["bytes_copied"] == 0;
+  }
+  EXPECT_THAT(uncopied, testing::AllOf(testing::Ge(1), testing::Le(8)));
+}
+
+std::vector<strict::HostSpec> hosts_that_page_on_demand(bool refuse_prefetches) {
+  std::vector hosts{strict::roce_host(0, 2), strict::roce_host(1, 2)};
+  for (strict::HostSpec& host : hosts)
+    for (strict::CardSpec& card : host.cards) card.pages_on_demand = true, card.refuses_prefetches = refuse_prefetches;
+  return hosts;
+}
+
+TEST(OnDemandPaging, ServesLargeBuffersThatCannotBeWatchedWithNoPinAndNoFault) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault, .hosts = hosts_that_page_on_demand(false)});
+  EXPECT_GT(Buffers(job, kMebibyte / 2, MAP_SHARED).copied_by(4), 0);
+  const Buffers buffers(job, 2 * kMebibyte, MAP_SHARED);
+  EXPECT_GT(buffers.copied_by(1), 0);
+  const uint64_t pinned = job.fabric.pinned(1);
+  for (int call = 0; call < 4; ++call) {
+    EXPECT_EQ(buffers.copied_by(1), 0);
+    job.fabric.pages_changed(buffers.of(call % 2) + kMebibyte, 4096);
+  }
+  EXPECT_EQ(job.fabric.pinned(1), pinned);
+}
+
+TEST(OnDemandPaging, GivesWayToCopyingWhereThePagesCannotBeFetched) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault, .hosts = hosts_that_page_on_demand(true)});
+  EXPECT_GT(Buffers(job, 2 * kMebibyte, MAP_SHARED).copied_by(4), 0);
 }
 
 TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {

@@ -97,6 +97,15 @@ class Device {
     return attributes;
   }
 
+  // Whether both ends of an RC write may lie in a region with Access::on_demand.
+  bool writes_on_demand() const {
+    constexpr uint32_t kBothEnds = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE;
+    ibv_device_attr_ex attributes{};
+    return ibv_query_device_ex(raw(), nullptr, &attributes) == 0 &&
+           attributes.odp_caps.general_caps & IBV_ODP_SUPPORT &&
+           (attributes.odp_caps.per_transport_caps.rc_odp_caps & kBothEnds) == kBothEnds;
+  }
+
   // Ports count from 1.
   Port port(uint8_t number) const {
     ibv_port_attr attributes{};

@@ -96,6 +96,13 @@ class MemoryRegion {
   }
   RemotePointer remote() const { return {reinterpret_cast<uintptr_t>(region_->addr), region_->length, remote_key()}; }
 
+  // With Access::on_demand: waits until the card has the pages of a slice. False if it cannot have them all.
+  [[nodiscard]] bool prefetch(const Slice& part, bool for_writing) const {
+    ibv_sge piece = part.raw();
+    const auto advice = for_writing ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE : IBV_ADVISE_MR_ADVICE_PREFETCH;
+    return ibv_advise_mr(region_->pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &piece, 1) == 0;
+  }
+
  private:
   detail::Owned<ibv_mr, ibv_dereg_mr> region_;
 };

@@ -98,7 +98,7 @@ template <StepForm kForm>
   const ScheduleStep& step = bound.step;
   const std::span receives = kFixed ? bound.receives.first(kForm == receive || kForm == combine) : bound.receives;
   const std::span sends = kFixed ? bound.sends.first(kForm == send) : bound.sends;
-  const bool reduces = kFixed ? kForm == combine : step.reduces, stores = kFixed ? kForm != send : bool(step.sink);
+  const bool reduces = kFixed ? kForm == combine : step.reduces, stores = (kFixed && kForm != send) || step.sink;
   const size_t count = kBulk ? step.elements(block) : step.last, bytes = kBulk ? count * step.width : bound.bytes;
   // Here, as the operands are on their way.
   const std::conditional_t<kForm >= combine, FloatMode::Scope, const FloatMode&> floats [[maybe_unused]] (float_mode_);
@@ -125,7 +125,7 @@ template <StepForm kForm>
     hints = find_operands<kForm>(bound, block);
   }
 
-  std::byte* const sink = stores ? address<kForm>(step.sink, block) : nullptr;
+  std::byte* const sink = stores && kForm != send ? address<kForm>(step.sink, block) : nullptr;
   const std::byte* value = operands[0];
   if (user_function) {
     if (stores && !call_user_function(step, block, sink)) return false;
@@ -154,7 +154,7 @@ template <StepForm kForm>
     to.post<kBulk>(block, room && room == filled ? room : value, bytes);
     if (room && to.copies_to_room()) filled = room;
   }
-  if (stores && !reduces && receives.empty()) copy_bytes(sink, value, bytes, hints);
+  if (stores && !reduces && receives.empty()) copy_bytes(address<kForm>(step.sink, block), value, bytes, hints);
   for (Receive& from : receives) from.release<kBulk>(block);
   if constexpr (kBulk) std::ranges::for_each(sends, &Send::announce);
   if (kBulk && trace_) [[unlikely]]

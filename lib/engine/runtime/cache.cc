@@ -69,6 +69,15 @@ ScheduleCache::Pin ScheduleCache::add(uint64_t members, Schedule schedule) {
   return Pin(&entry);
 }
 
+void ScheduleCache::Release::operator()(Slot* slot) const noexcept {
+  Entry& entry = slot->entry;
+  if (entry.idle)
+    entry.cache.keep_spare(slot);
+  else
+    entry.idle = slot;
+  (*this)(&entry);
+}
+
 ScheduleCache::Slot* ScheduleCache::take_spare(Entry& entry) {
   Slot* slot = entry.idle;
   if (!slot) return new Slot(entry, network_, scratch_, trace_);

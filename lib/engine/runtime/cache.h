@@ -41,7 +41,7 @@ class ScheduleCache {
       if (--entry->users == 0) [[unlikely]]
         entry->cache.retire(*entry);
     }
-    [[gnu::noinline]] void operator()(Slot* slot) const noexcept { give_back(slot); }
+    void operator()(Slot* slot) const noexcept;
   };
   using Pin = std::unique_ptr<Entry, Release>;
   using Lease = std::unique_ptr<Slot, Release>;
@@ -52,7 +52,7 @@ class ScheduleCache {
   Pin find(uint64_t members, const plan::Call& call, const plan::Segments& in, const plan::Segments& out);
   Pin add(uint64_t members, Schedule schedule);
 
-  // For a Lease to own.
+  // For a Lease to own. It is `entry.idle`, unless that is null.
   [[gnu::always_inline]] static Slot* take(Entry& entry) {
     Slot* slot = entry.idle;
     if (!slot || slot->next) [[unlikely]]
@@ -61,14 +61,6 @@ class ScheduleCache {
       entry.idle = nullptr;
     ++entry.users;
     return slot;
-  }
-  [[gnu::always_inline]] static void give_back(Slot* slot) noexcept {
-    Entry& entry = slot->entry;
-    if (entry.idle) [[unlikely]]
-      entry.cache.keep_spare(slot);
-    else
-      entry.idle = slot;
-    Release()(&entry);
   }
 
   // Evicts all that is not in use, now and later.

@@ -28,13 +28,29 @@ size_t buffer_elements(const plan::Call& call, const plan::Segments& segments, p
   return end;
 }
 
-void check_parts(const plan::Segments& output) {
+// From where to where, in order, and without the empty ones.
+std::vector<std::pair<size_t, size_t>> sorted_parts(const plan::Segments& segments) {
   std::vector<std::pair<size_t, size_t>> parts;
-  for (size_t part = 0; part < output.counts.size(); ++part)
-    if (output.counts[part]) parts.emplace_back(output.offsets[part], output.offsets[part] + output.counts[part]);
+  for (size_t part = 0; part < segments.counts.size(); ++part)
+    if (const size_t start = segments.offsets[part]; segments.counts[part])
+      parts.emplace_back(start, start + segments.counts[part]);
   std::ranges::sort(parts);
+  return parts;
+}
+
+void check_parts(const plan::Segments& output) {
+  const auto parts = sorted_parts(output);
   if (std::ranges::adjacent_find(parts, [](auto one, auto next) { return next.first < one.second; }) != parts.end())
     fail(TUTTI_ERR_ARGUMENT, "parts of the output overlap each other");
+}
+
+bool has_gaps(const plan::Segments& segments) {
+  size_t reached = 0;
+  for (const auto& [start, end] : sorted_parts(segments)) {
+    if (start > reached) return true;
+    reached = std::max(reached, end);
+  }
+  return false;
 }
 
 StepForm form_of(const ScheduleStep& step) {
@@ -42,7 +58,7 @@ StepForm form_of(const ScheduleStep& step) {
     return step.kernel && step.sends == 0 && step.sources[0].remote() != step.sources[1].remote() ? StepForm::combine
                                                                                                   : StepForm::any;
   if (step.sends == 0) return step.sources[0].remote() ? StepForm::receive : StepForm::copy;
-  return step.sends == 1 && !step.sink && !step.sources[0].remote() ? StepForm::send : StepForm::any;
+  return step.sends == 1 && !step.sources[0].remote() ? StepForm::send : StepForm::any;
 }
 
 // Gives each step its bytes, and each transfer its peer and its pace.
@@ -295,7 +311,7 @@ Schedule::Schedule(const plan::Call& call, const plan::Segments& in, const plan:
         buffer_elements(call, segments(buffer), buffer, placement.rank, cluster.size) * call.width();
   transfers.signature = Signature::of(call, call.count);
   transfers.traffic = call.kind == plan::Collective::message ? Traffic::messages : Traffic::collectives;
-  transfers.dense = !call.varied;
+  transfers.dense = {!has_gaps(in), !has_gaps(out)};
   transfers.max_payload = cluster.chunks.local;
   transfers.copies_out_early = cluster.networked();
 

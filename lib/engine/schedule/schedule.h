@@ -21,7 +21,7 @@ struct Local {
 
 // What is known of a step at compile time. The first five are of a call whose transfers are all one eager block.
 enum class StepForm : uint8_t {
-  send,     // from a buffer to one peer
+  send,     // from a buffer to one peer, and perhaps to another buffer
   receive,  // from a peer to a buffer
   copy,     // between buffers
   combine,  // a buffer's block and a peer's, by one kernel, to a buffer

@@ -17,16 +17,22 @@ class UserBuffer {
     if (!(region_ = known_.lock())) region_ = cached_.region;
     if (region_) generation_ = region_->generation();
   }
-  void let_go() { region_.reset(), cached_ = {}, looked_ = false; }
+  void let_go() { region_.reset(), cached_ = {}, looked_ = prefetched_ = false; }
 
   // For ordinary memory that has been taken. True if add_to_cache() is due, which needs no lock, and then take() again.
-  bool look_in_cache(bool counts) {
-    if (!std::exchange(looked_, true)) cached_ = find_cached_buffer({data_, bytes_}, counts);
+  bool look_in_cache(OrdinaryAccess access, bool counts) {
+    if (!std::exchange(looked_, true)) cached_ = find_cached_buffer({data_, bytes_}, access, counts);
     region_ = cached_.region;
     generation_ = 0;
     return cached_.worth_adding;
   }
-  void add_to_cache() { cached_ = {add_cached_buffer({data_, bytes_})}; }
+  void add_to_cache(OrdinaryAccess access) { cached_ = {add_cached_buffer({data_, bytes_}, access)}; }
+  // A card's page fault would stall its queue pair, or end it, so a buffer whose pages cannot be fetched is copied.
+  bool needs_prefetch() const { return region_ && region_->on_demand() && !prefetched_; }
+  void note_prefetch(bool succeeded) {
+    prefetched_ = succeeded;
+    if (!succeeded) cached_ = {};
+  }
 
   std::byte* data() const { return data_; }
   Region* region() const { return region_.get(); }  // null if ordinary
@@ -45,7 +51,7 @@ class UserBuffer {
   std::shared_ptr<Region> region_;
   size_t generation_ = 0;
   CachedBuffer cached_;
-  bool looked_ = false;
+  bool looked_ = false, prefetched_ = false;
 };
 
 }  // namespace tutti::core

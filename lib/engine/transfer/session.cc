@@ -49,12 +49,17 @@ std::function<void()> Session::pinning(std::span<std::byte> in, std::span<std::b
     if (!plan_.pins[which] || card == peer_calls_.end()) continue;
     PutWindows& windows = *card->peer.link->windows();
     UserBuffer& buffer = call_.buffers[which];
-    buffer.take((which ? out : in).data(), (which ? out : in).size());
-    const bool again = which == 0 && plan_.pins[1] && in.data() >= out.data() && in.data() < out.data() + out.size();
-    if (!buffer.region() && plan_.dense && windows.pins_ordinary_memory() && buffer.look_in_cache(!again))
-      return [&buffer] { buffer.add_to_cache(); };
+    const Extent memory = which ? out : in;
+    buffer.take(memory.data(), memory.size());
+    const bool again = which == 0 && plan_.pins[1] && in.data() >= out.data() && in.data() < end_of(out);
+    const OrdinaryAccess access = windows.ordinary_access();
+    if (!buffer.region() && plan_.dense[which] && buffer.look_in_cache(access, !again))
+      return [&buffer, access] { buffer.add_to_cache(access); };
     if (!buffer.region()) continue;
     if (auto work = windows.pinning(*buffer.region())) return work;
+    if (!buffer.needs_prefetch()) continue;
+    const bool written = which == 1 && std::ranges::any_of(plan_.receives, &Transfer::placeable);
+    return [&buffer, work = windows.prefetching(*buffer.region(), memory, written)] { buffer.note_prefetch(work()); };
   }
   return {};
 }

@@ -61,7 +61,7 @@ struct Transfers {
   std::vector<Transfer> sends, receives;
   size_t max_payload = 0;
   std::array<bool, 2> pins{};     // whether a card may touch the input, and the output
-  bool dense = false;             // the buffers have no gaps, which could be memory that is not the call's
+  std::array<bool, 2> dense{};    // whether each has no gaps, which could be memory that is not the call's
   bool bulk = false;              // else every transfer is one eager block
   bool tries_attaching = false;   // else all that are attachable are attached
   bool copies_out_early = false;  // its blocks in flight can be more than shared memory has room for

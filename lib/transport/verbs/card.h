@@ -19,7 +19,8 @@ struct Card {
         domain(device),
         channel(device),
         sink(domain, {sink_page.get(), 64}, verbs::Access::local_write),
-        node(Machine::here().node_of(Machine::next_to(entry->ibdev_path))) {}
+        node(Machine::here().node_of(Machine::next_to(entry->ibdev_path))),
+        pages_on_demand(device.writes_on_demand()) {}
 
   verbs::Device device;
   verbs::ProtectionDomain domain;
@@ -27,7 +28,8 @@ struct Card {
   // What every receive names, and none is written to. Its page is its own, as ibv_fork_init keeps that from a child.
   std::unique_ptr<std::byte, void (*)(void*)> sink_page{new_page(), std::free};
   verbs::MemoryRegion sink;
-  int node;                                  // NUMA, or -1
+  int node;  // NUMA, or -1
+  bool pages_on_demand;
   bool dead = false;                         // it has reported a fatal error
   std::bitset<256> ports_down;               // by number, as its events tell
   std::optional<bool> reports_last_request;  // of a queue pair on a shared receive queue; Soft-RoCE does not

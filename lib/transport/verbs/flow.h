@@ -11,6 +11,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "lib/transport/transport.h"
 
@@ -30,7 +31,8 @@ class Immediate {
   enum class Type : uint32_t {
     none,
     message,  // in the ring
-    put,      // in a window
+    bare,     // the same without its header, which `detail` names among the RecentHeaders
+    put,      // in the window whose id is `detail`
     moved,    // later messages are in the larger ring
     credit,   // unnumbered
     goodbye,  // unnumbered; `number` is how many notices its sender had received
@@ -39,13 +41,13 @@ class Immediate {
 
   Immediate() = default;
   explicit Immediate(uint32_t raw) : raw_(raw) {}
-  Immediate(Type type, uint32_t number, uint32_t retired, uint32_t window_id = 0)
-      : raw_(static_cast<uint32_t>(type) << 29 | window_id << 16 | (number & 0xff) << 8 | (retired & 0xff)) {}
+  Immediate(Type type, uint32_t number, uint32_t retired, uint32_t detail = 0)
+      : raw_(static_cast<uint32_t>(type) << 29 | detail << 16 | (number & 0xff) << 8 | (retired & 0xff)) {}
 
   uint32_t raw() const { return raw_; }
   Type type() const { return static_cast<Type>(raw_ >> 29); }
   bool numbered() const { return type() < Type::credit; }
-  uint16_t window_id() const { return raw_ >> 16 & 0x1fff; }
+  uint16_t detail() const { return raw_ >> 16 & 0x1fff; }
   uint8_t number() const { return raw_ >> 8; }
   uint8_t retired() const { return raw_; }
 
@@ -53,6 +55,30 @@ class Immediate {
   uint32_t raw_ = 0;
 };
 static_assert(kWindowIds <= 0x2000 && kImmediates < 0x100);
+
+// The last header of each kind of call, which both ends of a link remember. Most calls are like the last of their kind
+// but for their number. Without its header, a payload of up to 28 bytes fits in one 64-byte block of an mlx5 queue.
+class RecentHeaders {
+ public:
+  void remember(const Header& header) { headers_[header.call % kKinds] = header; }
+
+  bool implies(const Header& header) const {
+    const Header& last = headers_[header.call % kKinds];
+    return last.context_id == header.context_id && last.shape == header.shape &&
+           (last.sequence ^ header.sequence) < kSequences &&
+           std::memcmp(&last.call, &header.call, offsetof(Header, link_word) - offsetof(Header, call)) == 0;
+  }
+  static uint32_t detail(const Header& header) { return header.call % kKinds | header.sequence % kSequences * kKinds; }
+  const Header& expand(uint32_t detail) {
+    Header& header = headers_[detail % kKinds];
+    header.sequence = header.sequence / kSequences * kSequences | detail / kKinds;
+    return header;
+  }
+
+ private:
+  static constexpr uint32_t kKinds = 16, kSequences = 0x2000 / kKinds;
+  std::array<Header, kKinds> headers_{};
+};
 
 // What a payload takes of the ring, with its header.
 constexpr uint32_t record_bytes(size_t payload) { return (sizeof(Header) + payload + 63) & ~size_t{63}; }
@@ -169,7 +195,7 @@ class Inflow {
   }
 
  private:
-  struct Slot {
+  struct alignas(16) Slot {
     Immediate arrived;
     uint32_t end = 0;
     bool lent = false;

@@ -10,15 +10,23 @@ namespace {
 
 // A region keeps this, perhaps beyond the life of the transport.
 struct Pin {
-  Pin(const PinBudget& budget, std::shared_ptr<Card> owner, std::span<std::byte> memory)
+  Pin(const PinBudget& budget, std::shared_ptr<Card> owner, Extent memory, bool on_demand)
       : card(std::move(owner)),
-        charge(budget, {.pinned = static_cast<int64_t>(pinned_bytes(memory))}),
-        region(card->domain, memory, kWritableByPeer) {}
+        charge(budget, {.pinned = on_demand ? 0 : static_cast<int64_t>(pinned_bytes(memory))}),
+        region(card->domain, memory, on_demand ? kWritableByPeer | verbs::Access::on_demand : kWritableByPeer) {}
 
   std::shared_ptr<Card> card;
   PinBudget::Charge charge;
   verbs::MemoryRegion region;
 };
+
+bool prefetch(const verbs::MemoryRegion& region, Extent part, bool written) {
+  constexpr size_t kLongestSlice = 1 << 30;
+  for (size_t done = 0; done < part.size(); done += kLongestSlice)
+    if (!region.prefetch(region.slice(part.subspan(done, std::min(part.size() - done, kLongestSlice))), written))
+      return false;
+  return true;
+}
 
 }  // namespace
 
@@ -105,6 +113,21 @@ std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const 
   return std::static_pointer_cast<const verbs::MemoryRegion>(region.pin(card.get(), std::cref(make)));
 }
 
+OrdinaryAccess VerbsHost::ordinary_access() const {
+  if (!settings.pin_buffers) return {};
+  return {fork_copies_pins_,
+          std::ranges::all_of(cards_, [](const auto& entry) { return entry.second->pages_on_demand; })};
+}
+
+std::function<bool()> VerbsHost::prefetching(Region& region, Extent part, bool written) {
+  return [this, cards = cards_, &region, part, written] {
+    return std::ranges::all_of(cards, [&](const auto& entry) {
+      const auto registered = pin(region, entry.second);
+      return registered && prefetch(*registered, part, written);
+    });
+  };
+}
+
 // Ordinary buffers give way to any other, and to those that are in use. They leave half of a limit to other libraries.
 bool VerbsHost::make_room(size_t bytes, bool ordinary) const {
   const auto now = [&] {
@@ -123,14 +146,15 @@ std::shared_ptr<void> VerbsHost::make_pin(const Region& region, const std::share
   const std::span memory = region.memory();
   std::string reason;
   try {
-    if (!fork_is_safe_ && !region.allocated()) {
+    if (!fork_is_safe_ && !region.allocated() && !region.on_demand()) {
       reason =
           "on this kernel a fork could corrupt it, as memory was pinned before ibv_fork_init; set RDMAV_FORK_SAFE=1";
-    } else if (make_room(pinned_bytes(memory), region.ordinary())) {
+    } else if (region.on_demand() ? card->pages_on_demand : make_room(pinned_bytes(memory), region.ordinary())) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
-      const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory), [born = fork_depth.load()](Pin* ended) {
+      const auto end = [born = fork_depth.load()](Pin* ended) {
         if (born == fork_depth) delete ended;
-      });
+      };
+      const std::shared_ptr<Pin> pin(new Pin(*budget, card, memory, region.on_demand()), end);
       return {pin, &pin->region};
     }
   } catch (const verbs::Error& error) {

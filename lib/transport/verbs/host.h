@@ -39,7 +39,8 @@ class VerbsHost {
   // Handles the asynchronous ones, with a system call for each card.
   void read_events();
 
-  bool pins_ordinary_memory() const { return settings.pin_buffers && fork_copies_pins_; }
+  OrdinaryAccess ordinary_access() const;
+  std::function<bool()> prefetching(Region& region, Extent part, bool written);
   // Null if the region cannot be pinned. That is a warning, once, unless it is ordinary. It needs no lock.
   std::shared_ptr<const verbs::MemoryRegion> pin(Region& region, const std::shared_ptr<Card>& card);
 

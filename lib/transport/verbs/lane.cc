@@ -73,7 +73,7 @@ void Lane::post_chain() {
   busy_bytes_ = busy_bytes() + bytes;
   awaited_ = signaled_ = posted_ += chain_.size();
   count(chain_.size(), bytes);
-  check(pair_.post(chain_));
+  if (const verbs::Posted posted = pair_.post(chain_); !posted) note_refusal(posted.error);
   chain_.clear();
 }
 

@@ -68,17 +68,23 @@ class Lane {
   // What has been chained since the lane was last idle.
   size_t busy_bytes() const { return busy() ? busy_bytes_ : 0; }
 
-  // Posts one write at once. Nothing may be queued.
-  [[gnu::always_inline]] void post_alone(const verbs::Slice& from, const verbs::RemotePointer& to,
-                                         Immediate immediate) {
-    verbs::Flags<verbs::SendFlag> flags;
-    if (from.size() <= inline_bytes_ && from.size() != 0) flags = verbs::SendFlag::inline_data;
+  // Posts one write from this end's ring to `offset` in the peer's, at once. Nothing may be queued.
+  [[gnu::always_inline]] void post_alone(std::span<const std::byte> from, size_t offset, Immediate immediate) {
+    unsigned flags = from.size() - 1 < inline_bytes_ ? IBV_SEND_INLINE : 0;
     if (++posted_ - signaled_ >= kSignalEvery) {
       signaled_ = posted_;
-      flags = flags | verbs::SendFlag::signaled;
+      flags |= IBV_SEND_SIGNALED;
     }
     count(1, from.size());
-    check(pair_.post(single_.clear_slices().write(to, immediate.raw()).add(from).id(posted_).flags(flags)));
+    piece_ = {reinterpret_cast<uintptr_t>(from.data()), static_cast<uint32_t>(from.size()), local_key};
+    alone_.wr_id = posted_;
+    alone_.num_sge = !from.empty();
+    alone_.send_flags = flags;
+    alone_.imm_data = htobe32(immediate.raw());
+    alone_.wr.rdma.remote_addr = peer_ring.address + offset;
+    alone_.wr.rdma.rkey = peer_ring.key;
+    if (const int error = ibv_post_send(pair_.raw(), &alone_, &refused_)) [[unlikely]]
+      note_refusal(error);
   }
   // Adds to the chain, and returns the request's number.
   uint64_t queue(const Request& request);
@@ -88,15 +94,14 @@ class Lane {
   // Frees send slots, or passes a notice on to the feed.
   [[gnu::always_inline]] void complete(const verbs::Completion& completion) {
     news_.add(flow_.among_news, flow_);
-    const auto success = completion.success();
-    if (!success) [[unlikely]]
+    if (!completion.ok()) [[unlikely]]
       return note_failure(completion);
     if (completion.id() != 0) {
       completed_ = completion.id();
       ++counters_.verbs_send_completions;
       return;
     }
-    flow_.hear(*this, Immediate(success->immediate().value_or(0)));
+    flow_.hear(*this, Immediate(verbs::Success(completion.raw()).immediate().value_or(0)));
     if (!own_receives_) return;
     if (const int error = own_receives_->replace(pair_)) note_refusal(error);
   }
@@ -117,10 +122,6 @@ class Lane {
     counters_.verbs_bytes_posted += bytes;
     ++counters_.verbs_doorbells;
   }
-  void check(verbs::Posted posted) {
-    if (!posted) [[unlikely]]
-      note_refusal(posted.error);
-  }
   template <class Describe>
   void fail_with(Describe describe) noexcept;
   void note_refusal(int error) noexcept;
@@ -136,7 +137,8 @@ class Lane {
   std::shared_ptr<Queues> queues_;
   std::optional<verbs::Connector> connector_;
   verbs::QueuePair pair_;
-  verbs::SendRequest<1> single_;
+  ibv_sge piece_{};
+  ibv_send_wr alone_{.sg_list = &piece_, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM}, *refused_ = nullptr;
   verbs::SendChain<kLongestChain, 2> chain_;
   std::unique_ptr<Receives> own_receives_;  // unless they are shared
   verbs::ConnectionOptions options_;

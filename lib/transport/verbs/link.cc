@@ -57,42 +57,52 @@ std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
   return has_room(bytes) ? reserve(bytes, nullptr) : nullptr;
 }
 
-inline Immediate VerbsLink::number(Immediate::Type type, const Lane& lane, uint32_t record, uint16_t window_id) {
+inline Immediate VerbsLink::number(Immediate::Type type, const Lane& lane, uint32_t record, uint32_t detail) {
   Outflow& outflow = flow().outflow;
-  records_[(outflow.last() + 1) % kImmediates] = type == Immediate::Type::message ? outgoing_ + outflow.offset()
-                                                 : type == Immediate::Type::put   ? nullptr
-                                                                                  : kNoMessage;
-  return {type, outflow.take(record), &lane == first_ ? flow().inflow.tell() : 0, window_id};
+  records_[(outflow.last() + 1) % kImmediates] = record                         ? outgoing_ + outflow.offset()
+                                                 : type == Immediate::Type::put ? nullptr
+                                                                                : kNoMessage;
+  return {type, outflow.take(record), &lane == first_ ? flow().inflow.tell() : 0, detail};
 }
 
 [[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
   queue_message(header, header.bytes >= kBulkBytes ? *connection_.lanes[bulk_lane()] : *first_, nullptr, nullptr);
 }
 
-[[gnu::always_inline]] inline void VerbsLink::send_staged(const Header& header) {
-  if (header.bytes >= kBulkBytes || first_->queued() != 0) return queue_staged(header);
-  const uint32_t offset = flow().outflow.offset(), bytes = sizeof header + header.bytes;
-  std::memcpy(outgoing_ + offset, &header, sizeof header);
-  first_->post_alone({outgoing_ + offset, bytes, first_->local_key}, first_->peer_ring.slice(offset, bytes),
-                     number(Immediate::Type::message, *first_, record_bytes(header.bytes)));
-  check(*first_);
+// The mirror gets the header in any case, since another link may have to repeat the message.
+void VerbsLink::send(const Header& header) {
+  const uint32_t bytes = header.bytes, offset = flow().outflow.offset();
+  Lane& lane = *first_;
+  if (bytes >= kBulkBytes || lane.queued() != 0) return queue_staged(header);
+  std::byte* const record = outgoing_ + offset;
+  std::memcpy(record, &header, sizeof header);
+  if (sent_.implies(header)) [[likely]] {
+    lane.post_alone({record + sizeof header, bytes}, offset + sizeof header,
+                    number(Immediate::Type::bare, lane, record_bytes(bytes), RecentHeaders::detail(header)));
+  } else {
+    sent_.remember(header);
+    lane.post_alone({record, sizeof header + bytes}, offset,
+                    number(Immediate::Type::message, lane, record_bytes(bytes)));
+  }
+  check(lane);
 }
 
-void VerbsLink::send(const Header& header) { send_staged(header); }
-
-[[gnu::noinline]] bool VerbsLink::send_pinned(const Header& header, const std::byte* payload, Region& region) {
-  Lane& lane = *connection_.lanes[bulk_lane()];
-  auto source = host_.pin(region, lane.card());
-  if (!source) return false;
-  queue_message(header, lane, payload, std::move(source));
-  return true;
+[[gnu::noinline]] void VerbsLink::send_large(const Header& header, std::byte* room, const std::byte* payload,
+                                             Region* region) {
+  if (region && header.bytes >= kBulkBytes) {
+    Lane& lane = *connection_.lanes[bulk_lane()];
+    if (auto source = host_.pin(*region, lane.card())) return queue_message(header, lane, payload, std::move(source));
+  }
+  std::memcpy(room, payload, header.bytes);
+  host_.counters.bytes_copied += header.bytes;
+  send(header);
 }
 
 void VerbsLink::send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) {
-  if (region && header.bytes >= kBulkBytes && send_pinned(header, payload, *region)) return;
-  stage(room, payload, header.bytes);
-  host_.counters.bytes_copied += header.bytes;
-  send_staged(header);
+  const uint32_t bytes = header.bytes;
+  if (!stage_tiny(room, payload, bytes)) return send_large(header, room, payload, region);
+  host_.counters.bytes_copied += bytes;
+  send(header);
 }
 
 bool VerbsLink::expose(Region& region, std::span<std::byte> memory, Window& window) {
@@ -144,6 +154,7 @@ void VerbsLink::queue_message(const Header& header, Lane& lane, const std::byte*
   Header staged = header;
   if (source) staged.link_word = kPayloadElsewhere;
   std::memcpy(outgoing_ + offset, &staged, sizeof staged);
+  sent_.remember(header);
   Lane::Request request;
   request.write(lane.peer_ring.slice(offset, sizeof header + header.bytes),
                 number(Immediate::Type::message, lane, record_bytes(header.bytes)).raw());
@@ -185,7 +196,7 @@ void VerbsLink::settle() {
 
 // ---- Receiving ----
 
-void VerbsLink::poll() {
+[[gnu::always_inline]] inline void VerbsLink::poll_inline() {
   first_->queues().poll();
   check(*first_);
   if (striped_) poll_further_lanes();
@@ -196,6 +207,8 @@ void VerbsLink::poll() {
     offer_growth();
 }
 
+void VerbsLink::poll() { poll_inline(); }
+
 void VerbsLink::poll_further_lanes() {
   for (const auto& lane : connection_.lanes) {
     if (&lane->queues() != &first_->queues()) lane->queues().poll();
@@ -203,31 +216,39 @@ void VerbsLink::poll_further_lanes() {
   }
 }
 
-bool VerbsLink::receive(Arrival& arrival) {
+[[gnu::noinline]] bool VerbsLink::reject() {
+  path_.heals = false;
+  first_->note_failure("a message arrived damaged; check the cards' error counters");
+  check(*first_);
+  return false;
+}
+
+inline bool VerbsLink::lend(const Header& header, Arrival& arrival) {
   Inflow& inflow = flow().inflow;
-  Immediate immediate = inflow.next();
-  if (immediate.type() == Immediate::Type::none) {
-    poll();
-    immediate = inflow.next();
-    if (immediate.type() == Immediate::Type::none) return false;
-  }
-  if (immediate.type() != Immediate::Type::message) return receive_other(immediate, arrival);
-  const auto* header = reinterpret_cast<const Header*>(incoming_ + inflow.offset());
-  const uint32_t record = record_bytes(header->bytes);
-  if (record > inflow.longest()) [[unlikely]] {
-    path_.heals = false;
-    first_->note_failure("a message arrived damaged; check the cards' error counters");
-    check(*first_);
-    return false;
-  }
-  arrival = {header, reinterpret_cast<const std::byte*>(header + 1), inflow.lend(record)};
+  const uint32_t record = record_bytes(header.bytes);
+  if (record > inflow.longest()) [[unlikely]]
+    return reject();
+  arrival = {&header, incoming_ + inflow.offset() + sizeof header, inflow.lend(record)};
   return true;
+}
+
+bool VerbsLink::receive(Arrival& arrival) {
+  const Inflow& inflow = flow().inflow;
+  if (inflow.next().type() == Immediate::Type::none) poll_inline();
+  const Immediate immediate = inflow.next();
+  if (immediate.type() == Immediate::Type::bare) return lend(received_.expand(immediate.detail()), arrival);
+  return immediate.type() != Immediate::Type::none && receive_other(immediate, arrival);
 }
 
 [[gnu::noinline]] bool VerbsLink::receive_other(Immediate immediate, Arrival& arrival) {
   Inflow& inflow = flow().inflow;
+  if (immediate.type() == Immediate::Type::message) {
+    const Header& header = *reinterpret_cast<const Header*>(incoming_ + inflow.offset());
+    received_.remember(header);
+    return lend(header, arrival);
+  }
   if (immediate.type() == Immediate::Type::put) {
-    put_.transfer = immediate.window_id();
+    put_.transfer = immediate.detail();
     arrival = {&put_, nullptr, inflow.lend(0)};
     return true;
   }
@@ -253,13 +274,12 @@ void VerbsLink::send_credit() {
 
 // A chain that is waiting holds an older count of credit, which must not arrive after this one.
 void VerbsLink::post_now(Immediate immediate, size_t offset, size_t bytes) {
-  const verbs::Slice from(outgoing_ + offset, bytes, first_->local_key);
-  const verbs::RemotePointer to = first_->peer_ring.slice(offset, bytes);
   if (first_->queued() != 0) {
-    first_->queue(Lane::Request().write(to, immediate.raw()).add(from));
+    const verbs::Slice from(outgoing_ + offset, bytes, first_->local_key);
+    first_->queue(Lane::Request().write(first_->peer_ring.slice(offset, bytes), immediate.raw()).add(from));
     first_->post_chain();
   } else {
-    first_->post_alone(from, to, immediate);
+    first_->post_alone({outgoing_ + offset, bytes}, offset, immediate);
   }
   check(*first_);
 }

@@ -24,7 +24,10 @@ class VerbsLink final : public Link, PutWindows, Recovery {
 
   bool expose(Region& region, std::span<std::byte> memory, Window& window) override;
   std::function<void()> pinning(Region& region) override;
-  bool pins_ordinary_memory() const override { return host_.pins_ordinary_memory(); }
+  OrdinaryAccess ordinary_access() const override { return host_.ordinary_access(); }
+  std::function<bool()> prefetching(Region& region, Extent part, bool written) override {
+    return host_.prefetching(region, part, written);
+  }
   Writable reserve_write(size_t bytes, Region& region) override;
   void write(const Window& window, uint64_t offset, std::span<const std::byte> block, Region& region,
              uint16_t window_id) override;
@@ -64,10 +67,9 @@ class VerbsLink final : public Link, PutWindows, Recovery {
   bool has_room(size_t bytes) const;
   std::byte* make_room(size_t bytes);
   size_t bulk_lane();
-  Immediate number(Immediate::Type type, const Lane& lane, uint32_t record, uint16_t window_id = 0);
-  void send_staged(const Header& header);
+  Immediate number(Immediate::Type type, const Lane& lane, uint32_t record, uint32_t detail = 0);
   void queue_staged(const Header& header);
-  bool send_pinned(const Header& header, const std::byte* payload, Region& region);
+  void send_large(const Header& header, std::byte* room, const std::byte* payload, Region* region);
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,
                      std::shared_ptr<const verbs::MemoryRegion> source);
   void queue(Lane& lane, const Lane::Request& request, std::shared_ptr<const verbs::MemoryRegion> source,
@@ -75,11 +77,14 @@ class VerbsLink final : public Link, PutWindows, Recovery {
   void post_now(Immediate immediate, size_t offset = 0, size_t bytes = 0);
   void send_credit();
   bool receive_other(Immediate immediate, Arrival& arrival);
+  bool lend(const Header& header, Arrival& arrival);
+  bool reject();
   void offer_growth();
   Window peers_offer() const;
   RingCursor grown_cursor() const;
   void move_outflow();
   void poll();
+  void poll_inline();
   void poll_further_lanes();
   void settle();
   void check(const Lane& lane) {
@@ -98,6 +103,7 @@ class VerbsLink final : public Link, PutWindows, Recovery {
   size_t turn_ = 0, write_lane_ = 0;
   size_t lanes_told_ = 0;  // of its end, from the last lane to the first
   Header put_{};
+  RecentHeaders sent_, received_;
   std::array<Work, kImmediates> work_{};
   // By notice: the record in the mirror, null for a direct write, or kNoMessage.
   std::array<const std::byte*, kImmediates> records_{};

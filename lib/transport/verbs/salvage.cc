@@ -81,7 +81,7 @@ std::string VerbsLink::complete(std::string_view missing) {
       if (!rings || size_t{repeat.offset} + record_bytes(repeat.header.bytes) > rings->bytes()) damaged();
       payload = rings->incoming() + repeat.offset + sizeof(Header);
       if (immediate.type() == Immediate::Type::put)
-        repeat.header = {.sequence = 1, .transfer = immediate.window_id(), .kind = MessageKind::put};
+        repeat.header = {.sequence = 1, .transfer = immediate.detail(), .kind = MessageKind::put};
     }
     append(all, repeat.header);
     append(all, payload, repeat.header.bytes);

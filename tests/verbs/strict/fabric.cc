@@ -141,7 +141,10 @@ void Fabric::raise(int host, int card, ibv_event_type type) {
 void Fabric::pages_changed(const void* pages, size_t bytes) {
   const std::lock_guard lock(mutex);
   const auto start = reinterpret_cast<uint64_t>(pages);
-  for (const auto& [key, region] : world_->local_keys) region->stale.emplace_back(start, start + bytes);
+  for (const auto& [key, region] : world_->local_keys) {
+    if (!(region->access & IBV_ACCESS_ON_DEMAND)) region->stale.emplace_back(start, start + bytes);
+    std::erase_if(region->prefetched, [&](const auto& run) { return run.start < start + bytes && start < run.end; });
+  }
 }
 
 std::vector<std::string> Fabric::violations() const {

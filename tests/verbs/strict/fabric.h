@@ -54,6 +54,8 @@ struct CardSpec {
   int slow_neighbours = 0;                  // so many moves to RTR time out
   std::function<void()> finding_neighbour;  // runs in each move to RTR, and may block
   int most_completions = 4 << 20;
+  bool pages_on_demand = false;
+  bool refuses_prefetches = false;
 };
 
 struct HostSpec {

@@ -19,7 +19,12 @@ struct Host {
   std::vector<struct Card*> cards;
 };
 
-struct Context : ibv_context {
+// libibverbs looks for the newer operations just before a context.
+struct ExtendedOperations {
+  alignas(verbs_context) std::array<std::byte, offsetof(verbs_context, context)> operations;
+};
+
+struct Context : ExtendedOperations, ibv_context {
   std::deque<ibv_async_event> events;
   int children = 0;
 };
@@ -42,6 +47,11 @@ struct Region : ibv_mr {
   unsigned access;
   uint64_t pinned;
   std::vector<std::pair<uint64_t, uint64_t>> stale;  // from where to where
+  struct Prefetched {
+    uint64_t start, end;
+    bool writable;
+  };
+  std::vector<Prefetched> prefetched;  // of one that is paged on demand
 };
 
 struct Channel : ibv_comp_channel {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "tests/verbs/strict/model.h"
 
@@ -84,6 +85,27 @@ int check_route(const QueuePair& pair, const ibv_qp_attr& route) {
   return 0;
 }
 
+int query_extended(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* attributes,
+                   size_t /*bytes*/) {
+  *attributes = {};
+  if (card_of(context).spec.pages_on_demand)
+    attributes->odp_caps = {IBV_ODP_SUPPORT, {IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE, 0, 0}};
+  return ibv_query_device(context, &attributes->orig_attr);
+}
+
+int advise(ibv_pd* domain, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* pieces, uint32_t count) {
+  const std::lock_guard lock(mutex);
+  if (card_of(domain->context).spec.refuses_prefetches) return EFAULT;
+  for (const ibv_sge& piece : std::span(pieces, count)) {
+    Region& region = *world->local_keys.at(piece.lkey);
+    if (!(region.access & IBV_ACCESS_ON_DEMAND)) return world->violate("a prefetch for a region that is pinned");
+    if (flags & IBV_ADVISE_MR_FLAG_FLUSH)
+      region.prefetched.push_back(
+          {piece.addr, piece.addr + piece.length, advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE});
+  }
+  return 0;
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -118,6 +140,11 @@ ibv_context* ibv_open_device(ibv_device* device) {
   context->ops.post_srq_recv = post_shared_receive;
   context->ops.poll_cq = poll_queue;
   context->ops.req_notify_cq = arm_queue;
+  context->abi_compat = __VERBS_ABI_IS_EXTENDED;
+  verbs_context& extended = *verbs_get_ctx(context);
+  extended.sz = sizeof extended;
+  extended.query_device_ex = query_extended;
+  extended.advise_mr = advise;
   card_of(context).contexts.push_back(context);
   ++world->open_objects;
   return context;
@@ -206,7 +233,10 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t length, uint64_t 
   if (injected_failure()) return nullptr;
   if ((access & IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_LOCAL_WRITE))
     return refuse(world->violate("remote write needs local write"));
-  const uint64_t pinned = (reinterpret_cast<uintptr_t>(address) % kPage + length + kPage - 1) / kPage * kPage;
+  const bool on_demand = access & IBV_ACCESS_ON_DEMAND;
+  if (on_demand && !card_of(domain->context).spec.pages_on_demand) return refuse(EOPNOTSUPP);
+  const uint64_t pinned =
+      on_demand ? 0 : (reinterpret_cast<uintptr_t>(address) % kPage + length + kPage - 1) / kPage * kPage;
   if (length == 0 || !pin(domain->context, pinned)) return refuse(length ? ENOMEM : EINVAL);
   auto* region = create<Region>(domain->context);
   region->pd = domain;

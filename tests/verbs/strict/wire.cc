@@ -115,6 +115,11 @@ bool covers(const std::map<uint32_t, Region*>& keys, uint32_t key, const QueuePa
   const Region& region = *found->second;
   for (const auto& [start, end] : region.stale)
     if (start < address + bytes && address < end) world->violate("a stale pin: the program has other pages there");
+  const auto serves = [&](const Region::Prefetched& run) {
+    return run.start <= address && address + bytes <= run.end && (run.writable || !access);
+  };
+  if (region.access & IBV_ACCESS_ON_DEMAND && std::ranges::none_of(region.prefetched, serves))
+    world->violate("a page fault stalled a queue pair");
   const uint64_t offset = address - reinterpret_cast<uintptr_t>(region.addr);
   return region.pd == pair.pd && (region.access & access) == access && offset <= region.length &&
          bytes <= region.length - offset;
