@@ -29,4 +29,7 @@ EXTRA_DIST += bench/compare bench/comparison/__init__.py bench/comparison/cases.
   bench/comparison/report.py bench/floor.cc bench/paired.c bench/two_builds.cc
 EXTRA_DIST += bench/across.c bench/comparison/across.py bench/comparison/across_report.py bench/comparison/cluster.py \
   bench/torch_hosts.py bench/verbs_hosts.py
+EXTRA_DIST += bench/comparison/card.py bench/comparison/guests.py bench/comparison/rdma.py \
+  bench/comparison/rdma_report.py bench/counted/main.c bench/counted/probes.h bench/counted/steps.c \
+  bench/counted/wrappers.c
 EXTRA_DIST += bench/apps bench/beside_mpi.c bench/watch_cost.c bench/inputs/silicon.in bench/inputs/water.inp

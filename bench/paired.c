@@ -1,11 +1,11 @@
 /* A plain MPI timing program, for bench/compare. Batches of MPI_ calls, which a preload takes, and of PMPI_ calls,
  * which it does not, take turns in the same processes. So both meet the same placement of cores.
  *
- *   paired CALL...
+ *   paired [BYTES]... CALL...
  *
- * Prints "call,bytes,preloaded,plain" for each pair of batches from 8 B to 32 MiB, where the bytes are those of the
- * whole vector. Each call is timed on its own after a barrier, and a time is the slowest rank's mean, in microseconds.
- * Inputs are rewritten before each call. A wrong result ends the job. */
+ * Prints "call,bytes,preloaded,plain" for each pair of batches, by default from 8 B to 32 MiB. The bytes are those of
+ * the whole vector. Each call is timed on its own after a barrier, and a time is the slowest rank's mean, in
+ * microseconds. Inputs are rewritten before each call. A wrong result ends the job. */
 #define _GNU_SOURCE
 #include <malloc.h>
 #include <mpi.h>
@@ -106,12 +106,19 @@ int main(int argc, char** argv) {
   const struct Side sides[2] = {{0, memalign(4096, kMostBytes), memalign(4096, kMostBytes)},
                                 {1, ordinary, ordinary + kMostBytes / sizeof(float)}};
   require(sides[0].in && sides[0].out, "out of memory");
-  for (int argument = 1; argument < argc; ++argument) {
+  int first_call = 1;
+  for (; first_call < argc && atol(argv[first_call]) != 0; ++first_call)
+    require(atol(argv[first_call]) >= 4 && atol(argv[first_call]) <= kMostBytes, "a size must be from 4 B to 32 MiB");
+  for (int argument = first_call; argument < argc; ++argument) {
     enum Call which = ALLREDUCE;
     while (which < CALLS && strcmp(argv[argument], kNames[which]) != 0) ++which;
     require(which < CALLS, "there is no such call");
-    if (which == BARRIER) measure(sides, which, 0);
-    for (int bytes = 8; which != BARRIER && bytes <= kMostBytes; bytes *= 4) measure(sides, which, bytes);
+    if (which == BARRIER)
+      measure(sides, which, 0);
+    else if (first_call > 1)
+      for (int named = 1; named < first_call; ++named) measure(sides, which, atoi(argv[named]));
+    else
+      for (int bytes = 8; bytes <= kMostBytes; bytes *= 4) measure(sides, which, bytes);
   }
   return MPI_Finalize();
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parents[2]
 CONDA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tutti/conda"
 
-UCC = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-UCC += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
+UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+UCC = f"{UCX} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
 
 Command = list[str]
 
@@ -64,7 +64,7 @@ class Programs:
         return [f"{self.folder}/two_builds", *(f"{build}/.libs/libtutti.so" for build in (self.build, baseline))]
 
 
-def compile_for(rival: str, source: str, program: Path) -> None:
+def compile_for(rival: str, source: str, program: Path, *more: str) -> None:
     if rival == "openmpi4":
         compiler, flags = "mpicc.openmpi", []
     elif not (CONDA / rival / "bin").is_dir():
@@ -73,7 +73,7 @@ def compile_for(rival: str, source: str, program: Path) -> None:
         compiler, flags = "gcc", [f"-I{CONDA}/mpich/include", *linked(CONDA / "impi/lib", ":libmpi.so.12")]
     else:
         compiler, flags = "gcc", [f"-I{CONDA / rival}/include", *linked(CONDA / rival / "lib", "mpi")]
-    subprocess.run([compiler, "-O3", f"{TOP}/bench/{source}", "-o", program, *flags], check=True)
+    subprocess.run([compiler, "-O3", f"{TOP}/bench/{source}", *more, "-o", program, *flags], check=True)
 
 
 def intel_environment() -> Command:
