@@ -1,15 +1,13 @@
 #include "lib/memory/registration_cache.h"
 
 #include <semaphore.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 
 #include "lib/base/thread.h"
-#include "lib/memory/address_space.h"
-#include "lib/memory/userfault.h"
+#include "lib/memory/watched_ranges.h"
 
 namespace tutti::core {
 namespace {
@@ -40,35 +38,37 @@ class RegistrationCache {
   CachedBuffer find(Extent buffer, OrdinaryAccess access, bool counts) {
     access.pin &= !unavailable_;
     if (!access.pin && !access.page_on_demand) return {};
-    std::unique_lock lock(mutex_);
-    Entry* entry = entry_around(buffer, access);
-    if (!entry) {
-      Candidate& candidate = candidate_for(buffer);
-      return {nullptr, counts && ++candidate.uses >= candidate.needed};
+    const std::lock_guard lock(mutex_);
+    const Time now = Clock::now();
+    for (Entry& entry : entries()) {
+      if (!entry.region || entry.stale || !encloses(entry.region->memory(), buffer)) continue;
+      const bool on_demand = entry.region->on_demand();
+      if (!(on_demand ? access.page_on_demand : access.pin)) continue;
+      // By now the address may have memory that can be watched.
+      if (on_demand ? access.pin && now - entry.added > 10s : !watched_->unchanged(slot_of(entry), buffer)) {
+        retire(entry);
+        continue;
+      }
+      entry.used = now;
+      entry.reused |= counts;
+      return {entry.region};
     }
-    if (!entry->region->on_demand()) {
-      lock.unlock();
-      const bool settled = events_->settled(buffer.data());
-      lock.lock();
-      if (!(entry = entry_around(buffer, {.pin = true}))) return {};
-      if (!settled) return retire(*entry), CachedBuffer();
-    }
-    entry->used = Clock::now();
-    entry->reused |= counts;
-    return {entry->region};
+    Candidate& candidate = candidate_for(buffer);
+    return {nullptr, counts && ++candidate.uses >= candidate.needed};
   }
 
   std::shared_ptr<Region> add(Extent buffer, OrdinaryAccess access) {
     evict([&](const Entry& entry) { return encloses(buffer, entry.region->memory()) || (full() && idle(entry, 1s)); });
-    const bool watched = access.pin && start() && watch_mappings(buffer);
-    std::shared_ptr<Region> region;
-    if (watched || access.page_on_demand)
-      region = std::make_shared<Region>(buffer, watched ? Region::Kind::watched : Region::Kind::on_demand);
     const std::lock_guard lock(mutex_);
-    if (!region || full()) return back_off(buffer), nullptr;
+    if (full()) return back_off(buffer), nullptr;
+    Entry& entry = *std::ranges::find(entries_, nullptr, &Entry::region);
+    const bool watched = access.pin && start() && watched_->watch(slot_of(entry), buffer);
+    if (!watched && !access.page_on_demand) return back_off(buffer), nullptr;
+    entry = {std::make_shared<Region>(buffer, watched ? Region::Kind::watched : Region::Kind::on_demand)};
     candidate_for(buffer).uses = 0;
-    entries_.at(size_++) = {region, Clock::now()};
-    return region;
+    reached_ = std::max(reached_, slot_of(entry) + 1);
+    ++size_;
+    return entry.region;
   }
 
   void evict_idle(Duration time) {
@@ -76,9 +76,10 @@ class RegistrationCache {
   }
 
   void unpin(const void* device) {
+    const std::lock_guard releasing(releasing_);
     std::array<std::shared_ptr<Region>, kMostEntries> all;
     {
-      const std::scoped_lock lock(releasing_, mutex_);
+      const std::lock_guard lock(mutex_);
       std::ranges::transform(entries(), all.begin(), &Entry::region);
     }
     for (const auto& region : all)
@@ -86,10 +87,10 @@ class RegistrationCache {
   }
 
  private:
-  static constexpr size_t kMostEntries = 256;
+  static constexpr size_t kMostEntries = WatchedRanges::kSlots;
   struct Entry {
-    std::shared_ptr<Region> region;
-    Time used;
+    std::shared_ptr<Region> region;  // null in a free slot
+    Time added = Clock::now(), used = added;
     bool reused = false, stale = false;
   };
   struct Candidate {
@@ -103,16 +104,9 @@ class RegistrationCache {
 
   // ---- Under the mutex ----
 
-  std::span<Entry> entries() { return std::span(entries_).first(size_); }
+  std::span<Entry> entries() { return std::span(entries_).first(reached_); }
+  size_t slot_of(const Entry& entry) const { return &entry - entries_.data(); }
   bool full() const { return size_ == kMostEntries; }
-
-  Entry* entry_around(Extent buffer, OrdinaryAccess access) {
-    for (Entry& entry : entries())
-      if (!entry.stale && encloses(entry.region->memory(), buffer) &&
-          (entry.region->on_demand() ? access.page_on_demand : access.pin))
-        return &entry;
-    return nullptr;
-  }
 
   Candidate& candidate_for(Extent buffer) {
     Candidate& candidate = candidates_[std::bit_cast<uint64_t>(buffer.data()) * 0x9e3779b97f4a7c15 >> 54];
@@ -130,7 +124,23 @@ class RegistrationCache {
   void retire(Entry& entry) {
     if (std::exchange(entry.stale, true)) return;
     if (!entry.reused) back_off(entry.region->memory());
-    sem_post(&retired_);
+    if (watched_) sem_post(&retired_);
+  }
+
+  bool start() {
+    if (watched_ || unavailable_) return !unavailable_;
+    std::optional<Userfault> events = Userfault::open(Userfault::Pages::anonymous);
+    if (!events) return unavailable_ = true, false;
+    sem_init(&retired_, 0, 0);
+    watched_ = std::make_unique<WatchedRanges>(std::move(*events));
+    try {
+      quiet_thread("tutti-unpin", [this] { release_retired(); }).detach();
+      quiet_thread("tutti-pins", [this] { listen(); }).detach();
+    } catch (...) {
+      unavailable_ = true;
+      throw;
+    }
+    return true;
   }
 
   // ---- Without it ----
@@ -140,51 +150,22 @@ class RegistrationCache {
     const std::lock_guard releasing(releasing_);
     std::array<std::shared_ptr<Region>, kMostEntries> dropped;
     const std::lock_guard lock(mutex_);
-    for (size_t index = size_; index-- > 0;) {
-      Entry& entry = entries_[index];
-      if (!entry.stale && !goes(entry)) continue;
-      if (!entry.stale && !entry.reused) back_off(entry.region->memory());
-      dropped[index] = std::move(entry.region);
-      entry = std::exchange(entries_[--size_], {});
+    for (Entry& entry : entries()) {
+      if (!entry.region) continue;
+      const size_t slot = slot_of(entry);
+      const bool watched = !entry.region->on_demand();
+      if (!entry.stale && !(watched && (unavailable_ || watched_->changed(slot))) && !goes(entry)) continue;
+      retire(entry);
+      if (watched) watched_->forget(slot);
+      dropped[slot] = std::move(entry.region);
+      --size_;
     }
   }
 
-  bool start() {
-    const std::lock_guard releasing(releasing_);
-    if (std::exchange(tried_, true)) return started_;
-    unavailable_ = !(events_ = Userfault::open(Userfault::Pages::anonymous));
-    if (unavailable_) return false;
-    sem_init(&retired_, 0, 0);
-    quiet_thread("tutti-unpin", [this] { release_retired(); }).detach();
-    quiet_thread("tutti-pins", [this] { listen(); }).detach();
-    return started_ = true;
-  }
-
-  // Whole mappings are watched, because mremap refuses a range that has been split.
-  bool watch_mappings(Extent buffer) const {
-    std::byte* next = buffer.data();
-    any_mapped_area([&](const MappedArea& area) {
-      if (end_of(area.pages) <= next) return false;
-      const bool anonymous = !area.shared && !area.has_file &&
-                             (area.name.empty() || area.name == "[heap]" || area.name.starts_with("[anon:"));
-      if (area.pages.data() > next || !anonymous || !(area.access & PROT_WRITE) || !events_->watch(area.pages))
-        return true;
-      next = end_of(area.pages);
-      return next >= end_of(buffer);
-    });
-    return next >= end_of(buffer);
-  }
-
-  // An event is read under the mutex, so that no lookup comes between its thread's going on and its effect here.
   void listen() {
-    while (events_->await_event()) {
-      const std::lock_guard lock(mutex_);
-      const auto change = events_->read_event();
-      if (!change) continue;
-      for (Entry& entry : entries())
-        if (!overlap(entry.region->memory(), change->pages).empty()) retire(entry);
-    }
+    watched_->listen([this] { sem_post(&retired_); });
     unavailable_ = true;
+    sem_post(&retired_);
   }
 
   // A pin keeps pages that the program has given up, so it goes at once.
@@ -196,14 +177,12 @@ class RegistrationCache {
   static inline std::atomic<RegistrationCache*> current{nullptr};
   const unsigned born_ = fork_depth;
   std::atomic<bool> unavailable_{false};
-  bool tried_ = false, started_ = false;
-  std::optional<Userfault> events_;
+  std::unique_ptr<WatchedRanges> watched_;
   sem_t retired_{};
   std::mutex releasing_;  // is held until dropped regions have ended
-  // Its holder must not allocate or free, which could wait for an event to be read.
   std::mutex mutex_;
   std::array<Entry, kMostEntries> entries_;
-  size_t size_ = 0;
+  size_t size_ = 0, reached_ = 0;  // how many are in use, and how far they have ever reached
   std::array<Candidate, 1024> candidates_;
 };
 

@@ -13,13 +13,11 @@
 #include <bit>
 #include <filesystem>
 
-#include "lib/memory/arena.h"
-
 namespace tutti::core {
 namespace {
 
 // Older headers lack these.
-constexpr int kUserModeOnly = 1;
+constexpr int kUserModeOnly = 1, kGuardInstall = 102;
 constexpr uint64_t kProtectsSharedMemory = 1 << 12, kModeWriteProtect = 1 << 1;
 
 std::array<std::atomic<uint64_t>, 2> own_inodes;  // by the kind of pages
@@ -59,6 +57,11 @@ std::optional<Userfault> Userfault::open(Pages kind) try {
   return {};
 }
 
+bool Userfault::sees_every_discard() {
+  static const bool has_guard_regions = syscall(SYS_madvise, nullptr, 0, kGuardInstall) == 0;
+  return !has_guard_regions;
+}
+
 bool Userfault::watch(std::span<std::byte> pages) const {
   uffdio_register request{range_of_pages(pages), kModeWriteProtect, 0};
   return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
@@ -69,13 +72,14 @@ void Userfault::unwatch(std::span<std::byte> pages) const {
   ioctl(events_.get(), UFFDIO_UNREGISTER, &range);
 }
 
-// Asking for a page of zeros changes nothing that the program can see, and is refused while any event is unread.
-bool Userfault::settled(const std::byte* address) const {
+// Asking for pages of zeros is refused while any event is unread. It stops at the first page that is there, and changes
+// nothing that the program can see.
+bool Userfault::settled(std::span<std::byte> pages) const {
   constexpr int kMostTries = 1000;
   for (int tries = 0; tries < kMostTries; ++tries, sched_yield()) {
-    uffdio_zeropage request{{std::bit_cast<uint64_t>(address) / page_size() * page_size(), page_size()}, 0, 0};
-    if (ioctl(events_.get(), UFFDIO_ZEROPAGE, &request) == 0 || errno == EEXIST) return true;
-    if (errno != EAGAIN) break;
+    uffdio_zeropage request{range_of_pages(pages), 0, 0};
+    if (ioctl(events_.get(), UFFDIO_ZEROPAGE, &request) == 0 || request.zeropage > 0) return false;
+    if (errno != EAGAIN) return errno == EEXIST;
   }
   return false;
 }

@@ -24,11 +24,14 @@ class Userfault {
   // it, since a page has only one watcher, and that library's registration cache must not lose its own.
   static std::optional<Userfault> open(Pages kind);
 
+  // False from Linux 6.13 on, where MADV_GUARD_INSTALL discards anonymous pages with no event, and leaves no trace.
+  static bool sees_every_discard();
+
   bool watch(std::span<std::byte> pages) const;
   void unwatch(std::span<std::byte> pages) const;
-  // Whether an anonymous page is watched, and the events of all changes so far have been read. An address can be in use
-  // again before the event of its unmapping has come.
-  bool settled(const std::byte* address) const;
+  // Whether anonymous pages lie in one mapping that is watched, the first is in memory, and the events of all changes
+  // so far have been read. An address can be in use again before the event of its unmapping has come.
+  bool settled(std::span<std::byte> pages) const;
 
   // These allocate nothing. The first is false once the program has closed the descriptor.
   bool await_event() const;

@@ -280,8 +280,9 @@ std::span<const Setting> all_settings() {
       Setting{"TUTTI_VERBS_QUEUE_PAIRS", "a number from 1 to 4", "2 across a RoCE router, else 1",
               "How many queue pairs, each with its own flow label, share the traffic between two ports.",
               [](Settings& s, Value v) { return store(s.verbs.queue_pairs, parse_integer(v, 1, 4)); }},
-      Setting{"TUTTI_VERBS_PIN_BUFFERS", kSwitch, "1",
-              "Whether large ordinary buffers are pinned when they are used again.",
+      Setting{"TUTTI_VERBS_PIN_BUFFERS", kSwitch, "where the kernel reports every change to their pages",
+              "Whether large ordinary buffers are pinned when they are used again. 1 promises that the program "
+              "installs no guard regions.",
               [](Settings& s, Value v) { return store(s.verbs.pin_buffers, parse_switch(v)); }},
       Setting{"TUTTI_VERBS_CONNECT", "exchange or cm", "exchange",
               "Whether queue pairs connect by swapped addresses or through librdmacm.",

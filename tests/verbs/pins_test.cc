@@ -1,12 +1,19 @@
 // Ordinary buffers are pinned while their pages stay as they are, and pins keep within the limit.
+#include <sys/shm.h>
+
+#include <csignal>
+
+#include "lib/memory/registration_cache.h"
 #include "tests/verbs/checked_job.h"
 #include "tests/verbs/page_changes.h"
 
 namespace support {
 namespace {
 
+namespace core = tutti::core;
+
 constexpr size_t kMebibyte = 1 << 20;
-const std::string kByDefault = "TUTTI_VERBS_PIN_BUFFERS=default";
+const std::string kByDefault = "TUTTI_VERBS_PIN_BUFFERS=default", kPinning = "TUTTI_VERBS_PIN_BUFFERS=1";
 
 // Memory for each rank of a job.
 class Buffers {
@@ -50,7 +57,7 @@ class OrdinaryBuffers : public testing::Test {
 };
 
 TEST_F(OrdinaryBuffers, AreCopiedOnceAndThenNoMore) {
-  CheckedJob job(strict::kProfiles[0], {.ranks = 4, .settings = kByDefault});
+  CheckedJob job(strict::kProfiles[0], {.ranks = 4, .settings = kPinning});
   const Buffers buffers(job, kMebibyte);
   EXPECT_GE(buffers.copied_by(1), 3 * kMebibyte);
   EXPECT_EQ(buffers.copied_by(1), 0);
@@ -59,7 +66,7 @@ TEST_F(OrdinaryBuffers, AreCopiedOnceAndThenNoMore) {
 
 TEST_F(OrdinaryBuffers, AreCopiedWhereTheirPagesCouldChangeUnseen) {
   {
-    CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+    CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
     EXPECT_GT(Buffers(job, kMebibyte, MAP_SHARED).copied_by(4), 0);
   }
   CheckedJob job(strict::kProfiles[0], {.settings = "TUTTI_VERBS_PIN_BUFFERS=0"});
@@ -82,7 +89,7 @@ double copied_by_gatherv(const StrictJob& job, const Buffers& buffers, size_t pa
 }
 
 TEST_F(OrdinaryBuffers, OfAVFormAreCopiedOnlyIfTheyHaveGaps) {
-  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
   const Buffers dense(job, kMebibyte), gapped(job, kMebibyte);
   for (size_t call = 0; call < 4; ++call) {
     EXPECT_EQ(copied_by_gatherv(job, dense, kMebibyte - 1 - call, 0) > 0, call == 0);
@@ -91,7 +98,7 @@ TEST_F(OrdinaryBuffers, OfAVFormAreCopiedOnlyIfTheyHaveGaps) {
 }
 
 TEST_F(OrdinaryBuffers, ThatKeepGrowingAreSeldomPinned) {
-  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
   const Buffers buffers(job, kMebibyte);
   int uncopied = 0;
   for (size_t call = 1; call <= 64; ++call) {
@@ -104,10 +111,11 @@ TEST_F(OrdinaryBuffers, ThatKeepGrowingAreSeldomPinned) {
   EXPECT_THAT(uncopied, testing::AllOf(testing::Ge(1), testing::Le(8)));
 }
 
-std::vector<strict::HostSpec> hosts_that_page_on_demand(bool refuse_prefetches) {
+std::vector<strict::HostSpec> hosts_that_page_on_demand(bool refuse_prefetches, uint32_t vendor = 0x2c9) {
   std::vector hosts{strict::roce_host(0, 2), strict::roce_host(1, 2)};
   for (strict::HostSpec& host : hosts)
-    for (strict::CardSpec& card : host.cards) card.pages_on_demand = true, card.refuses_prefetches = refuse_prefetches;
+    for (strict::CardSpec& card : host.cards)
+      card.pages_on_demand = true, card.refuses_prefetches = refuse_prefetches, card.vendor = vendor;
   return hosts;
 }
 
@@ -129,8 +137,87 @@ TEST(OnDemandPaging, GivesWayToCopyingWhereThePagesCannotBeFetched) {
   EXPECT_GT(Buffers(job, 2 * kMebibyte, MAP_SHARED).copied_by(4), 0);
 }
 
+TEST(OnDemandPaging, IsNotUsedOnSoftRoce) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault, .hosts = hosts_that_page_on_demand(false, 0xffffff)});
+  EXPECT_GT(Buffers(job, 2 * kMebibyte, MAP_SHARED).copied_by(4), 0);
+}
+
+TEST_F(OrdinaryBuffers, ArePinnedByDefaultUnlessGuardRegionsCouldReplaceTheirPages) {
+  constexpr int kGuardInstall = 102, kGuardRemove = 103;
+  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  const Buffers buffers(job, kMebibyte);
+  const bool pinned = buffers.copied_by(2) == 0;
+  char* const page = buffers.of(1) + kMebibyte / 2;
+  const bool replaced = madvise(page, 1, kGuardInstall) == 0 && madvise(page, 1, kGuardRemove) == 0;
+  EXPECT_NE(pinned, replaced);
+}
+
+// It sends no event.
+void attach_over(CheckedJob& job, char* pages, size_t bytes) {
+  const int segment = shmget(IPC_PRIVATE, bytes, 0600);
+  EXPECT_EQ(shmat(segment, pages, SHM_REMAP), pages);
+  shmctl(segment, IPC_RMID, nullptr);
+  job.fabric.pages_changed(pages, bytes);
+}
+
+TEST_F(OrdinaryBuffers, LoseTheirPinToASharedSegmentInTheirMiddle) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
+  const Buffers buffers(job, kMebibyte);
+  ASSERT_EQ(buffers.copied_by(3), 0);
+  attach_over(job, buffers.of(1) + kMebibyte / 2, getpagesize());
+  EXPECT_GT(buffers.copied_by(1), 0);
+}
+
+TEST_F(OrdinaryBuffers, LoseTheirPinToASharedSegmentThatHasGoneAgain) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
+  const Buffers buffers(job, 2 * kMebibyte);
+  const auto broadcast = [&](size_t offset) {
+    for (int call = 0; call < 3; ++call)
+      job.in_threads([&](tutti_comm* comm, int rank) {
+        EXPECT_EQ(tutti_broadcast(comm, buffers.of(rank) + offset, kMebibyte, TUTTI_UINT8, 0), TUTTI_OK);
+      });
+  };
+  broadcast(0);
+  attach_over(job, buffers.of(1), 2 * kMebibyte);
+  ASSERT_EQ(shmdt(buffers.of(1)), 0);
+  ASSERT_EQ(mmap(buffers.of(1), 2 * kMebibyte, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            buffers.of(1));
+  broadcast(kMebibyte);
+  broadcast(0);
+}
+
+TEST_F(OrdinaryBuffers, MayLieInSeveralMappings) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
+  const Buffers buffers(job, kMebibyte);
+  for (const int rank : {0, 1}) ASSERT_EQ(madvise(buffers.of(rank) + kMebibyte / 4, kMebibyte / 2, MADV_DONTDUMP), 0);
+  ASSERT_EQ(buffers.copied_by(2), 0);
+  for (int call = 0; call < 4; ++call) EXPECT_EQ(buffers.copied_by(1), 0);
+}
+
+TEST_F(OrdinaryBuffers, LetASignalsHandlerDiscardTheirNeighbours) {
+  constexpr size_t kBuffer = 64 << 10;
+  static char* neighbour;
+  static std::atomic<int> handled;
+  const core::OrdinaryAccess access{.pin = true};
+  auto* const pages = static_cast<std::byte*>(
+      mmap(nullptr, 2 * kBuffer, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
+  neighbour = reinterpret_cast<char*>(pages + kBuffer);
+  ASSERT_TRUE(core::add_cached_buffer({pages, kBuffer}, access));
+  const auto before = std::signal(SIGUSR1, [](int) { madvise(neighbour, 1, MADV_DONTNEED), ++handled; });
+  std::atomic<bool> done{false};
+  std::thread looking([&] {
+    while (!done) EXPECT_TRUE(core::find_cached_buffer({pages, kBuffer}, access, true).region);
+  });
+  for (int sent = handled = 0; sent < 200; ++sent)
+    for (pthread_kill(looking.native_handle(), SIGUSR1); handled == sent;) usleep(20);
+  done = true;
+  looking.join();
+  std::ignore = std::signal(SIGUSR1, before);
+  munmap(pages, 2 * kBuffer);
+}
+
 TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {
-  CheckedJob job(strict::kProfiles[0], {.ranks = 3, .cards = 2, .settings = kByDefault});
+  CheckedJob job(strict::kProfiles[0], {.ranks = 3, .cards = 2, .settings = kPinning});
   std::atomic<int> uncopied{0};
   for (uint64_t seed = 0; seed < 5; ++seed)
     job.in_threads([&](tutti_comm* comm, int /*rank*/) {
@@ -141,7 +228,7 @@ TEST_F(OrdinaryBuffers, NeverHaveAStalePin) {
 }
 
 TEST_F(OrdinaryBuffers, ServeRandomCalls) {
-  CheckedJob job(strict::kProfiles[2], {.ranks = 3, .settings = kByDefault});
+  CheckedJob job(strict::kProfiles[2], {.ranks = 3, .settings = kPinning});
   job.connect_all();
   for (uint64_t seed = 0; seed < 40; ++seed) {
     std::vector calls = random_calls(seed / 4, 3);
@@ -151,7 +238,7 @@ TEST_F(OrdinaryBuffers, ServeRandomCalls) {
 }
 
 TEST_F(OrdinaryBuffers, CanBeRemappedWholeAndAreUnpinnedWithNoCall) {
-  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault});
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
   Buffers buffers(job, 8 * kMebibyte);
   ASSERT_EQ(buffers.copied_by(2, kMebibyte), 0);
   const uint64_t pinned = job.fabric.pinned(0);
@@ -163,7 +250,7 @@ TEST_F(OrdinaryBuffers, CanBeRemappedWholeAndAreUnpinnedWithNoCall) {
 }
 
 TEST_F(OrdinaryBuffers, TakeHalfOfALimitAndGiveWayToRegisteredOnes) {
-  CheckedJob job(strict::kProfiles[0], {.locked_limit = 24 * kMebibyte, .settings = kByDefault + ";TUTTI_LOG=warn"});
+  CheckedJob job(strict::kProfiles[0], {.locked_limit = 24 * kMebibyte, .settings = kPinning + ";TUTTI_LOG=warn"});
   testing::internal::CaptureStderr();
   EXPECT_GT(Buffers(job, 13 * kMebibyte).copied_by(3), 0);
   const Buffers ordinary(job, 6 * kMebibyte);
@@ -196,7 +283,7 @@ TEST(Pins, OneThatFailedIsTriedAgainOnceThereIsRoom) {
 TEST(Pins, PrivateMemoryHasNoneWhereAForkCouldCorruptIt) {
   std::vector hosts{strict::roce_host(0), strict::roce_host(1)};
   for (strict::HostSpec& host : hosts) host.forks_safely = false;
-  CheckedJob job(strict::kProfiles[0], {.settings = kByDefault, .hosts = hosts});
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning, .hosts = hosts});
   EXPECT_GT(RegisteredBuffers(job, kMebibyte).copied_by(1), 0);
   EXPECT_GT(Buffers(job, kMebibyte).copied_by(4), 0);
   const Tally tally(job);

@@ -96,11 +96,11 @@ class MemoryRegion {
   }
   RemotePointer remote() const { return {reinterpret_cast<uintptr_t>(region_->addr), region_->length, remote_key()}; }
 
-  // With Access::on_demand: waits until the card has the pages of a slice. False if it cannot have them all.
-  [[nodiscard]] bool prefetch(const Slice& part, bool for_writing) const {
+  // With Access::on_demand: waits until the card has the pages of a slice. Gives an error number, or 0.
+  [[nodiscard]] int prefetch(const Slice& part, bool for_writing) const {
     ibv_sge piece = part.raw();
     const auto advice = for_writing ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE : IBV_ADVISE_MR_ADVICE_PREFETCH;
-    return ibv_advise_mr(region_->pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &piece, 1) == 0;
+    return ibv_advise_mr(region_->pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &piece, 1);
   }
 
  private:

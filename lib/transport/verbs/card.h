@@ -1,6 +1,7 @@
 // An open RDMA device.
 #pragma once
 
+#include <atomic>
 #include <bitset>
 #include <cstdlib>
 #include <memory>
@@ -20,7 +21,7 @@ struct Card {
         channel(device),
         sink(domain, {sink_page.get(), 64}, verbs::Access::local_write),
         node(Machine::here().node_of(Machine::next_to(entry->ibdev_path))),
-        pages_on_demand(device.writes_on_demand()) {}
+        pages_on_demand(device.writes_on_demand() && device.attributes().vendor_id != kSoftRoce) {}
 
   verbs::Device device;
   verbs::ProtectionDomain domain;
@@ -29,12 +30,15 @@ struct Card {
   std::unique_ptr<std::byte, void (*)(void*)> sink_page{new_page(), std::free};
   verbs::MemoryRegion sink;
   int node;  // NUMA, or -1
-  bool pages_on_demand;
+  std::atomic<bool> pages_on_demand;
   bool dead = false;                         // it has reported a fatal error
   std::bitset<256> ports_down;               // by number, as its events tell
   std::optional<bool> reports_last_request;  // of a queue pair on a shared receive queue; Soft-RoCE does not
 
  private:
+  // Its on-demand paging moves the wrong bytes unless a transfer starts at a page's start (seen in Linux 7.3).
+  static constexpr uint32_t kSoftRoce = 0xffffff;
+
   static std::byte* new_page() {
     void* const page = std::aligned_alloc(page_size(), page_size());
     return page ? static_cast<std::byte*>(page) : throw std::bad_alloc();

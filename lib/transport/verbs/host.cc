@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "lib/memory/registration_cache.h"
+#include "lib/memory/userfault.h"
 #include "lib/transport/verbs/lane.h"
 
 namespace tutti::core {
@@ -20,12 +21,13 @@ struct Pin {
   verbs::MemoryRegion region;
 };
 
-bool prefetch(const verbs::MemoryRegion& region, Extent part, bool written) {
+bool prefetch(Card& card, const verbs::MemoryRegion& region, Extent part, bool written) {
   constexpr size_t kLongestSlice = 1 << 30;
-  for (size_t done = 0; done < part.size(); done += kLongestSlice)
-    if (!region.prefetch(region.slice(part.subspan(done, std::min(part.size() - done, kLongestSlice))), written))
-      return false;
-  return true;
+  int error = 0;
+  for (size_t done = 0; done < part.size() && !error; done += kLongestSlice)
+    error = region.prefetch(region.slice(part.subspan(done, std::min(part.size() - done, kLongestSlice))), written);
+  if (error == EOPNOTSUPP) card.pages_on_demand = false;
+  return !error;
 }
 
 }  // namespace
@@ -114,16 +116,16 @@ std::shared_ptr<const verbs::MemoryRegion> VerbsHost::pin(Region& region, const 
 }
 
 OrdinaryAccess VerbsHost::ordinary_access() const {
-  if (!settings.pin_buffers) return {};
-  return {fork_copies_pins_,
-          std::ranges::all_of(cards_, [](const auto& entry) { return entry.second->pages_on_demand; })};
+  if (settings.pin_buffers == false) return {};
+  return {fork_copies_pins_ && (settings.pin_buffers || Userfault::sees_every_discard()),
+          std::ranges::all_of(cards_, [](const auto& entry) { return entry.second->pages_on_demand.load(); })};
 }
 
 std::function<bool()> VerbsHost::prefetching(Region& region, Extent part, bool written) {
   return [this, cards = cards_, &region, part, written] {
     return std::ranges::all_of(cards, [&](const auto& entry) {
       const auto registered = pin(region, entry.second);
-      return registered && prefetch(*registered, part, written);
+      return registered && prefetch(*entry.second, *registered, part, written);
     });
   };
 }
@@ -149,7 +151,7 @@ std::shared_ptr<void> VerbsHost::make_pin(const Region& region, const std::share
     if (!fork_is_safe_ && !region.allocated() && !region.on_demand()) {
       reason =
           "on this kernel a fork could corrupt it, as memory was pinned before ibv_fork_init; set RDMAV_FORK_SAFE=1";
-    } else if (region.on_demand() ? card->pages_on_demand : make_room(pinned_bytes(memory), region.ordinary())) {
+    } else if (region.on_demand() ? card->pages_on_demand.load() : make_room(pinned_bytes(memory), region.ordinary())) {
       // A forked child shares the card's descriptor, and would deregister its parent's memory.
       const auto end = [born = fork_depth.load()](Pin* ended) {
         if (born == fork_depth) delete ended;

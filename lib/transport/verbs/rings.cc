@@ -14,7 +14,7 @@ Rings::Rings(size_t bytes, Lanes lanes, const PinBudget& budget, PinBudget::Sums
   const std::span memory(memory_.get(), 2 * bytes);
   // A fork would copy every pinned page, for a child that has no use for them.
   madvise(mapped, memory.size(), MADV_DONTFORK);
-  Machine::here().place(memory, lanes.front()->card()->node);
+  place_on_node(memory, lanes.front()->card()->node);
   for (const auto& lane : lanes)
     regions_.try_emplace(lane->card().get(), lane->card()->domain, memory, kWritableByPeer);
 }

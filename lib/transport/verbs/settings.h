@@ -14,8 +14,9 @@ struct VerbsSettings {
   std::optional<int> mtu;  // in bytes
   int traffic_class = 0;
   int service_level = 0;
-  bool connection_manager = false, pin_buffers = true;
-  std::optional<int> partition;  // a P_Key, without its membership bit
+  bool connection_manager = false;
+  std::optional<bool> pin_buffers;  // if unset, where no change to their pages can go unseen
+  std::optional<int> partition;     // a P_Key, without its membership bit
   Duration timeout = 8s;
   int queue_pairs = 0;  // on each rail, or 0 to choose
 };

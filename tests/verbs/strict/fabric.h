@@ -54,6 +54,7 @@ struct CardSpec {
   int slow_neighbours = 0;                  // so many moves to RTR time out
   std::function<void()> finding_neighbour;  // runs in each move to RTR, and may block
   int most_completions = 4 << 20;
+  uint32_t vendor = 0x2c9;
   bool pages_on_demand = false;
   bool refuses_prefetches = false;
 };

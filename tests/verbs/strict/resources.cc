@@ -164,6 +164,7 @@ int ibv_close_device(ibv_context* raw) {
 int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   *attributes = {};
   attributes->phys_port_cnt = 1;
+  attributes->vendor_id = card_of(context).spec.vendor;
   attributes->max_cqe = card_of(context).spec.most_completions;
   attributes->max_srq = world->profile.shares_receives ? 1 << 16 : 0;
   attributes->max_srq_wr = world->profile.shares_receives ? kMostSharedReceives : 0;

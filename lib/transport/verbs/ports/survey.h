@@ -50,7 +50,7 @@ struct Survey {
 Survey survey_ports(const verbs::DeviceList& devices, const VerbsSettings& settings, int rank, const Machine& machine,
                     const Processors& thread);
 inline Survey survey_ports(const verbs::DeviceList& devices, const VerbsSettings& settings, int rank) {
-  return survey_ports(devices, settings, rank, Machine::here(), Machine::here().binding());
+  return survey_ports(devices, settings, rank, Machine::here(), Processors::of_this_thread());
 }
 
 }  // namespace tutti::core
