@@ -17,7 +17,7 @@ bench_scaling_SOURCES = bench/scaling.cc bench/forked.h
 bench_scaling_LDADD = libcore.la
 
 EXTRA_PROGRAMS += bench/two_settings
-bench_two_settings_SOURCES = bench/two_settings.cc bench/forked.h
+bench_two_settings_SOURCES = bench/two_settings.cc bench/forked.h bench/median.h
 bench_two_settings_LDADD = libcore.la
 
 EXTRA_PROGRAMS += bench/heap

@@ -12,8 +12,11 @@
 #include <stdexcept>
 
 #include "bench/forked.h"
+#include "bench/median.h"
 
 namespace {
+
+using tutti::bench::median;
 
 constexpr int kPairs = 31;
 constexpr size_t kBatchBytes = 8 << 20;
@@ -33,8 +36,6 @@ uint64_t saved_by(tutti_comm* comm) {
   uint64_t bytes = 0;
   return require(tutti_counter(comm, "tcp_bytes_saved", &bytes)), bytes;
 }
-
-double median(std::vector<double> values) { return std::ranges::sort(values), values[values.size() / 2]; }
 
 // The slowest rank's mean, in microseconds.
 double batch(tutti_comm* comm, const Data& data, std::vector<uint32_t>& out, size_t bytes) {

@@ -33,7 +33,7 @@ core_sources += \
   lib/memory/address_space.cc lib/memory/address_space.h lib/memory/extent.h \
   lib/memory/arena.cc lib/memory/arena.h lib/memory/mapped_ranges.cc lib/memory/mapped_ranges.h lib/memory/region.cc \
   lib/memory/region.h lib/memory/registration_cache.cc lib/memory/registration_cache.h lib/memory/userfault.cc \
-  lib/memory/userfault.h \
+  lib/memory/userfault.h lib/memory/watched_ranges.cc lib/memory/watched_ranges.h \
   lib/net/channel.cc lib/net/channel.h lib/net/crypto.cc lib/net/crypto.h lib/net/exchange.cc lib/net/exchange.h \
   lib/net/cipher.cc lib/net/cipher.h lib/net/key_exchange.cc lib/net/key_exchange.h \
   lib/net/interfaces.cc lib/net/interfaces.h lib/net/networks.cc lib/net/networks.h lib/net/poller.h \
@@ -44,7 +44,7 @@ core_sources += \
   lib/settings/lines.cc lib/settings/lines.h lib/settings/site_file.cc lib/settings/site_file.h \
   lib/settings/settings.cc lib/settings/settings.h lib/settings/tuning.cc lib/settings/tuning.h \
   lib/topology/machine.cc lib/topology/machine.h lib/topology/quota.cc lib/topology/quota.h lib/topology/topology.cc \
-  lib/topology/topology.h \
+  lib/topology/topology.h lib/topology/processors.cc lib/topology/processors.h \
   lib/transport/link.h lib/transport/recovery.h lib/transport/remote_memory.h lib/transport/table.cc \
   lib/transport/table.h lib/transport/transport.h \
   lib/transport/shm/fd_channel.cc lib/transport/shm/fd_channel.h lib/transport/shm/link.cc lib/transport/shm/link.h \

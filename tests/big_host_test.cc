@@ -7,7 +7,7 @@
 #include "collectives/layout.h"
 #include "collectives/select.h"
 #include "lib/bootstrap/cores.h"
-#include "lib/topology/machine.h"
+#include "lib/topology/topology.h"
 
 namespace {
 
@@ -16,8 +16,17 @@ using namespace tutti::core;
 
 constexpr size_t kChunk = 8 << 10, kLine = 64;
 
+// Of a core, on a machine whose packages, NUMA nodes and last-level caches have so many consecutive cores each.
+Surroundings around(int core, std::array<int, 3> sizes) {
+  const auto part = [&](int size) {
+    return Processors(std::to_string(core / size * size) + "-" + std::to_string(core / size * size + size - 1));
+  };
+  return {.package = part(sizes[0]), .node = part(sizes[1]), .level3 = part(sizes[2])};
+}
+
 struct Host {
-  const char *name, *description;
+  const char* name;
+  std::array<int, 3> sizes;
   int cores, packages, levels;
   int stride = 1;  // between the cores of successive ranks
 };
@@ -27,10 +36,9 @@ void PrintTo(const Host& host, std::ostream* out) { *out << host.name; }
 class BigHost : public testing::TestWithParam<Host> {
  protected:
   BigHost() {
-    const Machine machine(GetParam().description);
     std::vector<Locality> localities(GetParam().cores);
     for (int rank = 0; rank < GetParam().cores; ++rank)
-      localities[rank] = machine.locality(Processors(std::to_string(core_of(rank))));
+      localities[rank] = around(core_of(rank), GetParam().sizes).locality(Processors(std::to_string(core_of(rank))));
     cluster_ = {std::vector<int>(GetParam().cores), Costs().shm, Costs().verbs, {kChunk}, localities};
   }
 
@@ -92,17 +100,16 @@ TEST_P(BigHost, MovesTheLeastBetweenPackages) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, BigHost,
-                         testing::Values(Host{"chiplets", "package:2 numa:4 l3:4 core:8 pu:1", 256, 2, 4},
-                                         Host{"scattered", "package:2 numa:1 l3:12 core:16 pu:1", 384, 2, 3, 193},
-                                         Host{"split_cache", "package:2 l3:1 numa:2 core:32 pu:1", 128, 2, 3},
-                                         Host{"four_packages", "package:4 numa:1 l3:1 core:28 pu:1", 112, 4, 2}),
+                         testing::Values(Host{"chiplets", {128, 32, 8}, 256, 2, 4},
+                                         Host{"scattered", {192, 192, 16}, 384, 2, 3, 193},
+                                         Host{"split_cache", {64, 32, 64}, 128, 2, 3},
+                                         Host{"four_packages", {28, 28, 28}, 112, 4, 2}),
                          [](const auto& info) { return info.param.name; });
 
 TEST(Locality, OfAThreadThatMayLeaveAPartIsNone) {
-  const Machine machine("package:2 numa:2 l3:2 core:4 pu:1");
-  EXPECT_EQ(machine.locality(Processors("29")), (Locality{16, 24, 28}));
-  EXPECT_EQ(machine.locality(Processors("8-15")), (Locality{0, 8, -1}));
-  EXPECT_EQ(machine.locality(Processors("0-31")), (Locality{-1, -1, -1}));
+  EXPECT_EQ(around(29, {16, 8, 4}).locality(Processors("29")), (Locality{16, 24, 28}));
+  EXPECT_EQ(around(9, {16, 8, 4}).locality(Processors("8-15")), (Locality{0, 8, -1}));
+  EXPECT_EQ(around(9, {16, 8, 4}).locality(Processors("0-31")), (Locality{-1, -1, -1}));
 }
 
 Cores on(std::initializer_list<int> cpus, CpuQuota quota = {}, uint64_t kernel = 1) {

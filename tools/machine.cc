@@ -9,7 +9,7 @@
 #include "lib/reduce/kernels.h"
 #include "lib/settings/site_file.h"
 #include "lib/settings/tuning.h"
-#include "lib/topology/topology.h"
+#include "lib/topology/machine.h"
 #include "lib/transport/verbs/ports/report.h"
 #include "tools/gpus.h"
 
@@ -47,10 +47,12 @@ std::string describe_machine() {
     return with_port.substr(0, with_port.rfind(':')) +
            (settings.interface.empty() ? ", unless a rendezvous shows a better one" : "");
   };
-  std::string report = text("Version:        ", tutti_version(), "\nVector target:  ", vector_target(),
-                            "\nTopology:       ", topology_text(),
-                            "\nShared memory:  ", finding(shared_memory, "; ranks on this host will use the network"),
-                            "\nTCP address:    ", finding(address, ""), "\nDescriptors:    ", descriptor_limit(), "\n");
+  std::string report =
+      text("Version:        ", tutti_version(), "\nVector target:  ", vector_target(),
+           "\nTopology:       ", Machine::here().summary(), "; caches ", size_text(cache_sizes().level1), ", ",
+           size_text(cache_sizes().level2), ", ", size_text(cache_sizes().last_level),
+           "\nShared memory:  ", finding(shared_memory, "; ranks on this host will use the network"),
+           "\nTCP address:    ", finding(address, ""), "\nDescriptors:    ", descriptor_limit(), "\n");
   if (!settings.tuning.empty())
     report += "Tuning file:    " + finding([&] { return load_tuning(settings.tuning), "loads"s; }, "") + "\n";
   report += "\n" + verbs_report(settings.verbs) + "\n" + describe_gpus() + "\nSettings";

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "bench/median.h"
 #include "bench/tool/commands.h"
 #include "lib/base/error.h"
 #include "tools/machine.h"
@@ -30,11 +31,6 @@ struct Report {
   }
   void finding(const std::string& what) { ++findings, line("SLOW: " + what); }
 };
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
-}
 
 std::string rounded(double value) { return text(std::round(value * 100) / 100); }
 

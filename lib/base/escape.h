@@ -10,5 +10,6 @@ namespace tutti::core {
 std::string printable(std::string_view name);
 // With its quotes. A byte that is not UTF-8 becomes U+FFFD.
 std::string json_string(std::string_view name);
+inline std::string json_string_or_null(std::string_view name) { return name.empty() ? "null" : json_string(name); }
 
 }  // namespace tutti::core

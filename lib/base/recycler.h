@@ -32,7 +32,8 @@ class Recycler final : public std::pmr::memory_resource {
   }
   template <class T>
   void destroy(T* object) {
-    std::pmr::polymorphic_allocator<>(this).delete_object(object);
+    std::destroy_at(object);
+    do_deallocate(object, sizeof(T), alignof(T));
   }
 
  private:

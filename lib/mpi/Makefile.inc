@@ -48,7 +48,7 @@ libtutti_pmpi_backend_la_LDFLAGS = -module -avoid-version -shared -Wl,--version-
 
 bin_PROGRAMS += tutti-run
 dist_man_MANS += man/tutti-run.1
-tutti_run_SOURCES = tools/tutti-run.cc
-tutti_run_CPPFLAGS = -DBINDIR='"$(bindir)"' -DLIBDIR='"$(libdir)"'
+tutti_run_SOURCES = tools/tutti-run.c
+tutti_run_CPPFLAGS = -D_GNU_SOURCE -DBINDIR='"$(bindir)"' -DLIBDIR='"$(libdir)"'
 EXTRA_tutti_run_DEPENDENCIES = libtutti-pmpi.la
 endif

@@ -161,12 +161,13 @@ int pending_error(const Descriptor& socket) {
   return code;
 }
 
-bool same_user(const Descriptor& socket) {
-  if (local_address(socket)) return true;
+uid_t user_at(const Descriptor& socket) {
   ucred other{};
   socklen_t size = sizeof other;
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 ? other.uid : -1;
 }
+
+bool same_user(const Descriptor& socket) { return local_address(socket) || user_at(socket) == geteuid(); }
 
 bool in_this_network(int inherited) {
   const auto network_of = [](int socket) {

@@ -62,6 +62,8 @@ IpAddress remote_address(const Descriptor& socket);
 int pending_error(const Descriptor& socket);
 // False for a Unix socket whose other end belongs to another user.
 bool same_user(const Descriptor& socket);
+// Of the process at the other end; or -1, which is no user.
+uid_t user_at(const Descriptor& socket);
 // False if an inherited socket was made in another network namespace, which Linux can tell from 5.14 on.
 bool in_this_network(int inherited);
 // Has the kernel ask the other host of a TCP connection for a sign of life, each second once it has been idle for this

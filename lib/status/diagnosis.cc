@@ -58,14 +58,13 @@ class WaitGraph {
     const Ranks knot = knotted.empty() ? Ranks() : knot_behind(knotted[0]);
     // Only a rank that is still there can be what ambiguous waits are for.
     const bool may_be_deadlock = found.culprits.size() == 1 && may_have_done_its_part(found.culprits[0], involved);
+    const std::string doubt = knot.empty() ? "" : doubt_of_deadlock(knot);
     if (may_be_deadlock && job_.ranks[found.culprits[0]].state == RankState::exited) {
       conclude(found, Diagnosis::Kind::unknown, stalled_[0],
                text(ranks_text(found.waiting), " may be deadlocked; their calls do not show whether they wait for ",
                     job_.describe(found.culprits[0]), ", which has finished or exited"));
-      return found.culprits.clear(), found;
-    }
-    const std::string doubt = knot.empty() ? "" : doubt_of_deadlock(knot);
-    if (const Ranks lost = in_state(RankState::unreachable); 2 * std::ssize(lost) > job_.size()) {
+      found.culprits.clear();
+    } else if (const Ranks lost = in_state(RankState::unreachable); 2 * std::ssize(lost) > job_.size()) {
       found.culprits.clear();
       conclude(
           found, Diagnosis::Kind::unknown, stalled_.empty() ? -1 : stalled_[0],

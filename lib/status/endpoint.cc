@@ -18,12 +18,6 @@ std::optional<StatusEndpoint> StatusEndpoint::parse(const std::string& name) {
   return fields == 4 && read.name() == name ? std::optional(read) : std::nullopt;
 }
 
-uid_t user_at(const Descriptor& socket) {
-  ucred other{};
-  socklen_t size = sizeof other;
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 ? other.uid : -1;
-}
-
 // The state and the parent follow the program's name, which is in parentheses and may hold any character.
 std::optional<ProcessFacts> process_facts(int pid) {
   std::string line;

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "lib/base/descriptor.h"
+#include "lib/net/socket.h"
 
 namespace tutti::core {
 
@@ -20,9 +20,6 @@ struct StatusEndpoint {
   std::string name() const;
   static std::optional<StatusEndpoint> parse(const std::string& name);
 };
-
-// Of the process at the other end; or -1, which is no user.
-uid_t user_at(const Descriptor& socket);
 
 struct ProcessFacts {
   int parent;

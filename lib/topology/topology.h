@@ -1,4 +1,6 @@
-// What hwloc knows of this machine's processors. Thread-safe; the machine is examined once per process.
+// What a rank must know at its start about the processor that it runs on. Thread-safe.
+//
+// Linux is asked about that one processor. hwloc would examine them all, in every rank, after loading its plugins.
 #pragma once
 
 #include <array>
@@ -6,6 +8,8 @@
 #include <cstdint>
 #include <span>
 #include <string>
+
+#include "lib/topology/processors.h"
 
 namespace tutti::core {
 
@@ -15,13 +19,23 @@ struct Caches {
 };
 Caches cache_sizes();
 
-// Where the calling thread is bound: its package, NUMA node and last-level cache, the largest first. Each is labelled
-// by its first processor, or is -1 if the thread may leave it.
-std::array<int32_t, 3> thread_locality();
-// Asks that pages not yet touched come from the NUMA node of the calling thread, if it is bound to one.
-void place_near_this_thread(std::span<std::byte> memory);
+// One processor's surroundings.
+struct Surroundings {
+  // `system` stands for /sys/devices/system.
+  static Surroundings read(const std::string& system, unsigned processor, unsigned node);
 
-// "2 packages, 2 NUMA nodes, 64 cores, 128 threads; caches 48 KiB, 2 MiB, 60 MiB"
-std::string topology_text();
+  // Where a thread that may run on this processor is bound: its package, NUMA node and last-level cache, the largest
+  // first. Each is labelled by its first processor, or is -1 if the thread may leave it.
+  std::array<int32_t, 3> locality(const Processors& thread) const;
+
+  Caches caches{32 << 10, 512 << 10, 0};
+  Processors package, node, level3;
+};
+std::array<int32_t, 3> thread_locality();
+
+// These ask that pages not yet touched come from a NUMA node, unless that is -1 or not allowed; and from that of the
+// calling thread, if it is bound to one.
+void place_on_node(std::span<std::byte> memory, int node);
+void place_near_this_thread(std::span<std::byte> memory);
 
 }  // namespace tutti::core

@@ -1,10 +1,9 @@
-// Questions to hwloc, on machines that are described and not present.
+// What Linux says of this processor, and what hwloc says of machines that are described and not present.
 #include <gtest/gtest.h>
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/base/error.h"
 #include "lib/topology/machine.h"
 
 namespace tutti::core {
@@ -12,10 +11,42 @@ namespace {
 
 constexpr const char* kServer = "package:2 numa:2 l3:1(size=33554432) l2:4(size=2097152) l1d:1(size=49152) core:1 pu:2";
 
-TEST(Machine, ReadsCachesAndCounts) {
-  EXPECT_EQ(Machine(kServer).summary(), "2 packages, 4 NUMA nodes, 16 cores, 32 threads; caches 48 KiB, 2 MiB, 32 MiB");
-  EXPECT_EQ(Machine("core:2 pu:1").caches().level1, 32U << 10);
-  EXPECT_THROW(Machine("nonsense:"), Error);
+TEST(Machine, CountsItsParts) {
+  EXPECT_EQ(Machine(kServer).summary(), "2 packages, 4 NUMA nodes, 16 cores, 32 threads");
+  EXPECT_EQ(Machine("nonsense:").summary(), "unknown to hwloc");
+}
+
+TEST(Surroundings, AreThoseThatHwlocFindsOnThisMachine) {
+  hwloc_topology_t topology = nullptr;
+  ASSERT_EQ(hwloc_topology_init(&topology), 0);
+  const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology, hwloc_topology_destroy);
+  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+  ASSERT_EQ(hwloc_topology_load(topology), 0);
+  const Surroundings found = Surroundings::read("/sys/devices/system", 0, 0);
+  for (hwloc_obj_t part = hwloc_get_pu_obj_by_os_index(topology, 0); part; part = part->parent) {
+    const size_t bytes = hwloc_obj_type_is_dcache(part->type) ? part->attr->cache.size : 0;
+    if (part->type == HWLOC_OBJ_PACKAGE) {
+      EXPECT_TRUE(hwloc_bitmap_isequal(part->cpuset, found.package.get()));
+    }
+    if (part->type == HWLOC_OBJ_L3CACHE) {
+      EXPECT_TRUE(hwloc_bitmap_isequal(part->cpuset, found.level3.get()));
+    }
+    if (part->type == HWLOC_OBJ_L1CACHE && bytes) {
+      EXPECT_EQ(found.caches.level1, bytes);
+    }
+    if (part->type == HWLOC_OBJ_L2CACHE && bytes) {
+      EXPECT_EQ(found.caches.level2, bytes);
+    }
+    EXPECT_GE(found.caches.last_level, bytes);
+  }
+}
+
+TEST(Surroundings, ThatLinuxDoesNotTellHaveCommonCachesAndNoLocality) {
+  const Surroundings found = Surroundings::read("/none", 0, 0);
+  EXPECT_EQ(found.caches.level2, 512U << 10);
+  EXPECT_EQ(found.caches.last_level, 8U << 20);
+  EXPECT_EQ(found.locality(Processors("0")), (std::array{-1, -1, -1}));
 }
 
 TEST(Machine, ACardIsNearerOnTheNodeThanInThePackageThanAcross) {
@@ -38,7 +69,7 @@ TEST(Machine, PlacesMemoryOnANode) {
   int policy = 0;
   const auto ask = [&] { return syscall(SYS_get_mempolicy, &policy, nullptr, 0, memory.data(), MPOL_F_ADDR); };
   if (ask() != 0) GTEST_SKIP() << "this kernel or container has no memory policies";
-  Machine::here().place(memory, 0);
+  place_on_node(memory, 0);
   ASSERT_EQ(ask(), 0);
   EXPECT_NE(policy, MPOL_DEFAULT);
 }

@@ -27,25 +27,24 @@ std::string array(const Items& items, Write write) {
 std::string numbers(const std::vector<int>& ranks) {
   return array(ranks, [](int rank) { return text(rank); });
 }
-std::string string_or_null(const std::string& value) { return value.empty() ? "null" : json_string(value); }
 std::string seconds(Duration time) { return text(time / 1s, ".", text(1000 + time / 1ms % 1000).substr(1)); }
 
 std::string rank_json(const JobStatus& job, const RankRecord& rank) {
   const RankProcess& process = job.processes[rank.rank];
   return object({{"rank", text(rank.rank)},
-                 {"host", string_or_null(process.host)},
+                 {"host", json_string_or_null(process.host)},
                  {"pid", process.pid ? text(process.pid) : "null"},
                  {"state", json_string(name_of(rank.state))},
                  {"seconds", seconds(rank.time())},
-                 {"call", string_or_null(rank.call)},
-                 {"communicator", string_or_null(rank.communicator)},
+                 {"call", json_string_or_null(rank.call)},
+                 {"communicator", json_string_or_null(rank.communicator)},
                  {"waits_for", numbers(awaited_ranks(rank))}});
 }
 
 std::string host_json(const HostSummary& host) {
-  return object({{"name", string_or_null(host.name)},
+  return object({{"name", json_string_or_null(host.name)},
                  {"ranks", numbers(host.ranks)},
-                 {"network", string_or_null(host.network)},
+                 {"network", json_string_or_null(host.network)},
                  {"bytes_sent", text(host.bytes)},
                  {"bytes_per_second", text(static_cast<uint64_t>(host.bytes_per_second))},
                  {"links_healed", text(host.links_healed)}});
@@ -68,7 +67,7 @@ std::string as_json(const Summary& summary) {
                  {"waiting", numbers(summary.diagnosis.waiting)},
                  {"seconds", seconds(summary.diagnosis.time)},
                  {"program", json_string(job.program)},
-                 {"job", string_or_null(job.batch_job)},
+                 {"job", json_string_or_null(job.batch_job)},
                  {"ranks", array(job.ranks, [&](const RankRecord& rank) { return rank_json(job, rank); })},
                  {"hosts", array(summary.hosts, host_json)},
                  {"late_ranks", array(summary.late, late)},

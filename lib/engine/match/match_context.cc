@@ -96,7 +96,7 @@ void MatchContext::remove(CallId call) noexcept {
 }
 
 void MatchContext::discard() noexcept {
-  for (auto& entry : calls_) discard(entry.second);
+  calls_.for_each([this](CallEntry& call) { discard(call); });
   calls_.clear();
   mailbox.discard();
 }

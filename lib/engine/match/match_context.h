@@ -41,7 +41,7 @@ class MatchContext {
   MatchContext& operator=(const MatchContext&) = delete;
   ~MatchContext() { discard(); }
 
-  CallId number_collective(const Signature& signature) {
+  [[gnu::always_inline]] CallId number_collective(const Signature& signature) {
     history_[next_ % history_.size()] = signature;
     return {next_++};
   }
@@ -53,6 +53,16 @@ class MatchContext {
 
   // A call that ends without reading any arrival but its own need not be known here, if nothing is.
   bool quiet() const { return calls_.empty(); }
+  // Nor if `take` accepts each arrival that has come before it, which this then gives true for.
+  template <class Take>
+  bool claim(CallId call, Take take) {
+    CallEntry* const entry = calls_.find(call.key());
+    if (!entry) return true;
+    for (Unexpected* early = nullptr; (early = entry->unexpected.first()); memory_.destroy(early))
+      if (!take(early->peer, early->header, early->payload)) return false;
+    calls_.erase(call.key());
+    return true;
+  }
   // Keeps the arrivals of a call that has a number but cannot take them yet.
   void hold(CallId call) { calls_[call.key()]; }
   // Gives the call its unexpected arrivals, and those that come until it is removed.

@@ -57,7 +57,7 @@ class Driver {
 
   // Before a thread lets go of the lock: what it has set in motion goes on, and callbacks run.
   // `unattended` says that it may be leaving calls running that it has started or driven.
-  void leave(bool unattended) {
+  [[gnu::always_inline]] void leave(bool unattended) {
     if (unattended || !requests_.ready.empty()) hand_over();
     requests_.run_callbacks();
   }

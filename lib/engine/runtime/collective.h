@@ -45,7 +45,7 @@ class CollectiveRequest final : public Request {
     communicator.last_algorithm = execution.schedule().algorithm;
     ++communicator.calls;
   }
-  [[gnu::cold]] static bool may_involve_gpu(const Communicator& communicator, const Execution& execution) noexcept;
+  [[gnu::noinline]] static bool may_involve_gpu(const Communicator& communicator, const Execution& execution) noexcept;
   void capture_float_mode() noexcept;
   uint32_t sequence() const { return execution_->session().call().id.sequence; }
   const Signature& signature() const { return execution_->schedule().transfers.signature; }

@@ -25,21 +25,14 @@ class Receive {
   template <bool kBulk>
   [[gnu::always_inline]] bool arrived(uint32_t block, unsigned spins) {
     if (end_.arrived > block || (kBulk && fetch(block))) return true;
-    CallState& call = end_.call;
     for (Arrival arrival;;) {
       if (!end_.link->receive(arrival)) {
         if (--spins) continue;
         return end_.peer_call.await();
       }
-      const Header &got = *arrival.header, &wanted = end_.header;
-      const uint32_t bytes = kBulk ? end_.transfer.size(block) : wanted.bytes;
-      if (got.context_id == call.context_id && got.shape == wanted.shape && got.sequence == call.id.sequence &&
-          got.call == wanted.call && got.transfer == wanted.transfer && got.kind == MessageKind::data &&
-          got.bytes == bytes && (!kBulk || eager_.count() == block)) [[likely]] {
-        eager_.keep<kBulk>(end_, {arrival.payload, end_.link.get(), arrival.token, bytes});
-        call.changed = true;
-        end_.peer_call.hear();
-        if (got.charged) end_.peer_call.refund(bytes);
+      const uint32_t bytes = kBulk ? end_.transfer.size(block) : end_.header.bytes;
+      if (expects(*arrival.header, bytes) && (!kBulk || eager_.count() == block)) [[likely]] {
+        keep<kBulk>(*arrival.header, {arrival.payload, end_.link.get(), arrival.token, bytes});
         return true;
       }
       if (!pass_on(arrival)) return false;
@@ -81,6 +74,20 @@ class Receive {
     static void confirm() {}
     static void release(uint32_t /*block*/) {}
   };
+
+  [[gnu::always_inline]] bool expects(const Header& got, uint32_t bytes) const {
+    const Header& wanted = end_.header;
+    return got.context_id == end_.call.context_id && got.shape == wanted.shape &&
+           got.sequence == end_.call.id.sequence && got.call == wanted.call && got.transfer == wanted.transfer &&
+           got.kind == MessageKind::data && got.bytes == bytes;
+  }
+  template <bool kBulk>
+  [[gnu::always_inline]] void keep(const Header& header, const Payload& payload) {
+    eager_.keep<kBulk>(end_, payload);
+    end_.call.changed = true;
+    end_.peer_call.hear();
+    if (header.charged) end_.peer_call.refund(payload.bytes);
+  }
 
   bool fetch(uint32_t block);
   bool pass_on(const Arrival& arrival);

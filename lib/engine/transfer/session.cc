@@ -101,10 +101,27 @@ bool Session::differs(const Peer& peer, const Header& header, const Signature& m
   return false;
 }
 
-bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
-  const auto peer_call =
+PeerCallState* Session::find(const Peer& peer) {
+  const auto found =
       std::ranges::lower_bound(peer_calls_, peer.rank, {}, [](const auto& one) { return one.peer.rank; });
-  if (peer_call == peer_calls_.end() || &peer_call->peer != &peer) return differs(peer, header, call_.signature);
+  return found != peer_calls_.end() && &found->peer == &peer ? &*found : nullptr;
+}
+
+// A rank that is late finds its blocks among the unexpected arrivals. False if there is anything else for the call.
+[[gnu::flatten]] bool Session::claim_early_blocks() {
+  const auto take = [this](const Peer& peer, const Header& header, const Payload& payload) {
+    const PeerCallState* const peer_call = find(peer);
+    if (!peer_call || header.transfer >= peer_call->plan.receives.size()) return false;
+    Receive& receive = receives_[peer_call->plan.receives[header.transfer]];
+    if (receive.end_.arrived || !receive.expects(header, receive.end_.header.bytes)) return false;
+    return receive.keep<false>(header, payload), true;
+  };
+  return !registered() && call_.id.collective() && call_.matching->claim(call_.id, take);
+}
+
+bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
+  PeerCallState* const peer_call = find(peer);
+  if (!peer_call) return differs(peer, header, call_.signature);
   const std::vector<uint32_t>& receives = peer_call->plan.receives;
   peer_call->hear();
   call_.wake();
@@ -119,7 +136,7 @@ bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
       if (payload.bytes == sizeof(Credit)) take_credit(*peer_call, header, payload.read<Credit>());
       return false;
     case MessageKind::no_more:
-      if (receives.empty() || call_.awaited != &*peer_call || delivering_) return false;
+      if (receives.empty() || call_.awaited != peer_call || delivering_) return false;
       if (const ReceiveEnd& end = receives_[receives[0]].end_; end.arrived == 0)
         differs(peer, header, {end.header.shape, call_.signature.call});
       return false;

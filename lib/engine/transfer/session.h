@@ -50,7 +50,7 @@ class Session final : Recipient {
   [[gnu::always_inline]] void open(std::span<std::byte> in = {}, std::span<std::byte> out = {}) {
     call_.output = out.data();
     if constexpr (kBulk) open_windows(in, out);
-    if (!call_.matching->quiet()) call_.enlist();
+    if (!call_.matching->quiet() && (kBulk || !claim_early_blocks())) call_.enlist();
   }
 
   // At the end of a bulk call's turn.
@@ -84,6 +84,8 @@ class Session final : Recipient {
   const Signature& signature() const override { return call_.signature; }
   bool accept(Peer& peer, const Header& header, const Payload& payload) override;
   bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
+  bool claim_early_blocks();
+  PeerCallState* find(const Peer& peer);
   void open_windows(std::span<std::byte> in, std::span<std::byte> out);
   void take_grants(const PeerCallState& peer_call, const Header& header, const Payload& payload);
   void take_credit(PeerCallState& peer_call, const Header& header, const Credit& credit);

@@ -42,7 +42,7 @@ void match_exports(void* mpi) {
   late_mpi = mpi;
   has_mpi = mpi || dlsym(RTLD_NEXT, "MPI_Init");
   edit_definitions(&has_mpi, export_if_in_mpi);
-  edit_references(bind_as_exported);
+  edit_references(bind_as_exported, !mpi);
   dlerror();
 }
 
@@ -58,6 +58,7 @@ static void* bind_throw(const char* library, const char* name, int weak, void* b
 }
 
 void let_back_end_throw(void* back_end) {
-  if (dlsym(RTLD_DEFAULT, "__asan_init") && (own_throw = dlsym(back_end, "__cxa_throw"))) edit_references(bind_throw);
+  if (dlsym(RTLD_DEFAULT, "__asan_init") && (own_throw = dlsym(back_end, "__cxa_throw")))
+    edit_references(bind_throw, 0);
   dlerror();
 }

@@ -78,9 +78,14 @@ static void* find_host(int route) { return resolve(&routes[route].host, kCalls[r
 
 /* The route of a call that is taken from anyone, by either of its names; or -1. */
 static int route_from_anyone(const char* name) {
-  for (int route = 0; route < ROUTES; ++route)
-    if (kCalls[route].callers == FROM_ANYONE && strcmp(name + (*name == 'P'), kCalls[route].name + 1) == 0)
-      return route;
+  static int chosen[ROUTES], count; /* listed by the constructor, or else in MPI_Init */
+  if (count == 0)
+    for (int route = 0; route < ROUTES; ++route)
+      if (kCalls[route].callers == FROM_ANYONE) chosen[count++] = route;
+  name += *name == 'P';
+  if (strncmp(name, "MPI_", 4) != 0) return -1;
+  for (const int* route = chosen; route < chosen + count; ++route)
+    if (name[4] == kCalls[*route].name[5] && strcmp(name, kCalls[*route].name + 1) == 0) return *route;
   return -1;
 }
 
@@ -94,7 +99,7 @@ static void* find_in_mpi(const char* name) {
 static int sees_every_wait;
 
 static void* lead_to_front(const char* name, void* function) {
-  const int route = strncmp(name + (*name == 'P'), "MPI_", 4) == 0 ? route_from_anyone(name) : -1;
+  const int route = route_from_anyone(name);
   return route >= 0 && routes[route].host ? dlsym(RTLD_DEFAULT, kCalls[route].name) : function;
 }
 

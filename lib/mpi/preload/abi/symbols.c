@@ -94,7 +94,8 @@ int edit_definitions(const void* inside, Definition* edit) {
   return set_writable(&library, symbols, count * sizeof *symbols, 0);
 }
 
-static void edit_relocations(const Library* library, Elf64_Sxword table, Elf64_Sxword size, Reference* edit) {
+static void edit_relocations(const Library* library, Elf64_Sxword table, Elf64_Sxword size, Reference* edit,
+                             int only_weak) {
   const Elf64_Sym* const symbols = dynamic_table(library, DT_SYMTAB);
   const char* const names = dynamic_table(library, DT_STRTAB);
   const Elf64_Rela* const all = dynamic_table(library, table);
@@ -104,19 +105,20 @@ static void edit_relocations(const Library* library, Elf64_Sxword table, Elf64_S
     const int type = ELF64_ST_TYPE(symbol->st_info);
     void** const place = (void**)(library->dlpi_addr + all[index].r_offset);
     if (symbol == symbols || (type != STT_FUNC && type != STT_NOTYPE) || (uintptr_t)place % sizeof *place) continue;
+    const int weak = ELF64_ST_BIND(symbol->st_info) == STB_WEAK;
+    if (only_weak && (!weak || symbol->st_shndx != SHN_UNDEF)) continue;
     void* const bound = *place;
-    void* const wanted =
-        edit(library->dlpi_name, names + symbol->st_name, ELF64_ST_BIND(symbol->st_info) == STB_WEAK, bound);
+    void* const wanted = edit(library->dlpi_name, names + symbol->st_name, weak, bound);
     if (wanted == bound || !set_writable(library, place, sizeof *place, 1)) continue;
     *place = wanted;
     set_writable(library, place, sizeof *place, 0);
   }
 }
 
-void edit_references(Reference* edit) {
+void edit_references(Reference* edit, int only_weak) {
   Library library;
   for (int index = 0; nth_library(index, &library); ++index) {
-    edit_relocations(&library, DT_RELA, DT_RELASZ, edit);
-    edit_relocations(&library, DT_JMPREL, DT_PLTRELSZ, edit);
+    edit_relocations(&library, DT_RELA, DT_RELASZ, edit, only_weak);
+    edit_relocations(&library, DT_JMPREL, DT_PLTRELSZ, edit, only_weak);
   }
 }

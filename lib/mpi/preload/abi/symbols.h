@@ -11,7 +11,7 @@ int edit_definitions(const void* inside, Definition* edit);
 
 /* Gives the address that a library's reference is to be bound to, which mostly is `bound`. */
 typedef void* Reference(const char* library, const char* name, int weak, void* bound);
-/* Asks about each reference of every library. */
-void edit_references(Reference* edit);
+/* Asks about each reference of every library, or only about the weak ones to other libraries. */
+void edit_references(Reference* edit, int only_weak);
 
 #pragma GCC visibility pop

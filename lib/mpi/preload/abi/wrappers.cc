@@ -58,7 +58,7 @@ struct Collective {
   static int short_way(Argument<kFields>... words) {
     const MpiCall call = read(words...);
     CommRecord* on = cached(call.comm);
-    const tutti_status status = on ? take_short_way<kKind>(call, *on) : kTakeLongWay;
+    const tutti_status status = on ? take_short_way<kKind>(call, *on, nullptr) : kTakeLongWay;
     if (status == kTakeLongWay) [[unlikely]]
       return long_way(words...);
     ++on->handled;
@@ -66,9 +66,27 @@ struct Collective {
     return status == TUTTI_OK ? kSuccess : raise_last_error(call.comm, kKind, status);
   }
 
+  static int short_start(Argument<kFields>... words) {
+    const MpiCall call = read(words...);
+    CommRecord* on = cached(call.comm);
+    MpiRequest* const request = on && call.request ? MpiRequest::spare() : nullptr;
+    if (!request) [[unlikely]]
+      return long_way(words...);
+    tutti_request* started = nullptr;
+    if (const tutti_status status = take_short_way<kKind>(call, *on, &started); status != TUTTI_OK) [[unlikely]] {
+      request->recycle();
+      return status == kTakeLongWay ? long_way(words...) : raise_last_error(call.comm, kKind, status);
+    }
+    request->adopt(started, kKind, call.comm, *on, call.request);
+    MpiRequest::reap();
+    return kSuccess;
+  }
+
   static auto* wrapper() {
     if constexpr (kForm == CallForm::blocking && has_short_way(kKind))
       if (!options.reports && !options.passes(kKind)) return short_way;
+    if constexpr (kForm == CallForm::nonblocking && has_short_way(kKind))
+      if (!options.reports && !options.passes(kKind)) return short_start;
     return long_way;
   }
 };

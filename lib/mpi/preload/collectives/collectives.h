@@ -1,4 +1,4 @@
-// The two ways in which a collective call is taken: a short one for the usual blocking call, and one for every call.
+// The two ways in which a collective call is taken: a short one for the usual call, and one for every call.
 #pragma once
 
 #include <optional>
@@ -17,6 +17,16 @@ constexpr bool has_short_way(CallKind kind) {
   return kind < CallKind::allgatherv || (is_reduction(kind) && kind != CallKind::reduce_scatter);
 }
 
+// With `started`, the nonblocking form.
+template <auto kBlocking, auto kNonblocking, class Started, class... Arguments>
+[[gnu::always_inline]] inline tutti_status issue(Started started, Arguments... arguments) {
+  if constexpr (std::is_null_pointer_v<Started>)
+    return kBlocking(arguments...);
+  else
+    return kNonblocking(arguments..., started);
+}
+#define SHORT_CALL(name, ...) issue<tutti_##name, tutti_i##name>(started, on.tutti __VA_OPT__(, ) __VA_ARGS__)
+
 // The bytes of one part, if its type is predefined and has no gaps; else a number too large to go whole.
 [[gnu::always_inline]] inline size_t plain_bytes(const CallSide& side) {
   const Predefined* type = find_predefined(side.type);
@@ -24,8 +34,8 @@ constexpr bool has_short_way(CallKind kind) {
                                                                                 : kWholeCall + 1;
 }
 
-template <CallKind kKind>
-[[gnu::always_inline]] inline tutti_status reduce_plainly(const MpiCall& call, const CommRecord& on) {
+template <CallKind kKind, class Started>
+[[gnu::always_inline]] inline tutti_status reduce_plainly(const MpiCall& call, const CommRecord& on, Started started) {
   using enum CallKind;
   const Predefined* type = find_predefined(call.in.type);
   if (!type || !type->gapless || call.in.count < 0 || host.is_in_place(call.out.data)) return kTakeLongWay;
@@ -34,25 +44,25 @@ template <CallKind kKind>
   if (op < 0 || (kKind == reduce && in_place && on.rank != call.root)) return kTakeLongWay;
   char *const out = call.out.data, *const in = in_place ? out : call.in.data;
   if (may_be_skipped(kKind) && call.in.count == 0) return kTakeLongWay;
-  if constexpr (kKind == reduce) return tutti_reduce(on.tutti, in, out, call.in.count, dtype, op, call.root);
+  if constexpr (kKind == reduce) return SHORT_CALL(reduce, in, out, call.in.count, dtype, op, call.root);
   // In place, only the start of the buffer may be written.
   if (kKind == reduce_scatter_block && in == out) {
     alignas(64) std::array<char, 4096> result;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     const size_t bytes = call.in.count * type->bytes;
-    if (bytes > result.size() || on_device({0, 1, 0, bytes}, out)) return kTakeLongWay;
+    if (!std::is_null_pointer_v<Started> || bytes > result.size() || on_device({0, 1, 0, bytes}, out))
+      return kTakeLongWay;
     const tutti_status status = tutti_reduce_scatter(on.tutti, in, result.data(), call.in.count, dtype, op);
     if (status == TUTTI_OK) std::copy_n(result.data(), bytes, out);
     return status;
   }
-  constexpr auto kFunction = kKind == allreduce ? tutti_allreduce
-                             : kKind == scan    ? tutti_scan
-                             : kKind == exscan  ? tutti_exscan
-                                                : tutti_reduce_scatter;
-  return kFunction(on.tutti, in, out, call.in.count, dtype, op);
+  if constexpr (kKind == allreduce) return SHORT_CALL(allreduce, in, out, call.in.count, dtype, op);
+  if constexpr (kKind == scan) return SHORT_CALL(scan, in, out, call.in.count, dtype, op);
+  if constexpr (kKind == exscan) return SHORT_CALL(exscan, in, out, call.in.count, dtype, op);
+  return SHORT_CALL(reduce_scatter, in, out, call.in.count, dtype, op);
 }
 
-template <CallKind kKind>
-[[gnu::always_inline]] inline tutti_status move_plainly(const MpiCall& call, const CommRecord& on) {
+template <CallKind kKind, class Started>
+[[gnu::always_inline]] inline tutti_status move_plainly(const MpiCall& call, const CommRecord& on, Started started) {
   using enum CallKind;
   const CallSide &own = kKind == scatter ? call.out : call.in, &whole = kKind == scatter ? call.in : call.out;
   const bool has_whole = kKind == allgather || kKind == alltoall || (kKind != bcast && on.rank == call.root);
@@ -63,23 +73,26 @@ template <CallKind kKind>
                 : in_place)
     return kTakeLongWay;
   char* const part = in_place ? whole.data : own.data;
-  if constexpr (kKind == bcast) return tutti_broadcast(on.tutti, part, bytes, TUTTI_UINT8, call.root);
-  if constexpr (kKind == gather) return tutti_gather(on.tutti, part, whole.data, bytes, TUTTI_UINT8, call.root);
-  if constexpr (kKind == scatter) return tutti_scatter(on.tutti, whole.data, part, bytes, TUTTI_UINT8, call.root);
-  return (kKind == allgather ? tutti_allgather : tutti_alltoall)(on.tutti, part, whole.data, bytes, TUTTI_UINT8);
+  if constexpr (kKind == bcast) return SHORT_CALL(broadcast, part, bytes, TUTTI_UINT8, call.root);
+  if constexpr (kKind == gather) return SHORT_CALL(gather, part, whole.data, bytes, TUTTI_UINT8, call.root);
+  if constexpr (kKind == scatter) return SHORT_CALL(scatter, whole.data, part, bytes, TUTTI_UINT8, call.root);
+  if constexpr (kKind == allgather) return SHORT_CALL(allgather, part, whole.data, bytes, TUTTI_UINT8);
+  return SHORT_CALL(alltoall, part, whole.data, bytes, TUTTI_UINT8);
 }
 
 // It makes the same call to Tutti as the long way, so ranks need not agree on the way.
-template <CallKind kKind>
-[[gnu::always_inline]] inline tutti_status take_short_way(const MpiCall& call, const CommRecord& on) {
+template <CallKind kKind, class Started>
+[[gnu::always_inline]] inline tutti_status take_short_way(const MpiCall& call, const CommRecord& on, Started started) {
   const InsideTutti inside;
   if constexpr (kKind == CallKind::barrier)
-    return tutti_barrier(on.tutti);
+    return SHORT_CALL(barrier);
   else if constexpr (is_reduction(kKind))
-    return reduce_plainly<kKind>(call, on);
+    return reduce_plainly<kKind>(call, on, started);
   else
-    return move_plainly<kKind>(call, on);
+    return move_plainly<kKind>(call, on, started);
 }
+
+#undef SHORT_CALL
 
 // The same call, with the arguments that it came with, to MPI.
 struct Pass {

@@ -143,7 +143,7 @@ CommRecord& private_copy(CommRecord& parent) {
 }
 
 void release(CommRecord& communicator) {
-  if (--communicator.users > 0) return;
+  if (add(communicator.users, -1) > 0) return;
   tutti_destroy(std::exchange(communicator.tutti, nullptr));
   communicator.members.reset();
   communicator.waited.clear();

@@ -88,8 +88,6 @@ std::string job_text(const JobFacts& job) {
                          (job.interface.empty() ? "" : " on " + job.interface));
 }
 
-std::string string_or_null(const std::string& value) { return value.empty() ? "null" : core::json_string(value); }
-
 void write_spent(std::ostream& out, const Spent& spent) {
   out << "\"calls\": " << spent.calls << ", \"bytes\": " << spent.bytes << ", \"seconds\": " << spent.seconds
       << ", \"waiting_seconds\": " << spent.waiting << ", \"late_ranks\": [";
@@ -143,15 +141,15 @@ std::string as_text(const Report& report) {
 std::string as_json(const Report& report) {
   Text out(12);
   out << kJsonStart << "\n  \"ranks\": " << report.ranks << ",\n  \"run_seconds\": " << report.run_seconds
-      << ",\n  \"network\": " << string_or_null(report.job.network)
+      << ",\n  \"network\": " << core::json_string_or_null(report.job.network)
       << ",\n  \"program\": " << core::json_string(report.job.program)
-      << ",\n  \"job\": " << string_or_null(report.job.batch_job) << ",\n  \"hosts\": [";
+      << ",\n  \"job\": " << core::json_string_or_null(report.job.batch_job) << ",\n  \"hosts\": [";
   for (const char* comma = ""; const std::string& name : report.job.hosts)
     out << std::exchange(comma, ", ") << core::json_string(name);
-  out << "],\n  \"transport\": " << string_or_null(report.job.transport)
-      << ",\n  \"interface\": " << string_or_null(report.job.interface)
+  out << "],\n  \"transport\": " << core::json_string_or_null(report.job.transport)
+      << ",\n  \"interface\": " << core::json_string_or_null(report.job.interface)
       << ",\n  \"bytes_between_hosts\": " << report.network_bytes << ",\n  \"bytes_saved\": " << report.saved_bytes
-      << ",\n  \"ended_by\": " << string_or_null(ending_text(report.ending))
+      << ",\n  \"ended_by\": " << core::json_string_or_null(ending_text(report.ending))
       << ",\n  \"ranks_counted\": " << report.counted
       << ",\n  \"point_to_point\": {\"calls\": " << report.messages.calls
       << ", \"seconds\": " << report.messages.seconds << "}";

@@ -47,13 +47,14 @@ Handle new_handle() {
 Reason MpiRequest::create(const MpiCall& call, CommRecord& on) {
   const auto recycle = [](MpiRequest* unused) { unused->recycle(); };
   std::unique_ptr<MpiRequest, decltype(recycle)> request(&requests.pool.take());
+  request->prepared_ = true;
   if (const Reason reason = request->operation_.prepare(call, on.rank, on.size); reason != Reason::none) return reason;
   if (!request->handle_) {
     request->handle_ = new_handle();
     by_handle_.set(request->handle_, request.get());
   }
   request->comm_ = call.comm;
-  ++on.users;
+  add(on.users, 1);
   request->parent_ = &on;
   request->sample_ = sample_of(call, Reason::none);
   request->persistent_ = call.form == CallForm::persistent;
@@ -63,11 +64,34 @@ Reason MpiRequest::create(const MpiCall& call, CommRecord& on) {
     request->on_ = &on;
     request->launch();
   }
-  request->in_use_.store(true, std::memory_order_release);
-  ++requests.in_use;
-  posted_slot(request->handle_).comm = 0;
-  host.store(call.request, request.release()->handle_);
+  request.release()->hand_out(call.request);
   return Reason::none;
+}
+
+MpiRequest* MpiRequest::spare() {
+  MpiRequest* const request = requests.pool.take_used();
+  if (!request || request->handle_) return request;
+  requests.pool.give(*request);
+  return nullptr;
+}
+
+void MpiRequest::adopt(tutti_request* started, CallKind kind, Handle comm, CommRecord& on, void* place) {
+  running_ = started;
+  comm_ = comm;
+  add(on.users, 1);
+  parent_ = on_ = &on;
+  sample_.category.kind = kind;
+  persistent_ = false;
+  ++on.handled;
+  note_start();
+  hand_out(place);
+}
+
+void MpiRequest::hand_out(void* place) {
+  in_use_.store(true, std::memory_order_release);
+  add(requests.in_use, 1);
+  posted_slot(handle_).comm = 0;
+  host.store(place, handle_);
 }
 
 bool MpiRequest::any_exist() { return requests.in_use.load(std::memory_order_relaxed) > 0; }
@@ -100,10 +124,14 @@ void MpiRequest::launch() {
   const InsideTutti inside;
   ++on_->handled;
   running_ = operation_.start(on_->tutti);
+  note_start();
+}
+
+void MpiRequest::note_start() {
   state_ = State::running;
   watched_ = false;
   ++events_;
-  ++running_requests;
+  add(running_requests, 1);
   expect_requests();
 }
 
@@ -151,10 +179,11 @@ void MpiRequest::wait() {
 
 void MpiRequest::complete(tutti_status status) {
   state_ = State::complete;
-  --running_requests;
+  add(running_requests, -1);
   const std::unique_ptr<tutti_request, decltype(&tutti_request_free)> ended(running_, tutti_request_free);
   code_ = guarded(error_comm(), sample_.category.kind, [&] {
     if (status != TUTTI_OK) throw TuttiFailure{status, tutti_request_error(running_)};
+    if (!prepared_) return kSuccess;
     {
       const Stopwatch stopwatch(sample_.seconds);
       operation_.finish();
@@ -172,7 +201,7 @@ void MpiRequest::retire(void* place) {
 
 void MpiRequest::free(void* place) {
   in_use_.store(false, std::memory_order_release);
-  --requests.in_use;
+  add(requests.in_use, -1);
   host.store(place, host.null_request);
   if (test()) return discard();
   const std::lock_guard lock(requests.mutex);
@@ -192,7 +221,7 @@ void MpiRequest::discard() {
 void MpiRequest::recycle() {
   state_ = State::inactive;
   code_ = kSuccess;
-  operation_.clear();
+  if (std::exchange(prepared_, false)) operation_.clear();
   if (CommRecord* on = std::exchange(on_, nullptr); on && on != parent_) release(*on);
   if (parent_) release(*std::exchange(parent_, nullptr));
   requests.pool.give(*this);

@@ -15,6 +15,10 @@ class MpiRequest {
  public:
   // Stores the handle for the program, unless the call is to go to MPI. Throws as Operation does.
   static Reason create(const MpiCall& call, CommRecord& on);
+  // For the short way: one that has been used before and has its handle, or null. It goes on to adopt() or recycle().
+  static MpiRequest* spare();
+  void adopt(tutti_request* started, CallKind kind, Handle comm, CommRecord& on, void* place);
+  void recycle();
   // Null for one of MPI's own.
   static MpiRequest* find(Handle handle) {
     MpiRequest* found = by_handle_.find(handle);
@@ -55,7 +59,8 @@ class MpiRequest {
   void launch();
   void complete(tutti_status status);
   void discard();
-  void recycle();
+  void note_start();
+  void hand_out(void* place);
 
   static inline HandleTable<MpiRequest>& by_handle_ = *new HandleTable<MpiRequest>;
   static inline std::atomic<uint64_t> events_{0};
@@ -64,6 +69,7 @@ class MpiRequest {
   Handle handle_ = 0, comm_ = 0;
   std::atomic<bool> in_use_{false}, called_back_{false};
   bool persistent_ = false, watched_ = false;
+  bool prepared_ = false;  // its operation
   State state_ = State::inactive;
   int code_ = kSuccess;
   CommRecord *parent_ = nullptr, *on_ = nullptr;  // that of comm_, and the one that it runs on

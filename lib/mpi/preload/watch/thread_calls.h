@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "lib/mpi/preload/abi/host.h"
+#include "lib/mpi/preload/threads.h"
 
 namespace tutti::preload {
 
@@ -65,7 +66,6 @@ class InCall {
 
 // Short of MPI_THREAD_MULTIPLE, one thread at a time is in MPI, and all use this.
 inline ThreadCalls first_thread;
-inline bool threads_overlap = false;
 ThreadCalls& this_thread_calls();
 
 // On the thread that has initialized MPI.
