@@ -19,7 +19,7 @@ Peer::Peer(int rank, int ranks, const LinkTraits& traits, Counters& counters, Li
 bool Peer::try_send_control(const Header& header, std::span<const std::byte> payload) {
   std::byte* room = link->reserve(payload.size(), nullptr);
   if (!room) return !listening();
-  std::ranges::copy(payload, room);
+  std::copy_n(payload.data(), payload.size(), room);
   link->send(header);
   ++counters_.control_messages;
   return true;

@@ -86,7 +86,7 @@ std::span<const std::byte> Codec::compress(std::span<const std::byte> block, Eff
     size_t bytes = length;
     if (effort == Effort::entropy && length > 0 && !looks_random(plane))
       bytes = ZSTD_compress2(encoder_.get(), place, length - 1, plane.data(), length);
-    if (ZSTD_isError(bytes) || bytes == length) bytes = std::ranges::copy(plane, place).out - place;
+    if (ZSTD_isError(bytes) || bytes == length) bytes = std::copy_n(plane.data(), plane.size(), place) - place;
     const auto size = static_cast<uint32_t>(bytes);
     std::memcpy(out, &size, sizeof size);
     out = place + bytes;

@@ -28,7 +28,7 @@ std::optional<std::string> Framing::open_rest(std::string stream, Codec& codec) 
     messages.resize(start - sizeof(Header) + packed_size(header->bytes));
     const std::span payload = std::as_writable_bytes(std::span(messages)).subspan(start, header->bytes);
     if (!header->link_word)
-      std::ranges::copy(stored, payload.begin());
+      std::copy_n(stored.data(), stored.size(), payload.data());
     else if (codec.reserve(payload.size()), !codec.expand(stored, payload))
       return {};
     rest = rest.subspan(size(stored.size()));

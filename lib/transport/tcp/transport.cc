@@ -243,10 +243,10 @@ class TcpLink final : public Link, Recovery {
     return true;
   }
 
-  // Of a message in clear whose start has arrived.
+  // Of a message in clear whose start has arrived. With g++ 12, std::ranges::copy would move a span byte by byte.
   void queue_tail(std::span<const std::byte> tail) {
     const size_t padding = -tail.size() % 8;
-    std::fill_n(std::ranges::copy(tail, history_.room()).out, padding, std::byte{});
+    std::fill_n(std::copy_n(tail.data(), tail.size(), history_.room()), padding, std::byte{});
     history_.append(tail.size() + padding);
     counters_.bytes_copied += tail.size();
     ++issued_;
