@@ -30,7 +30,9 @@ void try_sharing_memory() {
     return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()) == 0 ? pair[0] : -1;
   });
   const Descriptor receiver([&] { return pair[1]; });
-  send_record(sender, 0, std::array{make_shared_file(kBytes).get()});
+  const Descriptor file = make_shared_file(0);
+  reserve_shared(file.get(), kBytes - 1, 1);  // a limit on the size of files refuses it
+  send_record(sender, 0, std::array{file.get()});
   int record = 0;
   std::vector<Descriptor> files;
   if (!receive_record(receiver, record, &files) || files.empty())

@@ -18,6 +18,7 @@ namespace {
 
 constexpr size_t kNoJob = SIZE_MAX;
 std::atomic<size_t> jobs_limit{kNoJob}, jobs_ranks_on_host{1};
+std::atomic<size_t> fewest_ranks_with_default_limit{kNoJob};  // on the host
 std::atomic<bool> job_warns{true};
 
 // Leaves room for a snapshot, should all of a host's ranks fork at once.
@@ -27,8 +28,8 @@ size_t default_limit(size_t ranks_on_host) {
 }
 
 size_t shared_limit() {
-  const size_t limit = jobs_limit;
-  return limit == kNoJob ? default_limit(1) : limit;
+  const size_t limit = jobs_limit, ranks = fewest_ranks_with_default_limit;
+  return limit == kNoJob ? default_limit(1) : ranks == kNoJob ? limit : std::max(limit, default_limit(ranks));
 }
 
 // Why the heap would change what the program does; or empty.
@@ -127,7 +128,9 @@ Heap& Heap::get() {
 // A rank that is alone on its host gains only through a card. Of several jobs, the most generous counts.
 void Heap::join(const Job& job) {
   const bool gains = job.ranks_on_host > 1 || job.has_cards;
-  const size_t wanted = job.limit.value_or(gains ? default_limit(job.ranks_on_host) : 0);
+  if (gains && !job.limit)
+    fewest_ranks_with_default_limit = std::min<size_t>(fewest_ranks_with_default_limit, job.ranks_on_host);
+  const size_t wanted = job.limit.value_or(0);
   if (const size_t before = jobs_limit; before == kNoJob || wanted > before) jobs_limit = wanted;
   jobs_ranks_on_host = std::max<size_t>(jobs_ranks_on_host, job.ranks_on_host);
   job_warns = job.warns;
@@ -499,7 +502,7 @@ void Heap::after_fork(bool in_child) noexcept {
   watch_ = nullptr;
   new (&watch_start_) std::mutex;
   tended_ = has_snapshots_ = false;
-  jobs_limit = kNoJob;
+  jobs_limit = fewest_ranks_with_default_limit = kNoJob;
   jobs_ranks_on_host = 1;
   if (preload_) preload_->serves_from = SIZE_MAX;
 }
