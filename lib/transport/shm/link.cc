@@ -7,19 +7,13 @@
 #include "lib/base/prefetch.h"
 
 namespace tutti::core::shm {
-namespace {
-
-Cell* cells_of(Side& side) { return reinterpret_cast<Cell*>(&side + 1); }
-
-}  // namespace
 
 ShmLink::ShmLink(HostLinks& host, int local_rank)
     : local_rank(local_rank),
       mine_(host.segment.side(host.segment.self(), local_rank)),
       theirs_(host.segment.side(local_rank, host.segment.self())),
-      out_(cells_of(mine_)),
-      in_(cells_of(theirs_)),
       mask_(host.segment.cells() - 1),
+      cell_bytes_(host.segment.cell_bytes()),
       send_limit_(host.segment.cells()),
       host_(host),
       pair_(host.segment.pair_slots(local_rank), local_rank > host.segment.self(), mine_, theirs_),
@@ -30,6 +24,10 @@ ShmLink::ShmLink(HostLinks& host, int local_rank)
   watch();
 }
 
+inline Cell& ShmLink::cell(Side& side, uint64_t number) const {
+  return *reinterpret_cast<Cell*>(reinterpret_cast<std::byte*>(&side + 1) + (number & mask_) * cell_bytes_);
+}
+
 // ---- Sending ----
 
 [[gnu::always_inline]] inline bool ShmLink::has_cell() {
@@ -38,9 +36,9 @@ ShmLink::ShmLink(HostLinks& host, int local_rank)
 
 std::byte* ShmLink::reserve(size_t bytes, const std::byte* spent) {
   if (!has_cell()) return no_room();
-  if (bytes <= sizeof(Cell::payload)) {
+  if (sizeof(Cell) + bytes <= cell_bytes_) {
     reserved_.slot = kNoSlot;
-    return out_[sent_ & mask_].payload;
+    return cell(mine_, sent_).payload();
   }
   if (!pair_.exist()) return reserve_own();
   if (!pair_backed_) [[unlikely]]
@@ -49,7 +47,7 @@ std::byte* ShmLink::reserve(size_t bytes, const std::byte* spent) {
 }
 
 std::byte* ShmLink::reserve_common(size_t bytes) {
-  return bytes <= sizeof(Cell::payload) || !has_cell() ? reserve(bytes, nullptr) : reserve_own();
+  return sizeof(Cell) + bytes <= cell_bytes_ || !has_cell() ? reserve(bytes, nullptr) : reserve_own();
 }
 
 [[gnu::noinline]] std::byte* ShmLink::reserve_own() {
@@ -82,10 +80,10 @@ std::byte* ShmLink::reserve_common(size_t bytes) {
 // It looks at `watch` with no fence before it, as a fence would double the cost of a message. So it can miss a peer
 // that has just stopped polling, which therefore goes on looking for a while, and makes its first sleep a short one.
 void ShmLink::send(const Header& header) {
-  Cell& cell = out_[sent_ & mask_];
+  Cell& cell = this->cell(mine_, sent_);
   if (reserved_.slot != kNoSlot) {
     reserved_.slot == kOwnSlot ? loans_.lend(reserved_.start, sent_) : pair_.send(reserved_, header.bytes);
-    std::memcpy(cell.payload, &reserved_.start, sizeof reserved_.start);
+    std::memcpy(cell.payload(), &reserved_.start, sizeof reserved_.start);
   }
   // `sequence` has just been stored, so it is loaded alone.
   std::memcpy(&cell.header, &header, offsetof(Header, sequence));
@@ -93,7 +91,7 @@ void ShmLink::send(const Header& header) {
   cell.header.sequence = header.sequence;
   std::atomic_ref(cell.header.link_word).store(++sent_ << 8 | reserved_.slot, std::memory_order_release);
   // The next message then need not wait for its line, unless the peer has begun to look at it.
-  fetch_for_writing(&out_[sent_ & mask_]);
+  fetch_for_writing(&this->cell(mine_, sent_));
   if (theirs_.watch.load(std::memory_order_relaxed) != polled) [[unlikely]]
     host_.segment.ring(local_rank);
 }
@@ -106,11 +104,12 @@ void ShmLink::send_from(const Header& header, std::byte* room, const std::byte* 
 
 // ---- Receiving ----
 
-[[gnu::always_inline]] inline const std::byte* ShmLink::find_payload(const Cell& cell, uint32_t slot) {
+[[gnu::always_inline]] inline const std::byte* ShmLink::find_payload(Cell& cell, uint32_t slot) {
   const uint32_t bytes = cell.header.bytes;
-  if (slot == kNoSlot) return bytes <= sizeof cell.payload ? cell.payload : nullptr;
+  if (slot == kNoSlot) return (expected_bytes_ = sizeof cell + bytes) <= cell_bytes_ ? cell.payload() : nullptr;
+  expected_bytes_ = 0;
   uint32_t start = 0;
-  std::memcpy(&start, cell.payload, sizeof start);
+  std::memcpy(&start, cell.payload(), sizeof start);
   if (slot != kOwnSlot)
     return start % 8 == 0 && pair_.receive({slot, start}, bytes) ? pair_.at({slot, start}) : nullptr;
   const std::span<std::byte> slots = host_.segment.own_slots(local_rank);
@@ -119,13 +118,16 @@ void ShmLink::send_from(const Header& header, std::byte* room, const std::byte* 
 }
 
 bool ShmLink::has_arrival() const {
-  const uint32_t word = std::atomic_ref(in_[received_ & mask_].header.link_word).load(std::memory_order_acquire);
+  const uint32_t word = std::atomic_ref(cell(theirs_, received_).header.link_word).load(std::memory_order_acquire);
   return word >> 8 == (received_ + 1) % (1 << 24);
 }
 
 bool ShmLink::receive(Arrival& arrival) {
+  Cell& cell = this->cell(theirs_, received_);
+  // So that its other lines travel along with the first, and not after it.
+  for (uint32_t line = 64; line < expected_bytes_; line += 64)
+    __builtin_prefetch(reinterpret_cast<std::byte*>(&cell) + line);
   if (!has_arrival()) return false;
-  const Cell& cell = in_[received_ & mask_];
   const uint32_t slot = cell.header.link_word & 0xff;
   const std::byte* payload = find_payload(cell, slot);
   if (!payload) [[unlikely]] {

@@ -51,15 +51,16 @@ class ShmLink final : public Link, Mappings {
   // In a link_word, beside the numbers of the pair's slots. With a slot, the cell's payload says where the bytes start.
   static constexpr uint32_t kNoSlot = 0xff, kOwnSlot = 0xfe;
 
+  Cell& cell(Side& side, uint64_t number) const;
   bool has_cell();
   std::byte* reserve_own();
   std::byte* no_room();
-  const std::byte* find_payload(const Cell& cell, uint32_t slot);
+  const std::byte* find_payload(Cell& cell, uint32_t slot);
   bool share_arena();
 
   Side &mine_, &theirs_;
-  Cell *const out_, *const in_;
-  const uint32_t mask_;
+  const uint32_t mask_, cell_bytes_;
+  uint32_t expected_bytes_ = 0;  // of the next cell that arrives: as many as the last had
   uint64_t sent_ = 0, send_limit_, received_ = 0, released_ = 0;
   uint64_t out_of_turn_ = 0;  // cells after `released_` that have been released
   PairSlots::Room reserved_{kNoSlot, 0};

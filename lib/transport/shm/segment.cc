@@ -16,9 +16,12 @@ namespace {
 // The ranks of one block have slots for each pair of them. On a small host that is everyone.
 int block_of(size_t local_ranks) { return local_ranks <= 8 ? static_cast<int>(local_ranks) : 4; }
 
+// A reader can ask for all the lines of a cell at once, and for those of a slot only once it has the cell.
+uint32_t cell_bytes_for(size_t local_ranks) { return local_ranks <= 8 ? 640 : 128; }
+
 // A rank's cells come to about 1 MiB at most, up to 512 ranks.
 uint32_t cells_for(size_t local_ranks) {
-  return std::clamp<uint32_t>(std::bit_floor((1 << 20) / sizeof(Cell) / local_ranks), 16, kMostCells);
+  return std::clamp<uint32_t>(std::bit_floor((1 << 20) / cell_bytes_for(local_ranks) / local_ranks), 16, kMostCells);
 }
 
 }  // namespace
@@ -29,10 +32,11 @@ Segment::Segment(Descriptor file, std::vector<int> ranks, int self, size_t slot_
       ranks_(std::move(ranks)),
       self_(local_rank_of(self)),
       block_(block_of(ranks_.size())),
+      cell_bytes_(cell_bytes_for(ranks_.size())),
       cells_(cells_for(ranks_.size())),
       slot_bytes_(slot_bytes),
       sides_at_(sizeof(RankHeader) + round_up(ranks_.size(), 1024) / 8),
-      slots_at_(round_up(sides_at_ + ranks_.size() * (sizeof(Side) + cells_ * sizeof(Cell)), page_size())),
+      slots_at_(round_up(sides_at_ + ranks_.size() * (sizeof(Side) + size_t{cells_} * cell_bytes_), page_size())),
       area_bytes_(slots_at_ +
                   round_up((kPoolSlots + ranks_.size() + size_t{kPairSlots} * block_) * slot_bytes, page_size())),
       mapping_(file_.get(), 0, ranks_.size() * area_bytes_, page_size()),

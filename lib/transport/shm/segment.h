@@ -4,7 +4,7 @@
 //   RankHeader | doorbell | a Side and its cells, for each peer | slots: the pool, one for each peer, those of its
 //   pairs
 //
-// A message is a cell, which holds its header and a tiny payload; a larger payload is in a slot (see slots.h). Apart
+// A message is a cell, which holds its header and a small payload; a larger payload is in a slot (see slots.h). Apart
 // from the doorbell and the RankHeader, every word has one writer. Words with different writers are 128 bytes apart,
 // because CPUs fetch cache lines in pairs. A rank is known here by its local rank: its number among the host's ranks.
 #pragma once
@@ -20,9 +20,11 @@ inline constexpr uint32_t kMostCells = 64;
 inline constexpr uint32_t kPoolSlots = 64;
 inline constexpr uint32_t kPairSlots = 16;
 
-struct alignas(128) Cell {
+// The start of Segment::cell_bytes(), whose rest is for the payload.
+struct Cell {
   Header header;  // link_word is written last: the message's number in the high 24 bits, and its slot in the low 8
-  std::byte payload[128 - sizeof(Header)];
+
+  std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 };
 
 // Whether a rank looks at a link by itself, or for what it wants its doorbell rung.
@@ -62,7 +64,8 @@ class Segment {
     return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin());
   }
   int rank_at(int local_rank) const { return ranks_[local_rank]; }
-  uint32_t cells() const { return cells_; }          // a power of two
+  uint32_t cells() const { return cells_; }  // a power of two
+  uint32_t cell_bytes() const { return cell_bytes_; }
   size_t slot_bytes() const { return slot_bytes_; }  // a power of two
 
   RankHeader& rank_header(int local_rank) const { return *reinterpret_cast<RankHeader*>(area(local_rank)); }
@@ -71,7 +74,7 @@ class Segment {
     return {reinterpret_cast<std::atomic<uint64_t>*>(&rank_header(local_rank) + 1), (ranks_.size() + 63) / 64};
   }
   Side& side(int writer, int reader) const {
-    return *reinterpret_cast<Side*>(area(writer) + sides_at_ + reader * (sizeof(Side) + cells_ * sizeof(Cell)));
+    return *reinterpret_cast<Side*>(area(writer) + sides_at_ + reader * (sizeof(Side) + size_t{cells_} * cell_bytes_));
   }
   // Those that only `writer` fills: its pool, and then one for each local rank.
   std::span<std::byte> own_slots(int writer) const {
@@ -96,7 +99,7 @@ class Segment {
   const Descriptor file_;
   const std::vector<int> ranks_;
   const int self_, block_;
-  const uint32_t cells_;
+  const uint32_t cell_bytes_, cells_;
   const size_t slot_bytes_, sides_at_, slots_at_, area_bytes_;
   Mapping mapping_;
   Descriptor alarm_;
