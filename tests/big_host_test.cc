@@ -121,12 +121,12 @@ Cores on(std::initializer_list<int> cpus, CpuQuota quota = {}, uint64_t kernel =
 TEST(Spinning, FollowsTheAffinityMasks) {
   std::vector<Cores> one_each(384);
   for (int cpu = 0; Cores & cores : one_each) cores = on({cpu++});
-  EXPECT_FALSE(share_cores(one_each, 300).crowded || share_cores(one_each, 300).any_crowded);
+  EXPECT_FALSE(share_cores(one_each, 300).crowded || share_cores(one_each, 300).any_crowded());
   const std::array uneven{on({0}), on({0}), on({1, 2, 3}), on({0}, {}, 2)};
   EXPECT_TRUE(share_cores(uneven, 0).crowded);
   EXPECT_FALSE(share_cores(uneven, 2).crowded || share_cores(uneven, 3).crowded);
   const std::array three_on_two{on({0, 1}), on({0, 1}), on({0, 1}), on({0}, {}, 2)};
-  EXPECT_TRUE(share_cores(three_on_two, 0).crowded && share_cores(three_on_two, 3).any_crowded);
+  EXPECT_TRUE(share_cores(three_on_two, 0).crowded && share_cores(three_on_two, 3).any_crowded());
 }
 
 TEST(Spinning, FollowsTheQuotaThatRanksShare) {

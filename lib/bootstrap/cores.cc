@@ -18,7 +18,7 @@ Sharing share_cores(std::span<const Cores> all, int rank) {
     decltype(Cores::allowed) allowed;
     std::map<uint32_t, int> by_group;
 
-    bool crowded() const { return ranks > allowed.count(); }
+    size_t on_a_core() const { return (ranks - 1) / std::max<size_t>(allowed.count(), 1) + 1; }
     bool rations(CpuQuota quota) { return quota.cores > 0 && static_cast<float>(by_group[quota.group]) > quota.cores; }
   };
   const Cores& mine = all[rank];
@@ -33,8 +33,9 @@ Sharing share_cores(std::span<const Cores> all, int rank) {
   }
   Machine& here = machines[mine.kernel];
   Sharing sharing{.ranks = static_cast<int>(here.ranks), .rationed = here.rations(mine.quota)};
-  sharing.crowded = here.crowded() || confined > mine.allowed.count();
-  for (const auto& entry : machines) sharing.any_crowded |= entry.second.crowded();
+  sharing.crowded = here.on_a_core() > 1 || confined > mine.allowed.count();
+  for (const auto& entry : machines)
+    sharing.most_on_a_core = std::max(sharing.most_on_a_core, entry.second.on_a_core());
   return sharing;
 }
 

@@ -20,10 +20,12 @@ struct Cores {
 };
 
 struct Sharing {
-  int ranks = 1;             // on this rank's machine
-  bool crowded = false;      // it takes turns with other ranks on its cores
-  bool rationed = false;     // they outnumber the cores of its quota, which even a rank that yields uses up
-  bool any_crowded = false;  // the same on every rank: some machine has more ranks than cores
+  int ranks = 1;              // on this rank's machine
+  bool crowded = false;       // it takes turns with other ranks on its cores
+  bool rationed = false;      // they outnumber the cores of its quota, which even a rank that yields uses up
+  size_t most_on_a_core = 1;  // the same on every rank: on the fullest machine, rounded up
+
+  bool any_crowded() const { return most_on_a_core > 1; }
 };
 
 Sharing share_cores(std::span<const Cores> all, int rank);

@@ -115,7 +115,7 @@ void share_machine(Job& job, const std::vector<Profile>& profiles) {
   job.sharing = share_cores(cores, job.roster.rank);
   job.cache_share = cache_sizes().last_level / job.sharing.ranks;
   // Where ranks take turns on a core, every round costs a switch between processes.
-  if (job.sharing.any_crowded) job.costs.shm.latency *= 10;
+  if (job.sharing.any_crowded()) job.costs.shm.latency *= 10;
 }
 
 // Takes the best that every rank can use, and gives what they all can do with it.
@@ -147,7 +147,7 @@ plan::Chunks default_chunks(size_t level2_cache, int ranks_sharing_memory, size_
   if (ranks_sharing_memory < 2 && remote_limit) return {remote_limit};
   // The slots in flight should take half of a core's own cache. A rank has one for each of its peers, so they shrink as
   // the host fills.
-  size_t chunk = std::bit_floor(std::clamp<size_t>(level2_cache / 8, 16 << 10, 64 << 10));
+  size_t chunk = std::bit_floor(std::clamp<size_t>(level2_cache / 8, 16 << 10, 128 << 10));
   if (remote_limit) chunk = std::min<size_t>(remote_limit, 64 << 10);
   while (chunk > 8 << 10 && chunk * ranks_sharing_memory > 1 << 20) chunk /= 2;
   return {chunk, std::max(chunk, std::min(remote_limit, kMostSlices * chunk))};
@@ -161,7 +161,7 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
     if (!localities.empty()) bound.push_back(localities[member]);
   }
   plan::Cluster cluster(labels, costs.shm, costs.*network->cost, chunks, bound);
-  cluster.crowded = sharing.any_crowded;
+  cluster.crowded = sharing.any_crowded();
   if (network->scope != Scope::ip) return cluster;
   cluster.timed = measured.value_or(cluster.remote);
   // Where ranks take turns on a core, the work at a message's two ends does not overlap.
@@ -249,11 +249,12 @@ Job agree_on_job(Bootstrap& bootstrap, const Settings& settings, const Log& log,
   const auto [payload, megabits] = choose_transport(job, ports, obstacles, log);
   const TransportRow& network = *job.network;
   if (megabits && (tuned.*network.cost).per_byte < 0) (job.costs.*network.cost).per_byte = 8e-6 / megabits;
-  const size_t level2 = std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache;
+  share_machine(job, profiles);
+  const size_t level2 =
+      std::ranges::min(profiles, {}, &Profile::level2_cache).level2_cache / job.sharing.most_on_a_core;
   job.chunks = settings.chunk ? plan::Chunks{settings.chunk} : default_chunks(level2, sharing, payload);
   if (network.scope == Scope::fabric && job.chunks.remote > payload) job.chunks = {std::bit_floor(payload)};
   if (network.prepare) network.prepare(job.transports, job.chunks.remote);
-  share_machine(job, profiles);
   if (sharing > 1) share_segment(rounds, job, std::move(segment), std::move(fd_channel));
   if (machines.size() > 1 && network.scope == Scope::ip) {
     const bool named = std::ranges::any_of(ports, &Port::names_interface), wants_cost = tuned.tcp.per_byte < 0;
