@@ -15,7 +15,7 @@ core_sources += \
   lib/base/cgroup.cc lib/base/cgroup.h lib/base/clock.cc lib/base/clock.h lib/base/descriptor.cc lib/base/descriptor.h \
   lib/base/error.cc lib/base/error.h lib/base/host_mpi.cc lib/base/host_mpi.h lib/base/init_deadline.h \
   lib/base/last_error.cc lib/base/last_error.h lib/base/list.h lib/base/log.h lib/base/names.cc lib/base/names.h \
-  lib/base/parse.cc lib/base/parse.h lib/base/prefetch.h lib/base/recycler.h lib/base/thread.h \
+  lib/base/parse.cc lib/base/parse.h lib/base/prefetch.h lib/base/recycler.h lib/base/thread.h lib/base/tiny_copy.h \
   lib/bootstrap/addresses.cc lib/bootstrap/addresses.h lib/bootstrap/bootstrap.cc lib/bootstrap/bootstrap.h \
   lib/bootstrap/cores.cc lib/bootstrap/cores.h lib/bootstrap/invitation.cc lib/bootstrap/invitation.h \
   lib/bootstrap/job.cc lib/bootstrap/job.h lib/bootstrap/newcomers.cc lib/bootstrap/newcomers.h \

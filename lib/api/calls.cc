@@ -24,7 +24,7 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   return execution.quick() && !communicator.failed() && CollectiveRequest::on_host(communicator, execution);
 }
 
-// These two are handed the lock.
+// These three are handed the lock.
 [[gnu::noinline]] tutti_status run_as_request(Communicator& communicator, ScheduleCache::Slot* execution,
                                               bool resuming) {
   std::shared_ptr<Communicator> share;
@@ -48,12 +48,20 @@ tutti_status wait_for_end(Communicator& communicator, Request& request, std::sha
   return TUTTI_OK;
 }
 
+// So that the caller need not lay out a whole Arguments on its stack.
+[[gnu::noinline]] tutti_status run_afresh(Communicator& communicator, const void* in, void* out, size_t count,
+                                          tutti_dtype dtype, tutti_op op, int root, Collective kind) {
+  return run_afresh(communicator, {kind, in, out, count, dtype, op, root});
+}
+
 [[gnu::always_inline]] inline tutti_status blocking(Communicator& communicator, const Arguments& arguments) {
   Context& context = communicator.context();
   context.lock.lock();
+  if (arguments.varied) return run_afresh(communicator, arguments);
   ScheduleCache::Slot* const execution = context.urgent() ? nullptr : prepare_repeat(communicator, arguments);
   if (!execution) [[unlikely]]
-    return run_afresh(communicator, arguments);
+    return run_afresh(communicator, arguments.in, arguments.out, arguments.count, arguments.dtype, arguments.op,
+                      arguments.root, arguments.kind);
   const bool quick = may_do_without_request(communicator, *execution);
   if (!quick || !CollectiveRequest::try_without(communicator, *execution)) [[unlikely]]
     return run_as_request(communicator, ScheduleCache::take(execution->entry), quick);

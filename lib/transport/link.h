@@ -11,6 +11,7 @@
 #include <cstring>
 #include <string>
 
+#include "lib/base/tiny_copy.h"
 #include "lib/transport/recovery.h"
 #include "lib/transport/remote_memory.h"
 
@@ -93,15 +94,8 @@ class Link {
   void succeed(const Link& previous) { issued_ = settled_ = previous.issued_; }
 
  protected:
-  // Copies a payload that is too short to be worth the call to memcpy. False for any other.
-  static bool stage_tiny(std::byte* room, const std::byte* payload, size_t bytes) {
-    if (bytes < 8 || bytes > 16) return bytes == 0;
-    std::memcpy(room, payload, 8);
-    std::memcpy(room + bytes - 8, payload + bytes - 8, 8);
-    return true;
-  }
   static void stage(std::byte* room, const std::byte* payload, size_t bytes) {
-    if (!stage_tiny(room, payload, bytes)) std::memcpy(room, payload, bytes);
+    if (!copy_if_tiny(room, payload, bytes)) std::memcpy(room, payload, bytes);
   }
 
   uint64_t issued_ = 0, settled_ = 0;

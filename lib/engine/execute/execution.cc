@@ -140,7 +140,7 @@ template <StepForm kForm>
     else
       reducer_(step.recipe, operands, first, second, count, hints);
     value = second ? second : first;
-  } else if (!receives.empty() && (kFixed || value != sink)) {
+  } else if (!receives.empty() && bytes && (kFixed || value != sink)) {
     copy_bytes(sink, value, bytes, hints);
     if (receives[0].template in_link<kBulk>(block)) counters_.bytes_copied += bytes;
   }

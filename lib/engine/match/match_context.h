@@ -55,7 +55,7 @@ class MatchContext {
   bool quiet() const { return calls_.empty(); }
   // Nor if `take` accepts each arrival that has come before it, which this then gives true for.
   template <class Take>
-  bool claim(CallId call, Take take) {
+  [[gnu::always_inline]] bool claim(CallId call, Take take) {
     CallEntry* const entry = calls_.find(call.key());
     if (!entry) return true;
     for (Unexpected* early = nullptr; (early = entry->unexpected.first()); memory_.destroy(early))

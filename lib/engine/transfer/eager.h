@@ -45,7 +45,7 @@ struct EagerSend {
         value = end.room;
       }
     }
-    if (end.room == value)
+    if (end.room == value || bytes == 0)
       end.link->send(end.header);
     else
       end.link->send_from(end.header, end.room, value, lent);

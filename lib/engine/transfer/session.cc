@@ -107,18 +107,6 @@ PeerCallState* Session::find(const Peer& peer) {
   return found != peer_calls_.end() && &found->peer == &peer ? &*found : nullptr;
 }
 
-// A rank that is late finds its blocks among the unexpected arrivals. False if there is anything else for the call.
-[[gnu::flatten]] bool Session::claim_early_blocks() {
-  const auto take = [this](const Peer& peer, const Header& header, const Payload& payload) {
-    const PeerCallState* const peer_call = find(peer);
-    if (!peer_call || header.transfer >= peer_call->plan.receives.size()) return false;
-    Receive& receive = receives_[peer_call->plan.receives[header.transfer]];
-    if (receive.end_.arrived || !receive.expects(header, receive.end_.header.bytes)) return false;
-    return receive.keep<false>(header, payload), true;
-  };
-  return !registered() && call_.id.collective() && call_.matching->claim(call_.id, take);
-}
-
 bool Session::accept(Peer& peer, const Header& header, const Payload& payload) {
   PeerCallState* const peer_call = find(peer);
   if (!peer_call) return differs(peer, header, call_.signature);

@@ -84,7 +84,19 @@ class Session final : Recipient {
   const Signature& signature() const override { return call_.signature; }
   bool accept(Peer& peer, const Header& header, const Payload& payload) override;
   bool differs(const Peer& peer, const Header& header, const Signature& mine) const;
-  bool claim_early_blocks();
+  // A rank that is late finds its blocks among the unexpected arrivals. False if there is anything else for the call.
+  [[gnu::always_inline]] bool claim_early_blocks() {
+    const auto take = [this](const Peer& peer, const Header& header, const Payload& payload)
+        __attribute__((always_inline)) {
+      const PeerCallState* const from =
+          !peer_calls_.empty() && &peer_calls_[0].peer == &peer ? peer_calls_.data() : find(peer);
+      if (!from || header.transfer >= from->plan.receives.size()) return false;
+      Receive& receive = receives_[from->plan.receives[header.transfer]];
+      if (receive.end_.arrived || !receive.expects(header, receive.end_.header.bytes)) return false;
+      return receive.keep<false>(header, payload), true;
+    };
+    return !registered() && call_.id.collective() && call_.matching->claim(call_.id, take);
+  }
   PeerCallState* find(const Peer& peer);
   void open_windows(std::span<std::byte> in, std::span<std::byte> out);
   void take_grants(const PeerCallState& peer_call, const Header& header, const Payload& payload);

@@ -178,8 +178,9 @@ class Inflow {
   }
   void release(uint32_t token) {
     slots_[token].lent = false;
-    for (; retired_ != received_ && !slots_[retired_ % kImmediates].lent; ++retired_)
-      freed_ = slots_[retired_ % kImmediates].end;
+    if (token != retired_ % kImmediates) return;
+    do freed_ = slots_[retired_ % kImmediates].end;
+    while (++retired_ != received_ && !slots_[retired_ % kImmediates].lent);
   }
 
   // Less than this is never missed: the rest of the ring still holds the longest record.

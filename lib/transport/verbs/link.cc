@@ -59,31 +59,34 @@ std::byte* VerbsLink::reserve(size_t bytes, const std::byte* /*spent*/) {
 
 inline Immediate VerbsLink::number(Immediate::Type type, const Lane& lane, uint32_t record, uint32_t detail) {
   Outflow& outflow = flow().outflow;
+  const uint32_t retired = &lane == first_ ? flow().inflow.tell() : 0;
   records_[(outflow.last() + 1) % kImmediates] = record                         ? outgoing_ + outflow.offset()
                                                  : type == Immediate::Type::put ? nullptr
                                                                                 : kNoMessage;
-  return {type, outflow.take(record), &lane == first_ ? flow().inflow.tell() : 0, detail};
+  return {type, outflow.take(record), retired, detail};
 }
 
 [[gnu::noinline]] void VerbsLink::queue_staged(const Header& header) {
   queue_message(header, header.bytes >= kBulkBytes ? *connection_.lanes[bulk_lane()] : *first_, nullptr, nullptr);
 }
 
-// The mirror gets the header in any case, since another link may have to repeat the message.
+[[gnu::noinline]] void VerbsLink::send_with_header(const Header& header) {
+  const uint32_t offset = flow().outflow.offset();
+  std::memcpy(outgoing_ + offset, &header, sizeof header);
+  sent_.remember(header);
+  post_now(number(Immediate::Type::message, *first_, record_bytes(header.bytes)), offset, sizeof header + header.bytes);
+}
+
 void VerbsLink::send(const Header& header) {
   const uint32_t bytes = header.bytes, offset = flow().outflow.offset();
   Lane& lane = *first_;
   if (bytes >= kBulkBytes || lane.queued() != 0) return queue_staged(header);
   std::byte* const record = outgoing_ + offset;
-  std::memcpy(record, &header, sizeof header);
-  if (sent_.implies(header)) [[likely]] {
-    lane.post_alone({record + sizeof header, bytes}, offset + sizeof header,
-                    number(Immediate::Type::bare, lane, record_bytes(bytes), RecentHeaders::detail(header)));
-  } else {
-    sent_.remember(header);
-    lane.post_alone({record, sizeof header + bytes}, offset,
-                    number(Immediate::Type::message, lane, record_bytes(bytes)));
-  }
+  if (!sent_.implies(header)) [[unlikely]]
+    return send_with_header(header);
+  const Immediate immediate = number(Immediate::Type::bare, lane, record_bytes(bytes), RecentHeaders::detail(header));
+  std::memcpy(record, &header, sizeof header);  // as another link may have to repeat the message
+  lane.post_alone({record + sizeof header, bytes}, offset + sizeof header, immediate);
   check(lane);
 }
 
@@ -100,7 +103,7 @@ void VerbsLink::send(const Header& header) {
 
 void VerbsLink::send_from(const Header& header, std::byte* room, const std::byte* payload, Region* region) {
   const uint32_t bytes = header.bytes;
-  if (!stage_tiny(room, payload, bytes)) return send_large(header, room, payload, region);
+  if (!copy_if_tiny(room, payload, bytes)) return send_large(header, room, payload, region);
   host_.counters.bytes_copied += bytes;
   send(header);
 }

@@ -68,6 +68,7 @@ class VerbsLink final : public Link, PutWindows, Recovery {
   std::byte* make_room(size_t bytes);
   size_t bulk_lane();
   Immediate number(Immediate::Type type, const Lane& lane, uint32_t record, uint32_t detail = 0);
+  void send_with_header(const Header& header);
   void queue_staged(const Header& header);
   void send_large(const Header& header, std::byte* room, const std::byte* payload, Region* region);
   void queue_message(const Header& header, Lane& lane, const std::byte* payload,

@@ -51,17 +51,20 @@ static inline int from_fortran(const void* site) {
 }
 
 #define WORD(name) Word name
-#define CALL(name, callers, ...)                                                              \
-  int name(EACH(WORD, __VA_ARGS__)) {                                                         \
-    void* target = LOAD(routes[ROUTE_##name].taken);                                          \
-    if (!target) target = resolved(&routes[ROUTE_##name].next, #name);                        \
-    return ((__typeof__(name)*)target)(__VA_ARGS__);                                          \
-  }                                                                                           \
-  int P##name(EACH(WORD, __VA_ARGS__)) {                                                      \
-    void* target = LOAD(routes[ROUTE_##name].beneath);                                        \
-    if (!target || ((callers) == FROM_PROGRAM && !from_fortran(__builtin_return_address(0)))) \
-      target = resolved(&routes[ROUTE_##name].host, "P" #name);                               \
-    return ((__typeof__(name)*)target)(__VA_ARGS__);                                          \
+#define CALL(name, callers, ...)                                                                 \
+  __attribute__((cold, noinline)) static int first_##name(EACH(WORD, __VA_ARGS__)) {             \
+    return ((__typeof__(first_##name)*)resolve(&routes[ROUTE_##name].next, #name))(__VA_ARGS__); \
+  }                                                                                              \
+  int name(EACH(WORD, __VA_ARGS__)) {                                                            \
+    void* target = LOAD(routes[ROUTE_##name].taken);                                             \
+    if (!target) target = LOAD(routes[ROUTE_##name].next);                                       \
+    return (target ? (__typeof__(name)*)target : first_##name)(__VA_ARGS__);                     \
+  }                                                                                              \
+  int P##name(EACH(WORD, __VA_ARGS__)) {                                                         \
+    void* target = LOAD(routes[ROUTE_##name].beneath);                                           \
+    if (!target || ((callers) == FROM_PROGRAM && !from_fortran(__builtin_return_address(0))))    \
+      target = resolved(&routes[ROUTE_##name].host, "P" #name);                                  \
+    return ((__typeof__(name)*)target)(__VA_ARGS__);                                             \
   }
 #include "lib/mpi/preload/abi/calls.def"
 

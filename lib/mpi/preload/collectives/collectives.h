@@ -69,8 +69,10 @@ template <CallKind kKind, class Started>
   const bool in_place = host.is_in_place(own.data);
   const size_t bytes = plain_bytes(has_whole ? whole : own);
   if (bytes == 0 || !goes_whole(bytes, kKind == bcast ? 1 : on.size)) return kTakeLongWay;
-  if (has_whole ? host.is_in_place(whole.data) || (!in_place && (own.data == whole.data || plain_bytes(own) != bytes))
-                : in_place)
+  const auto fits = [&]() __attribute__((always_inline)) {
+    return (own.type == whole.type && own.count == whole.count) || plain_bytes(own) == bytes;
+  };
+  if (has_whole ? host.is_in_place(whole.data) || (!in_place && (own.data == whole.data || !fits())) : in_place)
     return kTakeLongWay;
   char* const part = in_place ? whole.data : own.data;
   if constexpr (kKind == bcast) return SHORT_CALL(broadcast, part, bytes, TUTTI_UINT8, call.root);
