@@ -15,7 +15,8 @@ TITLES = {
     "copied": "KiB copied, 1 MiB",
     "requests": "Work requests, 1 MiB",
     "wire": "Bytes on the wire, 8 B",
-    "instructions": "Instructions, 8 B",
+    "instructions": "Instructions, 8 B, 60 ms late",
+    "unpolled": "Instructions, 8 B, 9 ms late",
 }
 MOST = {
     ("copied", "broadcast"): 0,
@@ -27,8 +28,9 @@ METHOD = """\
 Calls are warm, on memory from malloc, and a size is the whole vector's. Those of 1 MiB have 4 ranks, and their counts
 are sums over the ranks. Copies are those of 1 KiB or more through memcpy and memmove. Calls of 8 B have 2 ranks. Bytes
 on the wire are both ports', and need two hosts. Instructions are counted on x86-64, outside the verbs provider, in the
-rank that arrives last: for "broadcast" that is the receiver. Their target is two thirds of the best rival's. Tutti is
-counted beside each rival, and judged by its highest count. For counts, UCX is held to plain verbs.
+rank that arrives last: for "broadcast" that is the receiver. After 60 ms the preload's helper thread has polled the
+peer's message, and the target is two thirds of the best rival's count. After 9 ms the call polls, as a rival's always
+does. Tutti is counted beside each rival, and judged by its highest count. For counts, UCX is held to plain verbs.
 """
 IN_SOFTWARE = "**This device is software (Soft-RoCE or siw), so these times say nothing of a card.**\n"
 

@@ -135,9 +135,10 @@ static void count_wire(const char* path) {
 }
 
 /* Rank 0 arrives last, and finds its peer's message waiting. The peer pauses too, or the barrier might take that in.
- * And it sends nothing more until it is told, or the counted call would take in the next barrier's message. */
-static void count_instructions(enum Call which) {
-  enum { kWarming = 300 };
+ * And it sends nothing more until it is told, or the counted call would take in the next barrier's message.
+ * After a long pause the preload's helper thread has polled the message, and after a short one nobody has. */
+static void count_instructions(enum Call which, int polled) {
+  enum { kWarming = 300, kShortPause = 12000 };
   double medians[2];
   for (plain = 0; plain < 2; ++plain) {
     long counts[kSlots] = {0};
@@ -145,7 +146,10 @@ static void count_instructions(enum Call which) {
     repeat(which, kSmall, kWarming);
     require(total(work_requests() - requests) >= kWarming, "the call did not use verbs");
     for (int slot = 0; slot < kSlots; ++slot) {
-      fill(kSmall), call(BARRIER, 0), usleep((rank == 0 ? 4 : 1) * kPauseMicroseconds);
+      fill(kSmall), call(BARRIER, 0),
+          usleep(polled      ? (rank == 0 ? 4 : 1) * kPauseMicroseconds
+                 : rank == 0 ? kShortPause
+                             : kShortPause / 4);
       if (rank == 0) start_stepping(slot, plain ? "/libtutti" : NULL); /* the preload forwards PMPI_ calls */
       call(which, kSmall);
       if (rank == 0) counts[slot] = stop_stepping();
@@ -154,9 +158,9 @@ static void count_instructions(enum Call which) {
       if (rank == 1) PMPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
     medians[plain] = (double)counts[middle(counts, kSlots)];
-    if (rank == 0) print_steps(middle(counts, kSlots), plain ? "PMPI" : "MPI", kNames[which]);
+    if (rank == 0 && polled) print_steps(middle(counts, kSlots), plain ? "PMPI" : "MPI", kNames[which]);
   }
-  if (medians[0] > 0) print("instructions", which, medians);
+  if (medians[0] > 0) print(polled ? "instructions" : "unpolled", which, medians);
 }
 
 int main(int argc, char** argv) {
@@ -174,7 +178,8 @@ int main(int argc, char** argv) {
     if (strcmp(*word, "copies") == 0) {
       count_copies(BROADCAST), count_copies(ALLREDUCE), count_copies(ALLGATHER);
     } else if (strcmp(*word, "instructions") == 0) {
-      for (enum Call which = BARRIER; which < CALLS; ++which) count_instructions(which);
+      for (enum Call which = BARRIER; which < CALLS; ++which)
+        count_instructions(which, 1), count_instructions(which, 0);
     } else {
       require(strcmp(*word, "wire") == 0 && word[1], "there is no such count");
       count_wire(*++word);

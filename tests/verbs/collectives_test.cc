@@ -70,6 +70,37 @@ TEST(Counters, ASmallAllreduceIsOneRequestAndNoHandshake) {
   EXPECT_EQ(job.fabric.traffic(0, 0).inline_requests, 502U);
 }
 
+TEST(Counters, CallsLikeTheLastOfTheirKindSendNoHeader) {
+  CheckedJob job(strict::kProfiles[0], {});
+  const std::vector<Case> calls{{.count = 2}, {.call = Call::barrier}};
+  job.connect_all();
+  const Tally tally(job);
+  for (int seed = 0; seed < 600; ++seed) ASSERT_THAT(job.run(calls, seed), IsEmpty());
+  // The 1,200 calls start just below the wrap, and so fall into four runs of 512 numbers.
+  EXPECT_EQ(tally["verbs_bytes_posted"], 2 * (600 * 8 + 2 * 4 * 32));
+}
+
+TEST(ALateRank, FindsItsBlocksWaitingAndStillSeesAMismatch) {
+  CheckedJob job(strict::kProfiles[0], {3});
+  job.connect_all();
+  job.fabric.set_prompt(true);
+  for (int call = 0; call < 4; ++call) {
+    const size_t own_count = call < 3 ? 2 : 1;
+    std::array<std::array<int32_t, 2>, 3> data{{{call, 1}, {10, 20}, {100, 200}}};
+    std::array<tutti_request*, 3> requests{};
+    for (const int rank : {1, 2})
+      tutti_iallreduce(job.comm(rank), &data[rank], &data[rank], 2, TUTTI_INT32, TUTTI_SUM, &requests[rank]);
+    tutti_progress(job.comm(0));
+    const tutti_status status =
+        tutti_allreduce(job.comm(0), data.data(), data.data(), own_count, TUTTI_INT32, TUTTI_SUM);
+    EXPECT_EQ(status, own_count == 2 ? TUTTI_OK : TUTTI_ERR_MISMATCH);
+    for (const int rank : {1, 2}) job.comm(rank), tutti_request_free(requests[rank]);
+    if (own_count == 2) {
+      EXPECT_THAT(data, testing::Each(testing::ElementsAre(110 + call, 221)));
+    }
+  }
+}
+
 void expect_efficient(int ranks, bool prompt) {
   constexpr size_t kBytes = 64 << 20;
   CheckedJob job(strict::kProfiles[0], {ranks});

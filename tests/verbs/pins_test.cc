@@ -24,8 +24,10 @@ class Buffers {
   }
   Buffers(const Buffers&) = delete;
   Buffers& operator=(const Buffers&) = delete;
+  // The addresses stay taken, since the cache remembers how pins have fared at each.
   ~Buffers() {
-    for (char* buffer : all_) munmap(buffer, bytes_);
+    for (char* buffer : all_)
+      std::ignore = mmap(buffer, bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   }
 
   std::vector<char*>& all() { return all_; }
