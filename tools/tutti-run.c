@@ -66,6 +66,8 @@ static void preload(const char* name) {
   if (!*folder) stop(kOwnFailure, text("cannot find %s beside this program or in %s", name, LIBDIR));
   if (strpbrk(*folder, ":;"))
     stop(kOwnFailure, text("the dynamic linker cannot load from %s, as the path has a colon or semicolon", *folder));
+  if (strstr(*folder, "$LIB") || strstr(*folder, "$ORIGIN") || strstr(*folder, "$PLATFORM") || strstr(*folder, "${"))
+    stop(kOwnFailure, text("the dynamic linker cannot load from %s, as it would expand the name after $", *folder));
   /* LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not. */
   const int spaced = strchr(*folder, ' ') != NULL;
   if (spaced) append("LD_LIBRARY_PATH", *folder);
@@ -77,11 +79,12 @@ int main(int argc, char** argv) {
                                    {"heap", no_argument, NULL, 'm'},         {"help", no_argument, NULL, 'h'},
                                    {"version", no_argument, NULL, 'V'},      {NULL, 0, NULL, 0}};
   int heap = 0, bare_report = 0;
+  const char* passed = NULL;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+hV", options, NULL)) != -1;) {
     bare_report = letter == 'r' && !optarg;
     switch (letter) {
       case 'r': setenv("TUTTI_REPORT", optarg && *optarg ? optarg : "1", 1); break;
-      case 'p': setenv("TUTTI_MPI_PASS", optarg, 1); break;
+      case 'p': setenv("TUTTI_MPI_PASS", passed = passed ? text("%s,%s", passed, optarg) : optarg, 1); break;
       case 'm': heap = 1; break;
       case 'h': return fputs(kUsage, stdout) < 0;
       case 'V': return puts("tutti-run " PACKAGE_VERSION) < 0;

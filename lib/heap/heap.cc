@@ -347,7 +347,7 @@ void Heap::make_anonymous(Extent pages) noexcept { change_pages(pages, &HeapSegm
 void Heap::mark_replaced(Extent pages) noexcept { change_pages(pages, &HeapSegment::mark_replaced); }
 
 void Heap::apply_watched_changes() noexcept try {
-  for (const auto& [kind, all] : watch_.load()->take_changes()) {
+  for (const auto& [kind, all, destination] : watch_.load()->take_changes()) {
     forget_regions(all);
     for (const auto& [start, segment] : shared_.segments()) {
       const Extent pages = overlap(segment->pages(), all);

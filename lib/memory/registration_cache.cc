@@ -108,10 +108,13 @@ class RegistrationCache {
   size_t slot_of(const Entry& entry) const { return &entry - entries_.data(); }
   bool full() const { return size_ == kMostEntries; }
 
+  // Each set keeps its latest first, so that buffers which take turns do not push each other out.
   Candidate& candidate_for(Extent buffer) {
-    Candidate& candidate = candidates_[std::bit_cast<uint64_t>(buffer.data()) * 0x9e3779b97f4a7c15 >> 54];
-    if (candidate.start != buffer.data()) candidate = {buffer.data()};
-    return candidate;
+    auto& set = candidates_[std::bit_cast<uint64_t>(buffer.data()) * 0x9e3779b97f4a7c15 >> 56];
+    auto* const found = std::ranges::find(set.begin(), set.end() - 1, buffer.data(), &Candidate::start);
+    if (found->start != buffer.data()) *found = {buffer.data()};
+    std::rotate(set.begin(), found, found + 1);
+    return set.front();
   }
 
   // Temporaries that come and go at one address, or a length that keeps growing, look like a buffer that is used again.
@@ -183,7 +186,7 @@ class RegistrationCache {
   std::mutex mutex_;
   std::array<Entry, kMostEntries> entries_;
   size_t size_ = 0, reached_ = 0;  // how many are in use, and how far they have ever reached
-  std::array<Candidate, 1024> candidates_;
+  std::array<std::array<Candidate, 4>, 256> candidates_;
 };
 
 }  // namespace

@@ -96,7 +96,9 @@ std::optional<Userfault::Change> Userfault::read_event() const {
   uffd_msg event{};
   if (read(events_.get(), &event, sizeof event) != sizeof event) return {};
   if (event.event == UFFD_EVENT_REMAP)
-    return Change{Change::moved_away, {std::bit_cast<std::byte*>(event.arg.remap.from), event.arg.remap.len}};
+    return Change{Change::moved_away,
+                  {std::bit_cast<std::byte*>(event.arg.remap.from), event.arg.remap.len},
+                  {std::bit_cast<std::byte*>(event.arg.remap.to), event.arg.remap.len}};
   const uint64_t start = event.arg.remove.start, end = event.arg.remove.end;
   return Change{event.event == UFFD_EVENT_UNMAP ? Change::replaced : Change::discarded,
                 {std::bit_cast<std::byte*>(start), end - start}};

@@ -18,6 +18,7 @@ class Userfault {
   struct Change {
     enum { discarded, replaced, moved_away } kind;
     std::span<std::byte> pages;
+    std::span<std::byte> destination{};  // of those that have moved, with their watch
   };
 
   // Nothing before Linux 5.11, or 5.19 for shared pages; where the call is forbidden; and where another library uses

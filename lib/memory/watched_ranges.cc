@@ -13,7 +13,9 @@ void WatchedRanges::listen(const std::function<void()>& notify) {
     ++readings_;
     const auto change = events_.read_event();
     for (Range& range : ranges_)
-      if (change && range.overlaps(change->pages) && !range.changed.exchange(true)) notify();
+      if (change && (range.overlaps(change->pages) || range.overlaps(change->destination)) &&
+          !range.changed.exchange(true))
+        notify();
     ++readings_;
   }
 }

@@ -83,7 +83,7 @@ def test_the_report_names_the_late_rank(open_mpi):
 
 def test_the_report_as_json(open_mpi):
     file = open_mpi.folder / "my report.json"
-    words = ["--pass", "barrier", f"--report={file.name}", open_mpi.program("semantics.cc")]
+    words = ["--pass", "barrier", "--pass", "scan", f"--report={file.name}", open_mpi.program("semantics.cc")]
     open_mpi.preloaded(*words, "progress")
     open_mpi.preloaded(*words, "late_rank", "like_fortran")
     lines = {line["call"]: line for line in json.loads(file.read_text())["collectives"]}

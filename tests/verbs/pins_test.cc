@@ -188,6 +188,17 @@ TEST_F(OrdinaryBuffers, LoseTheirPinToASharedSegmentThatHasGoneAgain) {
   broadcast(0);
 }
 
+TEST_F(OrdinaryBuffers, LoseTheirPinToWatchedPagesThatMoveWhereASharedSegmentWas) {
+  CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
+  const Buffers buffers(job, kMebibyte), others(job, kMebibyte);
+  ASSERT_EQ(buffers.copied_by(3) + others.copied_by(3), 0);
+  attach_over(job, buffers.of(1), kMebibyte);
+  ASSERT_EQ(shmdt(buffers.of(1)), 0);
+  ASSERT_EQ(mremap(others.of(1), kMebibyte, kMebibyte, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, buffers.of(1)),
+            buffers.of(1));
+  EXPECT_GT(buffers.copied_by(1), 0);
+}
+
 TEST_F(OrdinaryBuffers, MayLieInSeveralMappings) {
   CheckedJob job(strict::kProfiles[0], {.settings = kPinning});
   const Buffers buffers(job, kMebibyte);
