@@ -15,7 +15,7 @@ check_PROGRAMS += tests/unit_test tests/calls_test
 TESTS += tests/unit_test tests/calls_test
 tests_unit_test_SOURCES = bench/replay.cc tests/api_test.cc tests/checker.cc tests/checker.h tests/cxx_test.cc \
   tests/kernels_test.cc tests/plans_test.cc tests/channel_test.cc tests/settings_test.cc tests/status_test.cc tests/big_host_test.cc \
-  tests/hosts_test.cc tests/compression_test.cc tests/encryption_test.cc
+  tests/hosts_test.cc tests/compression_test.cc tests/encryption_test.cc tests/slots_test.cc
 tests_unit_test_LDADD = tools/libstatus.la $(test_libs)
 tests_calls_test_SOURCES = tests/calls_test.cc
 tests_calls_test_LDADD = $(test_libs)

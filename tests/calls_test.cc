@@ -186,7 +186,7 @@ TEST_P(Calls, AnAbortFromAnotherThreadLeadsToAShrink) {
 
 TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
   for (const int size : {3, 6, 7}) {
-    for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving",
+    for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving", "direct",
                                         "tree,reduce:tree,scan:chain,exscan:chain", "ring,reduce_scatter:ring"}) {
       world(size, "TUTTI_REPRODUCIBLE=1;TUTTI_CHUNK=4k;TUTTI_ALGORITHM=allreduce:" + algorithm)
           .run([&](tutti_comm* comm, int /*rank*/) {
@@ -357,7 +357,7 @@ INSTANTIATE_TEST_SUITE_P(, Calls,
 
 TEST(Rounding, SixteenBitFloatsAreRoundedOnce) {
   for (const std::string algorithm :
-       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "leaders", "hierarchical",
+       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "direct", "leaders", "hierarchical",
         "host_pairs", "host_ring", "host_halving", "host_runs"}) {
     World(8, "TUTTI_ALGORITHM=allreduce:" + algorithm, on_hosts("aaabbbcc")).run([&](tutti_comm* comm, int rank) {
       std::vector<uint16_t> data(50, from_double(rank == 0 ? 256 : 1, TUTTI_BFLOAT16));
@@ -485,7 +485,6 @@ TEST(SharedMemory, ABroadcastIsWrittenOnceForAllChildren) {
   });
 }
 
-// Ranks 4 and up hold all of rank 0's pool, and stay outside the library until it has reached the last rank.
 // The aborted call has a buffer in the busy rank's reach, and so that rank must confirm.
 TEST(SharedMemory, ARankInALongUserFunctionConfirmsAnAbortElsewhere) {
   struct Flags {
@@ -526,6 +525,7 @@ TEST(SharedMemory, ARankInALongUserFunctionConfirmsAnAbortElsewhere) {
   tutti_op_destroy(op);
 }
 
+// Ranks 4 and up hold all of rank 0's pool, and stay outside the library until it has reached the last rank.
 TEST(SharedMemory, PeersThatHoldEverySlotDoNotBlockAnother) {
   constexpr int kLast = 9, kEach = 16;
   std::latch reached(1);

@@ -113,6 +113,7 @@ void share_machine(Job& job, const std::vector<Profile>& profiles) {
     job.localities.push_back(profile.locality);
   }
   job.sharing = share_cores(cores, job.roster.rank);
+  job.transports.crowded = job.sharing.crowded;
   job.cache_share = cache_sizes().last_level / job.sharing.ranks;
   // Where ranks take turns on a core, every round costs a switch between processes.
   if (job.sharing.any_crowded()) job.costs.shm.latency *= 10;
@@ -161,11 +162,11 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
     if (!localities.empty()) bound.push_back(localities[member]);
   }
   plan::Cluster cluster(labels, costs.shm, costs.*network->cost, chunks, bound);
-  cluster.crowded = sharing.any_crowded();
+  cluster.on_a_core = static_cast<int>(sharing.most_on_a_core);
   if (network->scope != Scope::ip) return cluster;
   cluster.timed = measured.value_or(cluster.remote);
   // Where ranks take turns on a core, the work at a message's two ends does not overlap.
-  if (cluster.crowded) cluster.timed->overhead *= 2, cluster.remote.overhead *= 2;
+  if (cluster.crowded()) cluster.timed->overhead *= 2, cluster.remote.overhead *= 2;
   return cluster;
 }
 

@@ -10,7 +10,9 @@ std::span<const TransportRow> all_transports() {
   using Config = const TransportConfig&;
   static const std::array table{
       TransportRow{kShmTraits, host, &plan::Costs::shm,
-                   [](Config config, Counters& counters) { return make_shm_transport(*config.segment, counters); }},
+                   [](Config config, Counters& counters) {
+                     return make_shm_transport(*config.segment, counters, config.crowded);
+                   }},
       TransportRow{kVerbsTraits, fabric, &plan::Costs::verbs,
                    [](Config config, Counters& counters) {
                      return make_verbs_transport(config.verbs, config.pins, config.log, counters);

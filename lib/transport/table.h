@@ -22,6 +22,7 @@ struct TransportConfig {
   Log log;
   VerbsSettings verbs;
   std::shared_ptr<shm::Segment> segment;  // null unless this rank shares memory with another
+  bool crowded = false;                   // it takes turns with other ranks on its cores
   std::shared_ptr<const PinBudget> pins;  // with verbs
   TcpConfig tcp;
 };

@@ -12,7 +12,7 @@ class ShmLink;
 struct HostLinks {
   Segment& segment;
   Counters& counters;
-  Pool pool{};
+  Pool pool;
   List<ShmLink> watched{};  // those that have lately been used; the others' peers ring the doorbell
   bool pool_backed = false;
   bool armed = false;

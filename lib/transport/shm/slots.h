@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <bitset>
 
 #include "lib/base/list.h"
 #include "lib/transport/shm/segment.h"
@@ -96,12 +97,11 @@ class PairSlots {
 class Loans;
 
 // The slots that a rank fills for any of its peers, so that its memory does not grow with their number. Several peers
-// may read one. The slot that has been free for longest goes next, as its lines have left its readers' caches.
+// may read one. They are used in turn, so that a slot's lines have left its readers' caches. A rank that shares its
+// core keeps to as few as it can, which stay in that core's cache.
 class Pool {
  public:
-  Pool() {
-    for (uint32_t slot = 0; slot < kPoolSlots; ++slot) free_[slot] = slot;
-  }
+  explicit Pool(bool crowded) : crowded_(crowded) {}
 
   // The same for every link, until one of them sends in it. False if there is none.
   bool next(uint32_t& slot);
@@ -109,14 +109,16 @@ class Pool {
  private:
   friend class Loans;
 
-  void lend(uint32_t slot) { taken_ += readers_[slot]++ == 0; }
-  void take_back(uint32_t slot) {
-    if (--readers_[slot] == 0) free_[returned_++ % kPoolSlots] = slot;
+  void lend(uint32_t slot) {
+    ++readers_[slot];
+    free_.reset(slot), ready_.reset(slot);
   }
+  void take_back(uint32_t slot) { free_[slot] = --readers_[slot] == 0; }
 
-  std::array<uint8_t, kPoolSlots> free_{};
+  using Slots = std::bitset<kPoolSlots>;
+  const bool crowded_;
+  Slots free_ = ~Slots(), ready_;  // the latter are used before any is asked back
   std::array<uint32_t, kPoolSlots> readers_{};
-  uint32_t taken_ = 0, returned_ = kPoolSlots;
   List<Loans> open_;
 };
 
@@ -172,10 +174,14 @@ class Loans {
 };
 
 inline bool Pool::next(uint32_t& slot) {
-  if (taken_ == returned_)
+  if (ready_.none()) {
     for (Loans& loans : open_) loans.settle();
-  slot = free_[taken_ % kPoolSlots];
-  return taken_ != returned_;
+    // Of these, more are free than on loan, so asking back costs a constant for each message.
+    const size_t enough = 2 * (~free_).count() + 1;
+    ready_ = crowded_ ? free_ & ~(~Slots() << enough) : free_;
+  }
+  slot = std::countr_zero(ready_.to_ullong());
+  return ready_.any();
 }
 
 }  // namespace tutti::core::shm

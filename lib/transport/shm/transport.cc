@@ -8,8 +8,10 @@ namespace {
 
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(shm::Segment& segment, Counters& counters)
-      : host_{segment, counters}, doorbell_(segment.doorbell(segment.self())), news_(doorbell_.size()) {}
+  ShmTransport(shm::Segment& segment, Counters& counters, bool crowded)
+      : host_{segment, counters, shm::Pool(crowded)},
+        doorbell_(segment.doorbell(segment.self())),
+        news_(doorbell_.size()) {}
 
   std::unique_ptr<Link> open(LinkRequest request) override {
     return std::make_unique<shm::ShmLink>(host_, host_.segment.local_rank_of(request.rank));
@@ -54,8 +56,8 @@ class ShmTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_shm_transport(shm::Segment& segment, Counters& counters) {
-  return std::make_unique<ShmTransport>(segment, counters);
+std::unique_ptr<Transport> make_shm_transport(shm::Segment& segment, Counters& counters, bool crowded) {
+  return std::make_unique<ShmTransport>(segment, counters, crowded);
 }
 
 }  // namespace tutti::core

@@ -14,6 +14,6 @@ inline constexpr LinkTraits kShmTraits{.name = "shm",
 
 // `segment` and `counters` outlive the transport. Its links are established from the start, and need only the rank of
 // a LinkRequest. It may have news of a rank for which no link has been opened yet.
-std::unique_ptr<Transport> make_shm_transport(shm::Segment& segment, Counters& counters);
+std::unique_ptr<Transport> make_shm_transport(shm::Segment& segment, Counters& counters, bool crowded);
 
 }  // namespace tutti::core
