@@ -15,7 +15,7 @@ namespace tutti::core::shm {
 // which more than doubles the speed where the two share no cache. A side with too many slots hands the coldest back.
 //
 // A slot that comes back unused is written further on than last time, at lines that have left the reader's own cache.
-// That doubles the speed of a one-way transfer.
+// That doubles the speed of a one-way transfer. It starts over after 32 KiB, or they would leave the writer's too.
 class PairSlots {
  public:
   struct Room {
@@ -38,7 +38,7 @@ class PairSlots {
     starved_ = !replying_ && free_count_ == 0 && !take_back();
     if (starved_) return false;
     room.slot = replying_ ? offset >> std::countr_zero(slot_bytes_) : free_[free_count_ - 1];
-    room.start = bytes <= slot_bytes_ - starts_[room.slot] ? starts_[room.slot] : 0;
+    room.start = starts_[room.slot] + bytes <= std::min<size_t>(slot_bytes_, 32 << 10) ? starts_[room.slot] : 0;
     return true;
   }
   void send(Room room, uint32_t bytes) {
