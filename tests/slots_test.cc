@@ -25,7 +25,7 @@ struct Reader {
   }
 
   Side side{};
-  RankHeader header{};
+  RankHeader header{.fd_channel = tutti::core::Address("unused"), .alarm = tutti::core::Address("unused")};
   Loans loans;
   std::deque<uint32_t> unread;
 };
