@@ -108,7 +108,7 @@ class MatchContext {
     Node<Unexpected> place;
   };
   struct CallEntry {
-    Recipient* recipient = nullptr;
+    Recipient* recipient;  // Table zeroes it. With an initializer, clang could not make an optional of this here
     List<Unexpected> unexpected;
   };
 
