@@ -71,7 +71,7 @@ struct Cluster {
   LinkCost local{}, remote{};
   std::optional<LinkCost> timed;  // what `remote` has turned out to be in this run of the job
   Chunks chunks;
-  int on_a_core = 1;  // ranks that take turns there, at most
+  bool crowded = false;  // ranks outnumber cores
 
   Cluster() = default;
   // Ranks with equal labels share a host. `localities` may be empty.
@@ -80,7 +80,6 @@ struct Cluster {
 
   int host_count() const { return static_cast<int>(hosts.domains.size()); }
   bool networked() const { return host_count() > 1; }
-  bool crowded() const { return on_a_core > 1; }
   bool near(int rank, int other) const { return hosts.domain_of[rank] == hosts.domain_of[other]; }
 };
 

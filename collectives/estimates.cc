@@ -194,17 +194,6 @@ Estimate rooted(const Terms& t, double bytes, double reduced) {
           .peers = t.p - 1};
 }
 
-// Where many ranks take turns on a core, a second round costs less than all their messages to each other. What counts
-// is then the mean work of a rank, unless the root's is more than a whole core's.
-Estimate through_root(const Terms& t) {
-  Estimate estimate = then(rooted(t, t.n, t.n), rooted(t, t.n, 0));
-  const int sharing = std::min(t.cluster.on_a_core, t.p / 2);
-  if (t.cluster.networked() || sharing < 3) return estimate;
-  const double operands = std::max(2.0, (t.p - 1.0) / sharing);
-  estimate.seconds = t.link(1, 2 * operands * t.blocks(t.n), (operands + 1) * t.n, (operands - 1) * t.n);
-  return estimate;
-}
-
 Estimate in_one_block(const Terms& t, Estimate estimate) {
   estimate.possible = t.one_block;
   return estimate;

@@ -66,7 +66,6 @@ Estimate doubling(const Terms& t, int rounds);
 Estimate chain(const Terms& t, int most_operands);
 Estimate dissemination(const Terms& t, const LinkCost& link, int size);
 Estimate rooted(const Terms& t, double bytes, double reduced);
-Estimate through_root(const Terms& t);
 Estimate in_one_block(const Terms& t, Estimate estimate);
 Estimate with_peers(int peers, Estimate estimate);
 Estimate then(Estimate first, const Estimate& second);

@@ -22,7 +22,7 @@ int lanes_of(const Terms& t, double bytes) {
   if (!t.cluster.networked()) return lanes_for(t.cluster, t.p);
   const LinkCost& local = t.cluster.local;
   const double work = t.cluster.hosts.largest * (local.per_byte + local.per_reduced_byte);
-  const bool all = t.cluster.crowded() && t.call.kind != Collective::broadcast && t.call.kind != Collective::reduce;
+  const bool all = t.cluster.crowded && t.call.kind != Collective::broadcast && t.call.kind != Collective::reduce;
   const double worth = bytes / as_double(std::min(2 * t.block, kFairPart));
   return lanes_for(t.cluster, std::max(1, ceil_int(all ? worth : std::min(worth, 4 * work / t.remote.per_byte))));
 }

@@ -186,7 +186,7 @@ TEST_P(Calls, AnAbortFromAnotherThreadLeadsToAShrink) {
 
 TEST_P(Calls, ReproducibleModeFollowsOneOrder) {
   for (const int size : {3, 6, 7}) {
-    for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving", "direct",
+    for (const std::string algorithm : {"one_shot", "radix", "two_shot", "halving",
                                         "tree,reduce:tree,scan:chain,exscan:chain", "ring,reduce_scatter:ring"}) {
       world(size, "TUTTI_REPRODUCIBLE=1;TUTTI_CHUNK=4k;TUTTI_ALGORITHM=allreduce:" + algorithm)
           .run([&](tutti_comm* comm, int /*rank*/) {
@@ -357,7 +357,7 @@ INSTANTIATE_TEST_SUITE_P(, Calls,
 
 TEST(Rounding, SixteenBitFloatsAreRoundedOnce) {
   for (const std::string algorithm :
-       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "direct", "leaders", "hierarchical",
+       {"one_shot", "radix", "two_shot", "circulant", "ring", "halving", "tree", "leaders", "hierarchical",
         "host_pairs", "host_ring", "host_halving", "host_runs"}) {
     World(8, "TUTTI_ALGORITHM=allreduce:" + algorithm, on_hosts("aaabbbcc")).run([&](tutti_comm* comm, int rank) {
       std::vector<uint16_t> data(50, from_double(rank == 0 ? 256 : 1, TUTTI_BFLOAT16));

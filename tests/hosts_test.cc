@@ -49,7 +49,7 @@ Cluster random_cluster(std::mt19937& random) {
   std::vector<Locality> localities(random() % 3 ? 0 : labels.size());
   for (Locality& locality : localities) locality = {static_cast<int32_t>(random() % 2), 0, 0};
   Cluster cluster = cluster_of(labels, std::array{40, 10'000, 100'000}.at(random() % 3), localities);
-  cluster.on_a_core = 1 + random() % 2;
+  cluster.crowded = random() % 2;
   return cluster;
 }
 

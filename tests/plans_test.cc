@@ -165,28 +165,6 @@ TEST(Selection, AScanDoublesWhenSmallAndIsAChainWhenLarge) {
   }
 }
 
-TEST(Selection, ASmallAllreduceGoesThroughARootOnlyWhereManyRanksShareACore) {
-  const auto chosen = [](int size, int on_a_core, size_t bytes, bool networked = false) {
-    std::vector<int> hosts(size);
-    hosts.back() = networked;
-    LinkCost switching = Costs().shm;
-    switching.latency *= 10;
-    Cluster cluster(hosts, switching, Costs().tcp, {32 << 10});
-    cluster.on_a_core = on_a_core;
-    const Call call{.count = bytes, .kind = Collective::allreduce, .dtype = TUTTI_INT8};
-    return std::string(choose(call, cluster, {}).algorithm->name);
-  };
-  for (const size_t bytes : {8, 8192}) {
-    EXPECT_EQ(chosen(6, 3, bytes), "direct");
-    EXPECT_EQ(chosen(8, 4, bytes), "direct");
-    EXPECT_NE(chosen(4, 4, bytes), "direct");
-    EXPECT_NE(chosen(8, 2, bytes), "direct");
-    EXPECT_NE(chosen(8, 4, bytes, true), "direct");
-    EXPECT_NE(chosen(256, 4, bytes), "direct");
-  }
-  EXPECT_NE(chosen(8, 4, 1 << 20), "direct");
-}
-
 TEST(Selection, NeverLinksAllPairsOfALargeJobAndAlwaysHasAnAnswer) {
   for (const int size : {100, 1025, 4096}) {
     for (const bool reproducible : {false, true}) {

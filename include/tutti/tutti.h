@@ -300,7 +300,8 @@ typedef void (*tutti_callback)(tutti_status status, void* context);
 TUTTI_API tutti_status tutti_on_completion(tutti_request* request, tutti_callback callback, void* context);
 /* Why the request failed, or "". Valid until it is started again or freed. */
 TUTTI_API const char* tutti_request_error(const tutti_request* request);
-/* Every request is freed once. One that is still running is waited for first. NULL is allowed. */
+/* Every request is freed once. One that is still running is waited for first; only tutti_wait tells whether
+ * it failed. NULL is allowed. */
 TUTTI_API tutti_status tutti_request_free(tutti_request* request);
 
 /* Nonblocking forms. They match blocking and persistent forms on other ranks. */

@@ -162,11 +162,11 @@ plan::Cluster Job::cluster(const std::vector<int>& members) const {
     if (!localities.empty()) bound.push_back(localities[member]);
   }
   plan::Cluster cluster(labels, costs.shm, costs.*network->cost, chunks, bound);
-  cluster.on_a_core = static_cast<int>(sharing.most_on_a_core);
+  cluster.crowded = sharing.any_crowded();
   if (network->scope != Scope::ip) return cluster;
   cluster.timed = measured.value_or(cluster.remote);
   // Where ranks take turns on a core, the work at a message's two ends does not overlap.
-  if (cluster.crowded()) cluster.timed->overhead *= 2, cluster.remote.overhead *= 2;
+  if (cluster.crowded) cluster.timed->overhead *= 2, cluster.remote.overhead *= 2;
   return cluster;
 }
 
