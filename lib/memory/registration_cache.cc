@@ -23,7 +23,8 @@ OrdinaryAccess worthwhile(OrdinaryAccess access, Extent buffer) {
 
 class RegistrationCache {
  public:
-  // Never destroyed. A forked child has neither its threads nor its watch, and starts afresh.
+  // Never destroyed: any copy of the descriptor keeps the watch alive, and munmap would then wait for a listener
+  // that has gone. A forked child has neither its threads nor its watch, and starts afresh.
   static RegistrationCache* existing() {
     RegistrationCache* const cache = current;
     return cache && cache->born_ == fork_depth ? cache : nullptr;

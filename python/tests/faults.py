@@ -200,7 +200,8 @@ def test_ctrl_c_ends_every_kind_of_wait(rank: int, size: int) -> None:
             interrupted(lambda: wait(group))  # noqa: B023
         dist.barrier()
         with pytest.raises(dist.DistBackendError, match="rank 0.*(interrupted|aborted)"):
-            dist.barrier(group)
+            # Another collective could meet rank 0's data, and differ, before the news of the abort has come.
+            dist.recv(tensor, 0, group) if rank else dist.barrier(group)
     dist.destroy_process_group()
     if rank == 0:
         interrupted(lambda: join(rank, size))

@@ -24,6 +24,13 @@ std::vector<ibv_qp*> pairs;
 
 long entries(const char* folder) { return std::distance(std::filesystem::directory_iterator(folder), {}); }
 
+bool watches_pages() {
+  std::error_code closed;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    if (read_symlink(entry, closed) == "anon_inode:[userfaultfd]") return true;
+  return false;
+}
+
 }  // namespace
 
 std::string census() {
@@ -35,9 +42,11 @@ std::string census() {
   for (int number = 1; number < NSIG; ++number)
     if (struct sigaction action{}; sigaction(number, nullptr, &action) == 0) handlers += action.sa_handler != SIG_DFL;
   const struct mallinfo2 heap = mallinfo2();
-  return "descriptors=" + std::to_string(entries("/proc/self/fd") - 1) +
-         " threads=" + std::to_string(entries("/proc/self/task")) + " mappings=" + std::to_string(mappings) +
-         " handlers=" + std::to_string(handlers) + " heap=" + std::to_string(heap.uordblks + heap.hblkhd);
+  const long watches = watches_pages();
+  return "descriptors=" + std::to_string(entries("/proc/self/fd") - 1 - watches) +
+         " threads=" + std::to_string(entries("/proc/self/task") - 2 * watches) +
+         " mappings=" + std::to_string(mappings) + " handlers=" + std::to_string(handlers) +
+         " heap=" + std::to_string(heap.uordblks + heap.hblkhd);
 }
 
 void deny(const std::string& what) {

@@ -6,6 +6,7 @@
 namespace faults {
 
 // "descriptors=3 threads=1 mappings=0 handlers=0 heap=81920", where the mappings are those of Tutti's shared memory.
+// It leaves out the descriptor and the two threads of one watch on pinned buffers, which lasts as long as the process.
 std::string census();
 // Makes "memfd_create", or else access to other processes, fail with EPERM, as a container's filter would.
 void deny(const std::string& what);

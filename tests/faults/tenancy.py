@@ -54,7 +54,8 @@ def test_signals_do_no_harm(transport: str) -> None:
         ranks = job.start_all()
         succeed(ranks, "signals")
         handlers = ranks[0].census()["handlers"]
-        succeed(ranks, "init", random_calls(5, 15), "shrink", f"call allreduce count={MIB} memory=allocated")
+        succeed(ranks, "init", random_calls(5, 15))  # shrinking would fail a call that a slower rank is still in
+        succeed(ranks, "shrink", f"call allreduce count={MIB} memory=allocated")
         assert ranks[0].census()["handlers"] == handlers and int(ranks[0].do("signals").text) > 10
         leave(ranks)
 
