@@ -269,12 +269,13 @@ def test_the_preload_takes_the_fast_network_as_mpi_does(tmp_path: Path) -> None:
 def test_the_preload_leaves_a_job_to_an_mpi_with_more_bandwidth(tmp_path: Path) -> None:
     with Switches(2, SLOW, "unshaped") as switches:
         # On a busy machine MPI's own times are long, and then the job rightly stays.
-        for tries in range(1, 6):
+        for _ in range(5):
+            before = switches.sent("eth0")
             output = preloaded(switches, tmp_path, "eth1", "TUTTI_INTERFACE=eth0")
-            assert switches.sent("eth0") < tries * PROBE
             if "leaving this job to MPI" in output:
                 break
         assert "leaving this job to MPI" in output and "0 collectives handled, 2 passed" in output
+        assert switches.sent("eth0") - before < PROBE
 
 
 def test_the_preload_waits_out_an_outage(tmp_path: Path) -> None:
