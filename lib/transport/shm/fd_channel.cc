@@ -6,6 +6,7 @@ namespace tutti::core::shm {
 
 void FdChannel::send(const Address& to, FdKind kind, int file) const {
   const Descriptor socket = dial(to);
+  if (!socket && errno == ECONNREFUSED) fail(TUTTI_ERR_PEER, "cannot pass shared memory to a peer: it has gone");
   if (!socket) fail_system("pass shared memory to a peer");
   if (!same_user(socket)) fail_system("pass shared memory to a peer", EPERM);
   const Label label{rank_, kind};
