@@ -138,7 +138,8 @@ static void count_wire(const char* path) {
  * And it sends nothing more until it is told, or the counted call would take in the next barrier's message.
  * After a long pause the preload's helper thread has polled the message, and after a short one nobody has. */
 static void count_instructions(enum Call which, int polled) {
-  enum { kWarming = 300, kShortPause = 12000 };
+  enum { kWarming = 300, kShortPauseMicroseconds = 3000 };
+  const unsigned peers_pause = polled ? kPauseMicroseconds : kShortPauseMicroseconds;
   double medians[2];
   for (plain = 0; plain < 2; ++plain) {
     long counts[kSlots] = {0};
@@ -146,10 +147,7 @@ static void count_instructions(enum Call which, int polled) {
     repeat(which, kSmall, kWarming);
     require(total(work_requests() - requests) >= kWarming, "the call did not use verbs");
     for (int slot = 0; slot < kSlots; ++slot) {
-      fill(kSmall), call(BARRIER, 0),
-          usleep(polled      ? (rank == 0 ? 4 : 1) * kPauseMicroseconds
-                 : rank == 0 ? kShortPause
-                             : kShortPause / 4);
+      fill(kSmall), call(BARRIER, 0), usleep((rank == 0 ? 4 : 1) * peers_pause);
       if (rank == 0) start_stepping(slot, plain ? "/libtutti" : NULL); /* the preload forwards PMPI_ calls */
       call(which, kSmall);
       if (rank == 0) counts[slot] = stop_stepping();

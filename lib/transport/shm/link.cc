@@ -24,7 +24,7 @@ ShmLink::ShmLink(HostLinks& host, int local_rank)
   watch();
 }
 
-inline Cell& ShmLink::cell(Side& side, uint64_t number) const {
+inline Cell& ShmLink::cell_at(Side& side, uint64_t number) const {
   return *reinterpret_cast<Cell*>(reinterpret_cast<std::byte*>(&side + 1) + (number & mask_) * cell_bytes_);
 }
 
@@ -36,9 +36,9 @@ inline Cell& ShmLink::cell(Side& side, uint64_t number) const {
 
 std::byte* ShmLink::reserve(size_t bytes, const std::byte* spent) {
   if (!has_cell()) return no_room();
-  if (sizeof(Cell) + bytes <= cell_bytes_) {
+  if (fits_cell(bytes)) {
     reserved_.slot = kNoSlot;
-    return cell(mine_, sent_).payload();
+    return cell_at(mine_, sent_).payload();
   }
   if (!pair_.exist()) return reserve_own();
   if (!pair_backed_) [[unlikely]]
@@ -47,7 +47,7 @@ std::byte* ShmLink::reserve(size_t bytes, const std::byte* spent) {
 }
 
 std::byte* ShmLink::reserve_common(size_t bytes) {
-  return sizeof(Cell) + bytes <= cell_bytes_ || !has_cell() ? reserve(bytes, nullptr) : reserve_own();
+  return fits_cell(bytes) || !has_cell() ? reserve(bytes, nullptr) : reserve_own();
 }
 
 [[gnu::noinline]] std::byte* ShmLink::reserve_own() {
@@ -80,7 +80,7 @@ std::byte* ShmLink::reserve_common(size_t bytes) {
 // It looks at `watch` with no fence before it, as a fence would double the cost of a message. So it can miss a peer
 // that has just stopped polling, which therefore goes on looking for a while, and makes its first sleep a short one.
 void ShmLink::send(const Header& header) {
-  Cell& cell = this->cell(mine_, sent_);
+  Cell& cell = cell_at(mine_, sent_);
   if (reserved_.slot != kNoSlot) {
     reserved_.slot == kOwnSlot ? loans_.lend(reserved_.start, sent_) : pair_.send(reserved_, header.bytes);
     std::memcpy(cell.payload(), &reserved_.start, sizeof reserved_.start);
@@ -91,7 +91,7 @@ void ShmLink::send(const Header& header) {
   cell.header.sequence = header.sequence;
   std::atomic_ref(cell.header.link_word).store(++sent_ << 8 | reserved_.slot, std::memory_order_release);
   // The next message then need not wait for its line, unless the peer has begun to look at it.
-  fetch_for_writing(&this->cell(mine_, sent_));
+  fetch_for_writing(&cell_at(mine_, sent_));
   if (theirs_.watch.load(std::memory_order_relaxed) != polled) [[unlikely]]
     host_.segment.ring(local_rank);
 }
@@ -118,12 +118,12 @@ void ShmLink::send_from(const Header& header, std::byte* room, const std::byte* 
 }
 
 bool ShmLink::has_arrival() const {
-  const uint32_t word = std::atomic_ref(cell(theirs_, received_).header.link_word).load(std::memory_order_acquire);
+  const uint32_t word = std::atomic_ref(cell_at(theirs_, received_).header.link_word).load(std::memory_order_acquire);
   return word >> 8 == (received_ + 1) % (1 << 24);
 }
 
 bool ShmLink::receive(Arrival& arrival) {
-  Cell& cell = this->cell(theirs_, received_);
+  Cell& cell = cell_at(theirs_, received_);
   // So that its other lines travel along with the first, and not after it.
   for (uint32_t line = 64; line < expected_bytes_; line += 64)
     __builtin_prefetch(reinterpret_cast<std::byte*>(&cell) + line);

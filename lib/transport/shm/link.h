@@ -51,7 +51,8 @@ class ShmLink final : public Link, Mappings {
   // In a link_word, beside the numbers of the pair's slots. With a slot, the cell's payload says where the bytes start.
   static constexpr uint32_t kNoSlot = 0xff, kOwnSlot = 0xfe;
 
-  Cell& cell(Side& side, uint64_t number) const;
+  Cell& cell_at(Side& side, uint64_t number) const;
+  bool fits_cell(size_t bytes) const { return sizeof(Cell) + bytes <= cell_bytes_; }
   bool has_cell();
   std::byte* reserve_own();
   std::byte* no_room();
